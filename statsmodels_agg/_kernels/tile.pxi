@@ -1,0 +1,186 @@
+# Tiles: up to TILE rows of one class, copied column by column into the L1 cache, where the vector maths runs.
+
+from libc.math cimport INFINITY, fabs
+from libc.stdlib cimport calloc, free
+from libc.string cimport memset
+
+cdef extern from "vecmath.h" nogil:
+    double sma_exp(double x)
+    double sma_expm1(double x)
+    double sma_log(double x)
+    double sma_erfcx(double x)
+    double sma_acot(double x)
+    double sma_dot(const double* a, const double* b, Py_ssize_t n)
+    void sma_prefetch(const void* address)
+    void sma_combine(double* out, const double* x, Py_ssize_t m, const double* coefficients, Py_ssize_t stride,
+                     Py_ssize_t n)
+    void sma_gram(double* out, Py_ssize_t ld, const double* a, Py_ssize_t ma, const double* b, Py_ssize_t mb,
+                  const double* w, Py_ssize_t stride, Py_ssize_t n)
+
+cdef enum:
+    TILE = 256
+    # Columns sit a little more than TILE apart, so that they do not compete for the same cache sets.
+    STRIDE = 264
+
+
+cdef struct Matrix:
+    # A float64 or float32 matrix in any layout; the steps are in bytes.
+    const char* data
+    Py_ssize_t row_step, column_step
+    bint single
+
+
+cdef Matrix as_matrix(array) except *:
+    """Describe a 2-D array, which the caller must keep alive."""
+    cdef const double[:, :] doubles
+    cdef const float[:, :] singles
+    if array.itemsize == 4:
+        singles = array
+        return Matrix(<const char*>&singles[0, 0], singles.strides[0], singles.strides[1], True)
+    doubles = array
+    return Matrix(<const char*>&doubles[0, 0], doubles.strides[0], doubles.strides[1], False)
+
+
+cdef class Scratch:
+    """Zeroed memory, aligned for vectors, that lives as long as this object."""
+
+    cdef void* block
+    cdef void* start
+
+    def __cinit__(self, Py_ssize_t size):
+        self.block = calloc(size + 64, 1)
+        if self.block == NULL:
+            raise MemoryError
+        self.start = <void*>((<size_t>self.block + 63) & ~<size_t>63)
+
+    def __dealloc__(self):
+        free(self.block)
+
+
+cdef inline Py_ssize_t padded(Py_ssize_t n) noexcept nogil:
+    return (n + 7) & ~7
+
+
+cdef inline void fill(double* out, double value, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t r
+    for r in range(n):
+        out[r] = value
+
+
+cdef inline void gather(double* out, const Matrix* x, Py_ssize_t column, double centre, double sign,
+                        const Py_ssize_t* rows, Py_ssize_t n) noexcept nogil:
+    """out[r] = sign * (x[rows[r], column] - centre)."""
+    cdef const char* base = x.data + column * x.column_step
+    cdef Py_ssize_t r, step = x.row_step
+    if x.single:
+        for r in range(n):
+            out[r] = sign * ((<const float*>(base + rows[r] * step))[0] - centre)
+    else:
+        for r in range(n):
+            out[r] = sign * ((<const double*>(base + rows[r] * step))[0] - centre)
+
+
+cdef class Tiles:
+    """Walks over the rows with a non-zero weight, in tiles of one class.
+
+    Rows are sorted by class within chunks that stay in the L2 cache. After `advance`, `rows` and `weights` describe
+    `count` rows, padded to `size` by repeating the last row with weight zero.
+    """
+
+    cdef const int[::1] y
+    cdef const int[::1] classes
+    cdef const double* all_weights
+    cdef Scratch memory
+    cdef Py_ssize_t* order
+    cdef Py_ssize_t* ends
+    cdef Py_ssize_t n_classes, chunk, next_row, position
+
+    cdef Py_ssize_t[TILE] rows
+    cdef double[TILE] weights
+    cdef Py_ssize_t count, size, label
+
+    def __cinit__(self, const int[::1] y, const int[::1] classes, const double[::1] weights):
+        cdef Py_ssize_t level
+        self.y, self.classes = y, classes
+        if weights is not None:
+            self.all_weights = &weights[0]
+        for level in range(classes.shape[0]):
+            self.n_classes = max(self.n_classes, classes[level] + 1)
+        self.chunk = min(max(4096, 128 * self.n_classes), y.shape[0])
+        self.memory = Scratch((self.chunk + self.n_classes + 2) * sizeof(Py_ssize_t))
+        self.order = <Py_ssize_t*>self.memory.start
+        self.ends = self.order + self.chunk
+
+    cdef void sort_chunk(self) noexcept nogil:
+        cdef Py_ssize_t i, k, first = self.next_row, last = min(first + self.chunk, self.y.shape[0])
+        cdef Py_ssize_t* ends = self.ends
+        cdef Py_ssize_t* order = self.order
+        cdef const int* y = &self.y[0]
+        cdef const int* classes = &self.classes[0]
+        cdef const double* weights = self.all_weights
+        memset(ends, 0, (self.n_classes + 1) * sizeof(Py_ssize_t))
+        for i in range(first, last):
+            if weights == NULL or weights[i] != 0:
+                ends[classes[y[i]] + 1] += 1
+        for k in range(self.n_classes):
+            ends[k + 1] += ends[k]
+        for i in range(first, last):
+            if weights == NULL or weights[i] != 0:
+                k = classes[y[i]]
+                order[ends[k]] = i
+                ends[k] += 1
+        self.next_row, self.position, self.label = last, 0, 0
+
+    cdef bint advance(self) noexcept nogil:
+        """Move to the next tile; return whether there is one."""
+        cdef Py_ssize_t r
+        while self.position == self.ends[self.label]:
+            if self.label + 1 < self.n_classes:
+                self.label += 1
+            elif self.next_row < self.y.shape[0]:
+                self.sort_chunk()
+            else:
+                return False
+        self.count = min(<Py_ssize_t>TILE, self.ends[self.label] - self.position)
+        self.size = padded(self.count)
+        for r in range(self.count):
+            self.rows[r] = self.order[self.position + r]
+        if self.all_weights == NULL:
+            fill(self.weights, 1, self.count)
+        else:
+            for r in range(self.count):
+                self.weights[r] = self.all_weights[self.rows[r]]
+        for r in range(self.count, self.size):
+            self.rows[r], self.weights[r] = self.rows[self.count - 1], 0
+        self.position += self.count
+        return True
+
+    cdef void scatter(self, double* out, const double* values) noexcept nogil:
+        """out[rows[r]] = values[r]."""
+        cdef Py_ssize_t r
+        for r in range(self.count):
+            out[self.rows[r]] = values[r]
+
+    cdef void scatter_products(self, double* out, Py_ssize_t ld, const double* columns, Py_ssize_t m,
+                               const double* factor) noexcept nogil:
+        """out[j, rows[r]] = columns_j[r] * factor[r]."""
+        cdef Py_ssize_t j, r
+        for j in range(m):
+            for r in range(self.count):
+                out[j * ld + self.rows[r]] = columns[j * STRIDE + r] * factor[r]
+
+
+cdef inline void add_products(double* out, const double* columns, Py_ssize_t m, const double* factor,
+                              Py_ssize_t n) noexcept nogil:
+    """out[j] += the sum over r of columns_j[r] * factor[r]."""
+    cdef Py_ssize_t j
+    for j in range(m):
+        out[j] += sma_dot(columns + j * STRIDE, factor, n)
+
+
+cdef void mirror(double* matrix, Py_ssize_t size, Py_ssize_t ld) noexcept nogil:
+    """Copy the lower triangle to the upper."""
+    cdef Py_ssize_t i, j
+    for i in range(size):
+        for j in range(i):
+            matrix[j * ld + i] = matrix[i * ld + j]

@@ -1,0 +1,189 @@
+/* Vector maths for the kernels.
+ *
+ * The elementary functions have no branches or table look-ups, so loops over them vectorise at whatever width the
+ * build targets (given -O3 -fno-trapping-math). They rely on exact IEEE arithmetic: never build with -ffast-math.
+ */
+#ifndef SMA_VECMATH_H
+#define SMA_VECMATH_H
+
+#include <float.h>
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__GNUC__)
+#define SMA_INLINE static inline __attribute__((always_inline))
+#define SMA_UNROLL _Pragma("GCC unroll 32")
+#define sma_prefetch(address) __builtin_prefetch(address, 0, 2)
+#if defined(__AVX512F__)
+#define SMA_LANES 8
+#elif defined(__AVX2__)
+#define SMA_LANES 4
+#else
+#define SMA_LANES 2
+#endif
+typedef double sma_vec __attribute__((vector_size(8 * SMA_LANES), aligned(8), may_alias));
+#else
+#define SMA_INLINE static __forceinline
+#define SMA_UNROLL
+#define sma_prefetch(address) ((void)0)
+#define SMA_LANES 1
+typedef double sma_vec;
+#endif
+
+#define SMA_LN2_HIGH 6.93147180369123816490e-01
+#define SMA_LN2_LOW 1.90821492927058770002e-10
+#define SMA_PI 3.14159265358979323846
+
+SMA_INLINE uint64_t sma_bits(double x) { uint64_t u; memcpy(&u, &x, 8); return u; }
+SMA_INLINE double sma_double(uint64_t u) { double x; memcpy(&x, &u, 8); return x; }
+
+/* The polynomial with n coefficients, highest first, as two interleaved Horner chains to halve the latency. */
+SMA_INLINE double sma_polynomial(const double *c, int n, double x) {
+    double square = x * x, first = c[0], second = c[1];
+    SMA_UNROLL for (int i = 2; i + 1 < n; i += 2) {
+        first = first * square + c[i];
+        second = second * square + c[i + 1];
+    }
+    return n % 2 ? (first * x + second) * x + c[n - 1] : first * x + second;
+}
+
+/* Split exp(x) into power * (1 + result), with power = 2^k. x is clamped to [-708, 709]. */
+SMA_INLINE double sma_exp_split(double x, double *power) {
+    static const double taylor[] = {
+        1 / 6227020800., 1 / 479001600., 1 / 39916800., 1 / 3628800., 1 / 362880., 1 / 40320., 1 / 5040., 1 / 720.,
+        1 / 120., 1 / 24., 1 / 6., 1 / 2.};
+    const double shifter = 6755399441055744.0; /* 1.5 * 2^52: adding it rounds to an integer in the low bits */
+    x = x < -708.0 ? -708.0 : x;
+    x = x > 709.0 ? 709.0 : x;
+    double shifted = x * 1.4426950408889634 + shifter, k = shifted - shifter;
+    double r = (x - k * SMA_LN2_HIGH) - k * SMA_LN2_LOW;
+    *power = sma_double((sma_bits(shifted) + 1023) << 52);
+    return r + r * r * sma_polynomial(taylor, 12, r);
+}
+
+/* Zero below -700, which keeps slow subnormal numbers out; finite above 709. */
+SMA_INLINE double sma_exp(double x) {
+    double power, rest = sma_exp_split(x, &power);
+    return (x < -700.0 ? 0.0 : power) * (1.0 + rest);
+}
+
+SMA_INLINE double sma_expm1(double x) {
+    double power, rest = sma_exp_split(x, &power);
+    return power * rest + (power - 1.0);
+}
+
+/* -inf for anything but a positive normal number, NaN included. */
+SMA_INLINE double sma_log(double x) {
+    static const double atanh[] = {2 / 19., 2 / 17., 2 / 15., 2 / 13., 2 / 11., 2 / 9., 2 / 7., 2 / 5., 2 / 3., 2.};
+    const uint64_t root_half = 0x3fe6a09e667f3bcdULL;
+    uint64_t shifted = sma_bits(x) + (0x3ff0000000000000ULL - root_half);
+    double k = sma_double((shifted >> 52) | 0x4330000000000000ULL) - (4503599627370496.0 + 1023.0);
+    double m = sma_double((shifted & 0x000fffffffffffffULL) + root_half), s = (m - 1.0) / (m + 1.0);
+    double result = k * SMA_LN2_HIGH + (s * sma_polynomial(atanh, 10, s * s) + k * SMA_LN2_LOW);
+    return x >= DBL_MIN ? result : -HUGE_VAL;
+}
+
+/* exp(x^2) erfc(x) for x >= 0, from a Chebyshev fit (mpmath.chebyfit) of (1 + 2x) times it in (x - c)/(x + c). */
+SMA_INLINE double sma_erfcx(double x) {
+    static const double fit[] = {
+        -2.7293941332533855e-09, -1.952790162974837e-09, 3.256499083798513e-08, 1.8778501156468795e-08,
+        -2.4996538037405243e-07, -5.0816911811698186e-08, 1.7438577411359181e-06, -9.79297529099823e-07,
+        -1.143961526007595e-05, 2.238759272534769e-05, 5.164737123871838e-05, -0.0002901553656394713,
+        0.00029371408777227685, 0.0017556261692276722, -0.00974657962081509, 0.028362277371370044,
+        -0.058693398584491845, 0.09230432116435616, -0.10880393014193915, 0.08227673848999159,
+        0.0035854154854663067, -0.14024059858554522, 1.2375126308378275};
+    return sma_polynomial(fit, 23, 1.0 - 7.5 / (x + 3.75)) / (1.0 + 2.0 * x);
+}
+
+/* atan(1/x) for x >= 0, reduced to |r| <= tan(pi/8), where atan(r)/r has a Chebyshev fit in r^2. */
+SMA_INLINE double sma_acot(double x) {
+    static const double fit[] = {
+        0.021132810313338496, -0.0434784293457331, 0.056882767804654844, -0.0664022008540203,
+        0.07689951902451446, -0.09090772961650327, 0.11111106175584769, -0.14285714180856576,
+        0.19999999998853618, -0.3333333333332843, 1.0};
+    const double low = 0.41421356237309503, high = 2.414213562373095;
+    double above = x > high ? 1.0 : (x < low ? -x : 1.0 - x), below = x > high ? x : (x < low ? 1.0 : 1.0 + x);
+    double r = above / below;
+    return (x > high ? 0.0 : (x < low ? SMA_PI / 2 : SMA_PI / 4)) + r * sma_polynomial(fit, 11, r * r);
+}
+
+SMA_INLINE double sma_lane_sum(sma_vec v) {
+#if SMA_LANES == 8
+    typedef double half __attribute__((vector_size(32)));
+    half h = (half){v[0], v[1], v[2], v[3]} + (half){v[4], v[5], v[6], v[7]};
+    return (h[0] + h[2]) + (h[1] + h[3]);
+#elif SMA_LANES == 4
+    return (v[0] + v[2]) + (v[1] + v[3]);
+#elif SMA_LANES == 2
+    return v[0] + v[1];
+#else
+    return v;
+#endif
+}
+
+/* The functions below work on tiles: columns `stride` apart, each of n values, with n a multiple of 8. */
+
+#define SMA_LOAD(address) (*(const sma_vec *)(address))
+
+/* out[r] += sum over j of coefficients[j] * x_j[r]. */
+SMA_INLINE void sma_combine(double *out, const double *x, ptrdiff_t m, const double *coefficients, ptrdiff_t stride,
+                            ptrdiff_t n) {
+    for (ptrdiff_t r = 0; r < n; r += SMA_LANES) {
+        sma_vec first = SMA_LOAD(out + r), second = {0};
+        ptrdiff_t j = 0;
+        for (; j + 1 < m; j += 2) {
+            first += coefficients[j] * SMA_LOAD(x + j * stride + r);
+            second += coefficients[j + 1] * SMA_LOAD(x + (j + 1) * stride + r);
+        }
+        if (j < m) first += coefficients[j] * SMA_LOAD(x + j * stride + r);
+        *(sma_vec *)(out + r) = first + second;
+    }
+}
+
+/* The largest block whose sums fit in the registers. */
+#define SMA_BLOCK_ROWS (SMA_LANES == 8 ? 4 : 3)
+#define SMA_BLOCK_COLUMNS 4
+
+SMA_INLINE void sma_gram_block(double *out, ptrdiff_t ld, const double *a, const int ma, const double *b, const int mb,
+                               const double *w, ptrdiff_t stride, ptrdiff_t n) {
+    sma_vec sums[4][SMA_BLOCK_COLUMNS], weighted[4], zero = {0};
+    SMA_UNROLL for (int i = 0; i < ma; i++) SMA_UNROLL for (int j = 0; j < mb; j++) sums[i][j] = zero;
+    for (ptrdiff_t r = 0; r < n; r += SMA_LANES) {
+        SMA_UNROLL for (int i = 0; i < ma; i++) weighted[i] = SMA_LOAD(w + r) * SMA_LOAD(a + i * stride + r);
+        SMA_UNROLL for (int j = 0; j < mb; j++) {
+            sma_vec column = SMA_LOAD(b + j * stride + r);
+            SMA_UNROLL for (int i = 0; i < ma; i++) sums[i][j] += weighted[i] * column;
+        }
+    }
+    SMA_UNROLL for (int i = 0; i < ma; i++)
+        SMA_UNROLL for (int j = 0; j < mb; j++) out[i * ld + j] += sma_lane_sum(sums[i][j]);
+}
+
+#define SMA_BLOCK_CASE(MA, MB) \
+    case 8 * MA + MB: sma_gram_block(out + i * ld + j, ld, a + i * stride, MA, b + j * stride, MB, w, stride, n); break;
+#define SMA_BLOCK_CASES(MA) SMA_BLOCK_CASE(MA, 1) SMA_BLOCK_CASE(MA, 2) SMA_BLOCK_CASE(MA, 3) SMA_BLOCK_CASE(MA, 4)
+
+/* out[i * ld + j] += sum over r of w[r] * a_i[r] * b_j[r]. When a is b, only the lower triangle is complete. */
+static void sma_gram(double *out, ptrdiff_t ld, const double *a, ptrdiff_t ma, const double *b, ptrdiff_t mb,
+                     const double *w, ptrdiff_t stride, ptrdiff_t n) {
+    for (ptrdiff_t i = 0; i < ma; i += SMA_BLOCK_ROWS) {
+        ptrdiff_t rows = ma - i < SMA_BLOCK_ROWS ? ma - i : SMA_BLOCK_ROWS;
+        ptrdiff_t end = a == b && ma == mb ? i + rows : mb;
+        for (ptrdiff_t j = 0; j < end; j += SMA_BLOCK_COLUMNS) {
+            switch (8 * rows + (end - j < SMA_BLOCK_COLUMNS ? end - j : SMA_BLOCK_COLUMNS)) {
+                SMA_BLOCK_CASES(1) SMA_BLOCK_CASES(2) SMA_BLOCK_CASES(3) SMA_BLOCK_CASES(4)
+            }
+        }
+    }
+}
+
+/* The sum of a[r] * b[r]. */
+SMA_INLINE double sma_dot(const double *a, const double *b, ptrdiff_t n) {
+    sma_vec sum = {0};
+    for (ptrdiff_t r = 0; r < n; r += SMA_LANES) sum += SMA_LOAD(a + r) * SMA_LOAD(b + r);
+    return sma_lane_sum(sum);
+}
+
+#endif

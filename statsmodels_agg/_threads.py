@@ -1,0 +1,65 @@
+"""Threads for kernels that release the GIL.
+
+Work is cut into pieces whose size never depends on the number of threads, and results are combined in order, so the
+thread count changes no digit. No pool outlives a call, so forking stays safe.
+"""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import reduce
+from operator import add
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_SETTING = "STATSMODELS_AGG_THREADS"
+_PREFIX = "statsmodels_agg"
+#: Passes over rows are bound by memory bandwidth well before this many threads.
+_DEFAULT_LIMIT = 16
+
+
+def thread_count() -> int:
+    """Return the number of threads to use: one inside a worker, so that pools never nest."""
+    if threading.current_thread().name.startswith(_PREFIX):
+        return 1
+    setting = os.environ.get(_SETTING)
+    if not setting:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return min(cores, _DEFAULT_LIMIT)
+    if not setting.isdigit() or int(setting) < 1:
+        raise ValueError(f"{_SETTING} must be a positive whole number, not {setting!r}.")
+    return int(setting)
+
+
+def ordered_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Yield `function(item)` in order, with a bounded number of items in flight."""
+    threads = 1 if isinstance(items, Sequence) and len(items) < 2 else thread_count()
+    if threads == 1:
+        yield from map(function, items)
+        return
+    pool = ThreadPoolExecutor(threads, _PREFIX)
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def ordered_sum(function: Callable[[Item], Result], items: Iterable[Item]) -> Result:
+    """Add up `function(item)` over at least one item."""
+    return reduce(add, ordered_map(function, items))
+
+
+def slices(length: int, size: int) -> list[slice]:
+    """Cut a range into equal pieces of at most `size`; an empty range gives one empty piece."""
+    count = max(1, -(-length // size))
+    return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
