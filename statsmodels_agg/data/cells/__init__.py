@@ -1,0 +1,11 @@
+"""Placeholder."""
+
+from typing import Any
+
+
+class MomentCells:
+    pass
+
+
+def aggregate(*args: Any, **kwargs: Any) -> Any:
+    raise NotImplementedError

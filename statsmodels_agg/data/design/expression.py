@@ -1,0 +1,163 @@
+"""One Python expression in a formula, such as ``np.log(income)`` or ``bs(age, df=4)``."""
+
+import ast
+import builtins
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import patsy
+import patsy.builtins
+
+from statsmodels_agg._keywords import suggestion
+from statsmodels_agg._typing import BoolArray, FloatArray
+from statsmodels_agg.data.design.binned import binned
+from statsmodels_agg.data.design.namespace import Names
+from statsmodels_agg.data.design.transforms import Arguments, Transforms, memorize
+from statsmodels_agg.data.design.values import Value, missing_rows, to_numbers, to_value
+
+#: A DataFrame, or a dict of Series that share an index.
+Frame: TypeAlias = pd.DataFrame | Mapping[str, Any]
+
+_PATSY = {name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__}
+#: An expression that mentions one of these deals with missing values itself.
+_HANDLES_MISSING = frozenset(
+    {"binned", "isna", "isnull", "notna", "notnull", "isnan", "isfinite", "fillna", "nan_to_num", "combine_first"}
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    """An expression, with the caller's objects and the stateful transforms that it uses.
+
+    Attributes
+    ----------
+    code : str
+        As patsy writes it in column names.
+    variables : tuple of str
+        The columns that it reads.
+    guarded : tuple of str
+        The variables whose missing values might not show in the result, as in ``I(x > 0)``.
+    program : str or None
+        `code` with the transforms named; None when the expression is just its one variable.
+    lessons : tuple of dict
+        For each pass over the data, the code that feeds each transform learnt in that pass.
+    """
+
+    code: str
+    variables: tuple[str, ...]
+    guarded: tuple[str, ...] = ()
+    program: str | None = None
+    names: Names = field(default_factory=Names)
+    transforms: Transforms = field(default_factory=Transforms)
+    lessons: tuple[dict[str, str], ...] = ()
+
+    @classmethod
+    def column(cls, name: str) -> "Expression":
+        return cls(name, (name,))
+
+    @classmethod
+    def parse(cls, code: str, namespace: Mapping[str, Any], columns: Collection[Any]) -> "Expression":
+        """Resolve each name against the columns, the caller's names, patsy and Python, in that order."""
+        if code.isidentifier() and code in columns:
+            return cls.column(code)
+        read, called, attributes = mentions(code)
+        variables = tuple(name for name in read if name in columns)
+        names, functions = Names(), {}
+        for name in (*called, *(name for name in read if name not in columns)):
+            found = namespace.get(name, names)
+            if name != "binned" and found is not names and (name not in called or callable(found)):
+                names[name] = found
+            elif name not in _PATSY and name != "binned" and not (hasattr(builtins, name) and name != code):
+                raise ValueError(
+                    f"The formula uses {name!r}, which is neither a column nor a defined name."
+                    + suggestion(name, columns)
+                )
+            if hasattr(function := names.get(name, _PATSY.get(name)), "__patsy_stateful_transform__"):
+                functions[name] = function
+        plain = code in (f"C({name})" for name in variables)
+        guarded = () if plain or _HANDLES_MISSING & {*called, *attributes} else variables
+        if not functions:
+            return cls(code, variables, guarded, code, names)
+        state: dict[str, Any] = {}
+        patsy.EvalFactor(code).memorize_passes_needed(state, patsy.EvalEnvironment([functions]))
+        lessons = tuple({name: state["memorize_code"][name] for name in sorted(names)} for names in state["pass_bins"])
+        kept = Names({name: value for name, value in names.items() if name not in functions})
+        return cls(code, variables, guarded, state["eval_code"], kept, Transforms.fresh(state["transforms"]), lessons)
+
+    def evaluate(self, frame: Frame) -> Value:
+        """Return the value on each row. With stateful transforms, they must be learnt and the rows complete."""
+        result = frame[self.variables[0]] if self.program is None else self._run(self.program, frame)
+        if np.isscalar(result) or result is None or callable(result):
+            raise ValueError(f"{self.code!r} in the formula must give one value for each row.")
+        return to_value(result, self.code)
+
+    def missing_inputs(self, frame: Frame) -> list[BoolArray]:
+        """Return masks of the rows that are missing whatever `evaluate` would give for them."""
+        masks = [pd.isna(np.asarray(frame[name])) for name in self.guarded if np.ndim(frame[name]) == 1]
+        for name, lesson in (self.lessons[0] if self.lessons else {}).items():
+            args, _ = self._run(lesson, frame, **{name: Arguments})
+            masks += [missing_rows(to_value(argument, self.code)) for argument in args[:1]]
+        return masks
+
+    def learn(self, chunks: Callable[[], Iterable[tuple[Frame, FloatArray | None]]]) -> "Expression":
+        """Return a copy whose transforms have seen all the chunks of (complete rows, frequency weights)."""
+        learnt = replace(self, transforms=Transforms.fresh(self.transforms))
+        for lessons in self.lessons:
+            for frame, weights in chunks():
+                for name, lesson in lessons.items():
+                    args, kwargs = learnt._run(lesson, frame, **{name: Arguments})
+                    memorize(learnt.transforms[name], args, kwargs, weights)
+            for name in lessons:
+                learnt.transforms[name].memorize_finish()
+        return learnt
+
+    def _run(self, program: str, frame: Frame, **overrides: Any) -> Any:
+        columns = {name: frame[name] for name in self.variables}
+        if not self.code.startswith("C("):
+            columns = {name: _plain_numbers(column) for name, column in columns.items()}
+        scope = {**_PATSY, **self.names, **self.transforms, **overrides, **columns, "binned": binned}
+        scope["Q"] = scope.__getitem__
+        try:
+            return eval(program, scope)
+        except Exception as error:
+            if "binned(" in self.code[1:]:
+                raise ValueError(
+                    f"{self.code!r}: binned() cannot stand inside another expression. Transform its limits instead, "
+                    "as in binned(np.log(lo), np.log(hi))."
+                ) from error
+            raise ValueError(f"{self.code!r} in the formula cannot be evaluated: {error}") from error
+
+
+def _plain_numbers(column: Any) -> Any:
+    """Turn nullable numbers into floats, and narrow numbers into wide ones, in which ``x**2`` cannot overflow."""
+    if not isinstance(column, pd.Series) or column.dtype.kind not in "fiu":
+        return column
+    if not isinstance(column.dtype, np.dtype):
+        return pd.Series(to_numbers(column), column.index, name=column.name)
+    return column if column.dtype.itemsize == 8 else column.astype(float if column.dtype.kind == "f" else np.int64)
+
+
+def mentions(code: str) -> tuple[tuple[str, ...], tuple[str, ...], set[str]]:
+    """Return the names that an expression reads (those in ``Q("...")`` included), calls, and uses as attributes."""
+    try:
+        nodes = list(ast.walk(ast.parse(code.strip(), mode="eval")))
+    except SyntaxError as error:
+        raise ValueError(f'{code!r} in the formula is not valid. Write unusual column names as Q("name").') from error
+    calls = {id(node.func): node for node in nodes if isinstance(node, ast.Call)}
+    bound = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    bound |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    read, called = [], []
+    for node in nodes:
+        if not isinstance(node, ast.Name) or node.id in bound:
+            continue
+        if id(node) not in calls:
+            read.append(node.id)
+        elif node.id == "Q":
+            read += [str(argument.value) for argument in calls[id(node)].args if isinstance(argument, ast.Constant)]
+        else:
+            called.append(node.id)
+    attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+    return tuple(dict.fromkeys(read)), tuple(dict.fromkeys(called)), attributes

@@ -1,0 +1,144 @@
+"""What an expression evaluates to: numbers, coded categories or brackets."""
+
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from patsy.categorical import _CategoricalBox
+from patsy.util import SortAnythingKey
+
+from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
+from statsmodels_agg.errors import listing
+
+_NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal", "empty")
+#: Whole numbers below this are coded by counting, which is several times faster than hashing.
+_SMALL_INTEGERS = 1 << 12
+
+
+@dataclass(frozen=True, eq=False)
+class Coded:
+    """Categories as positions in `levels`, with -1 for missing. Some levels may have no rows.
+
+    `declared` says whether the user listed the levels; otherwise they are the values found, sorted. `ordered` says
+    whether their order has a meaning. `contrast` is the second argument of patsy's ``C``.
+    """
+
+    codes: IntArray
+    levels: tuple[Any, ...]
+    declared: bool = False
+    ordered: bool = False
+    contrast: Any = None
+
+    def __len__(self) -> int:
+        return self.codes.size
+
+    def counts(self, weights: FloatArray | None = None) -> FloatArray:
+        """Return the weight of each level. No code may be missing."""
+        return np.bincount(self.codes, weights, len(self.levels)).astype(float)
+
+    def recoded(self, levels: tuple[Any, ...], name: str) -> "Coded":
+        """Express the same values in other levels, which must cover them."""
+        if levels == self.levels:
+            return self
+        position = {level: i for i, level in enumerate(levels)}
+        table = np.array([*(position.get(level, -2) for level in self.levels), -1], dtype=np.int32)
+        codes = table[self.codes]
+        if table.min() == -2 and (unseen := codes == -2).any():
+            values = [self.levels[code] for code in np.unique(self.codes[unseen])]
+            raise ValueError(f"{name!r} has the value {listing(values)}, not among its levels: {listing(levels)}.")
+        return replace(self, codes=codes, levels=levels)
+
+
+@dataclass(frozen=True, eq=False)
+class Bracket:
+    """A covariate known to lie between `lo` and `hi`. Open ends are infinite; both are NaN where it is missing."""
+
+    lo: FloatArray
+    hi: FloatArray
+
+    def __len__(self) -> int:
+        return self.lo.size
+
+
+#: Numbers are a float64 vector, or a matrix for an expression with several columns.
+Value: TypeAlias = FloatArray | Coded | Bracket
+
+
+def to_value(result: Any, name: str) -> Value:
+    """Classify what an expression returned. As in patsy, text and booleans are categories."""
+    if isinstance(result, Bracket):
+        return result
+    if isinstance(result, _CategoricalBox):
+        coded = replace(to_coded(result.data), contrast=result.contrast)
+        if result.levels is None:
+            return coded
+        return replace(coded.recoded(tuple(result.levels), name), declared=True, ordered=True)
+    if not hasattr(result, "dtype"):
+        result = result.to_numpy(float, na_value=np.nan) if isinstance(result, pd.DataFrame) else np.asarray(result)
+    if result.dtype.kind == "c":
+        raise ValueError(f"{name!r} holds complex numbers.")
+    if result.ndim == 2:
+        return np.asarray(result[:, 0] if result.shape[1] == 1 else result, dtype=float)
+    return to_numbers(result) if is_numeric(result) else to_coded(result)
+
+
+def is_numeric(column: Any) -> bool:
+    return column.dtype.kind in "fiu" or (column.dtype == object and pd.api.types.infer_dtype(column) in _NUMBERS)
+
+
+def to_numbers(column: Any) -> FloatArray:
+    """Return float64 values with NaN for every kind of missing, without a copy where possible."""
+    if np.ma.isMaskedArray(column):
+        return np.ma.filled(column.astype(float), np.nan)
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind != "O":
+        return np.asarray(column, dtype=float)
+    return pd.Series(column).to_numpy(float, na_value=np.nan)
+
+
+def to_coded(column: Any) -> Coded:
+    """Code a vector of any type."""
+    if isinstance(column, Coded):
+        return column
+    if not hasattr(column, "dtype"):
+        column = pd.Series(column)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        values = column.array if isinstance(column, pd.Series | pd.Index) else column
+        return Coded(values.codes, tuple(values.categories.tolist()), declared=True, ordered=bool(values.ordered))
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind == "b":
+        return Coded(np.asarray(column).view(np.int8), (False, True), ordered=True)
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iu" and len(column):
+        array = np.asarray(column)
+        if array.min() >= 0 and (top := int(array.max())) < _SMALL_INTEGERS:
+            return Coded(array, tuple(range(top + 1)), ordered=True)
+    codes, found = pd.factorize(column)
+    levels = found.tolist()
+    numeric = found.dtype.kind in "fiub" or pd.api.types.infer_dtype(found) in (*_NUMBERS, "boolean")
+    order = np.argsort(found) if found.dtype.kind in "fiu" else sort_order(levels)
+    table = np.full(len(levels) + 1, -1, dtype=np.int32)
+    table[order] = np.arange(len(levels))
+    return Coded(table[codes], tuple(levels[i] for i in order), ordered=numeric)
+
+
+def sort_order(levels: list[Any]) -> list[int]:
+    """Return the positions of the levels in patsy's order."""
+    try:
+        return sorted(range(len(levels)), key=levels.__getitem__)
+    except TypeError:
+        return sorted(range(len(levels)), key=lambda i: SortAnythingKey(levels[i]))
+
+
+def missing_rows(value: Value) -> BoolArray:
+    if isinstance(value, Coded):
+        return value.codes < 0
+    if isinstance(value, Bracket):
+        return np.isnan(value.lo)
+    return np.isnan(value) if value.ndim == 1 else np.asarray(np.isnan(value).any(axis=1))
+
+
+def take(value: Value, rows: IntArray | BoolArray | slice) -> Value:
+    if isinstance(value, Coded):
+        return replace(value, codes=value.codes[rows])
+    if isinstance(value, Bracket):
+        return Bracket(value.lo[rows], value.hi[rows])
+    return value[rows]

@@ -1,0 +1,1 @@
+"""Functions of an objective: optimisers and covariances. No pandas here."""

@@ -1,0 +1,48 @@
+"""Turn a direction in which the likelihood is flat into an error that names the parameters."""
+
+import numpy as np
+
+from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.errors import CollinearityError, SeparationError, listing
+from statsmodels_agg.likelihood.families import Family, Parameter
+
+_NEGLIGIBLE_SHARE = 1e-3
+
+
+def _involved(family: Family, directions: FloatArray) -> list[Parameter]:
+    """Return the parameters that take part in any column of `directions`, which are on a common scale."""
+    sizes = np.abs(directions)
+    involved = (sizes > _NEGLIGIBLE_SHARE * sizes.max(axis=0)).any(axis=1)
+    return [parameter for parameter, flag in zip(family.parameters, involved, strict=True) if flag]
+
+
+def collinearity(family: Family, directions: FloatArray) -> CollinearityError:
+    involved = _involved(family, directions)
+    columns = dict.fromkeys(
+        family.columns[column] if role == "slope" and column is not None else name
+        for name, role, column, _ in involved
+        if role in ("slope", "scale")
+    )
+    constant = any(parameter.role in ("cut", "intercept") for parameter in involved)
+    if len(columns) == 1:
+        return CollinearityError(
+            f"The column {listing(columns)} does not vary among the rows that would determine its effect, so it is "
+            "collinear with the constant. Remove it."
+        )
+    return CollinearityError(
+        f"The columns {listing(columns, 20)} are collinear{' with the constant' if constant else ''}, so their effects "
+        "cannot be told apart. Remove one of them."
+    )
+
+
+def separation(family: Family, directions: FloatArray, supremum: float) -> SeparationError:
+    involved = _involved(family, directions)
+    names = tuple(parameter.name for parameter in involved if parameter.role in ("slope", "scale"))
+    names = names or tuple(parameter.name for parameter in involved)
+    return SeparationError(
+        f"Separation: the likelihood keeps rising as {listing(names, 20)} grow{'s' * (len(names) == 1)} without bound, "
+        "so no finite estimate exists. Some outcome levels are perfectly predicted, or absent from a group. Remove "
+        "or merge the terms or levels concerned, or use fit_regularized.",
+        names,
+        supremum,
+    )

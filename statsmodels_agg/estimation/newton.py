@@ -1,0 +1,202 @@
+"""Damped Newton maximisation. Every rule in it is affine invariant, so the covariates' units change nothing.
+
+Convergence needs a tiny Newton decrement *and* a Hessian that has stopped changing. The second tells a maximum from
+separation, where the decrement also vanishes but each step divides the Hessian's determinant by about e.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from statsmodels_agg._typing import FloatArray, IntArray
+from statsmodels_agg.estimation import diagnosis
+from statsmodels_agg.estimation.linalg import FLAT, Cholesky, Spectrum, diagonal_scale
+from statsmodels_agg.likelihood.objective import Evaluation, Objective
+
+MAX_ITERATIONS = 200
+#: Bounds on the decrement, which is the squared distance to the maximum in standard errors: per unit of weight, and
+#: outright. The last step is still taken, and squares the error again.
+_RELATIVE_TOLERANCE, _ABSOLUTE_TOLERANCE = 1e-13, 1e-7
+_PILOT_TOLERANCE, _PILOT_ITERATIONS = 1e-4, 12
+#: Changes in the Hessian's log-determinant over one step: below the first it has settled, and a fall of the second
+#: in several converged steps running is separation.
+_SETTLED, _DECAY, _DECAYING_STEPS = 0.05, 0.2, 4
+#: Values closer than this share are equal as far as the sums and quadratures can tell.
+_VALUE_NOISE = 1e-11
+_HALVINGS = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """Where an optimiser stopped, with the objective's value and derivatives there."""
+
+    objective: Objective
+    theta: FloatArray
+    value: float
+    score: FloatArray
+    hessian: FloatArray
+    iterations: int
+    converged: bool
+
+
+Optimiser: TypeAlias = Callable[[Objective, FloatArray], Estimate]
+
+
+@dataclass(frozen=True, eq=False)
+class _Point:
+    theta: FloatArray
+    evaluation: Evaluation
+
+    @property
+    def value(self) -> float:
+        return self.evaluation.value
+
+    @cached_property
+    def feasible(self) -> bool:
+        return bool(np.isfinite(self.value) and np.isfinite(self.evaluation.hessian).all())
+
+
+@dataclass(frozen=True, eq=False)
+class _Step:
+    """`log_determinant` is NaN unless the objective is concave here; `flat` has a column per flat direction."""
+
+    direction: FloatArray
+    decrement: float
+    log_determinant: float
+    flat: FloatArray | None
+
+
+@dataclass(frozen=True, eq=False)
+class _Problem:
+    objective: Objective
+    start: FloatArray
+    vary: IntArray | slice
+
+    def at(self, theta: FloatArray) -> _Point:
+        return _Point(theta, self.objective.evaluate(theta))
+
+    @cached_property
+    def neutral(self) -> _Point:
+        """Zero slopes and equal shares, where no probability is near 0 or 1 and so only collinearity is flat."""
+        family = self.objective.family
+        theta = self.start.copy()
+        theta[self.vary] = family.start(np.ones(len(family.levels)))[self.vary]
+        return self.at(theta)
+
+    def step(self, point: _Point) -> _Step:
+        score, information = point.evaluation.score[self.vary], -point.evaluation.hessian[self.vary][:, self.vary]
+        direction, log_determinant, flat = np.zeros(point.theta.size), np.nan, None
+        if (factor := Cholesky.of(information)) is not None:
+            direction[self.vary], log_determinant = factor.solve(score), factor.log_determinant
+        else:
+            spectrum = Spectrum.of(information)
+            direction[self.vary] = spectrum.solve(score)
+            if spectrum.flat_directions.size:
+                flat = np.zeros((point.theta.size, spectrum.flat_directions.shape[1]))
+                flat[self.vary] = spectrum.flat_directions
+        return _Step(direction, float(direction @ point.evaluation.score), log_determinant, flat)
+
+    def advance(self, point: _Point, step: _Step) -> _Point | None:
+        """Halve the step until it rises. From a start so far out that curvature misleads, go to the neutral point."""
+        floor = point.value - _VALUE_NOISE * abs(point.value)
+        for halvings in range(_HALVINGS):
+            if (halvings == 4 or step.flat is not None) and self.neutral.feasible and self.neutral.value > point.value:
+                return self.neutral
+            share = 0.5**halvings
+            trial = self.at(point.theta + share * step.direction)
+            if trial.feasible and trial.value >= floor + 1e-4 * share * step.decrement:
+                return trial
+        return None
+
+    def scaled(self, directions: FloatArray) -> FloatArray:
+        return directions * diagonal_scale(self.neutral.evaluation.hessian)[:, None]
+
+    def check_rank(self, flat: FloatArray) -> None:
+        """Raise if directions that are flat here are flat at the neutral point too."""
+        hessian = self.neutral.evaluation.hessian
+        scale = diagonal_scale(hessian)
+        basis = np.linalg.qr(self.scaled(flat))[0]
+        _, sizes, rotation = np.linalg.svd((hessian / scale / scale[:, None] @ basis)[self.vary], full_matrices=False)
+        if (aliased := sizes < FLAT**0.5).any():
+            raise diagnosis.collinearity(self.objective.family, basis @ rotation[aliased].T)
+
+
+def newton(
+    objective: Objective,
+    start: FloatArray,
+    *,
+    maxiter: int = MAX_ITERATIONS,
+    vary: IntArray | None = None,
+    tolerance: float | None = None,
+) -> Estimate:
+    """Maximise an objective from theta = `start`; a start with zero slopes is first improved on the term's pilot.
+
+    Parameters
+    ----------
+    vary : int array, optional
+        The positions to maximise over; the rest stay as in `start`.
+    tolerance : float, optional
+        The decrement at which to take a last step and stop.
+
+    Raises
+    ------
+    CollinearityError, SeparationError
+    """
+    problem = _Problem(objective, np.array(start, dtype=float), slice(None) if vary is None else vary)
+    if tolerance is None:
+        tolerance = min(_RELATIVE_TOLERANCE * objective.term.total_weight, _ABSOLUTE_TOLERANCE)
+    point = _first_point(problem) if maxiter else problem.at(problem.start)
+    previous = _Step(problem.start, np.inf, np.nan, None)
+    iteration = decaying = 0
+    while iteration < maxiter and point.feasible:
+        iteration += 1
+        step = problem.step(point)
+        change = step.log_determinant - previous.log_determinant
+        if step.flat is not None and previous.flat is not None:
+            problem.check_rank(step.flat)
+        if step.decrement < tolerance and abs(change) < _SETTLED:
+            theta, value = point.theta + step.direction, point.value + step.decrement / 2
+            hessian = point.evaluation.hessian
+            return Estimate(
+                objective, theta, value, point.evaluation.score + hessian @ step.direction, hessian, iteration, True
+            )
+        decaying = decaying + 1 if step.decrement < tolerance and (change < -_DECAY or step.flat is not None) else 0
+        if decaying == _DECAYING_STEPS:
+            directions = step.direction[:, None] if step.flat is None else step.flat
+            raise diagnosis.separation(objective.family, problem.scaled(directions), point.value)
+        if (following := problem.advance(point, step)) is None:
+            break
+        point, previous = following, step
+    evaluation = point.evaluation
+    return Estimate(objective, point.theta, point.value, evaluation.score, evaluation.hessian, iteration, False)
+
+
+def _first_point(problem: _Problem) -> _Point:
+    family = problem.objective.family
+    cold = not problem.start[family.positions("slope")].any()
+    pilot = problem.objective.term.pilot(family.size) if cold else None
+    if pilot is not None:
+        theta = _rough_maximum(_Problem(Objective(family, pilot), problem.start, problem.vary))
+        # Curves that are in order on the pilot's rows may cross on others; nearer the start they cannot.
+        for share in (1.0, 0.5):
+            if (point := problem.at(problem.start + share * (theta - problem.start))).feasible:
+                return point
+    point = problem.at(problem.start)
+    return point if point.feasible else problem.neutral
+
+
+def _rough_maximum(problem: _Problem) -> FloatArray:
+    """Take a few steps with no diagnosis: a sample may be collinear or separated where the whole is not."""
+    tolerance = _PILOT_TOLERANCE * problem.objective.term.total_weight
+    point: _Point | None = _first_point(problem)
+    for _ in range(_PILOT_ITERATIONS):
+        if point is None or not point.feasible:
+            break
+        step = problem.step(point)
+        if step.decrement < tolerance:
+            return point.theta + step.direction
+        point = problem.advance(point, step)
+    return problem.start if point is None else point.theta

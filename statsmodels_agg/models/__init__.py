@@ -1,0 +1,1 @@
+"""The estimators that users construct: thin classes that wire a family to a dataset."""

@@ -1,0 +1,321 @@
+"""What the three models share: construction, the likelihood's methods, and fitting."""
+
+from copy import copy
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+import pandas as pd
+from statsmodels.base.model import GenericLikelihoodModel
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
+
+from statsmodels_agg._keywords import check_keywords, keywords_of
+from statsmodels_agg._typing import FloatArray, IntArray
+from statsmodels_agg.data.arrays import array_dataset
+from statsmodels_agg.data.dataset import Assessment, Dataset
+from statsmodels_agg.data.design import capture_namespace
+from statsmodels_agg.data.dispatch import to_dataset
+from statsmodels_agg.data.request import Request
+from statsmodels_agg.errors import UnsupportedError, listing, warn
+from statsmodels_agg.estimation.covariance import CovarianceSpec
+from statsmodels_agg.estimation.newton import Estimate
+from statsmodels_agg.likelihood.families import Family
+from statsmodels_agg.likelihood.objective import Evaluation
+from statsmodels_agg.limits import check_parameters
+from statsmodels_agg.models import bayes, penalised
+from statsmodels_agg.models.optimisers import OPTIMISER_OPTIONS, choose_optimiser
+from statsmodels_agg.results import prediction
+from statsmodels_agg.results.base import LogitResults, LogitResultsWrapper
+from statsmodels_agg.results.labels import Labels
+
+Self = TypeVar("Self", bound="LogitModel")
+
+_DATA_OPTIONS = ("levels", "freq_weights", "sampling_weights", "offset", "subset", "missing")
+
+
+class LogitModel(GenericLikelihoodModel):
+    """The base of the three models. A subclass names its family and builds it; the data select the likelihood.
+
+    Parameters
+    ----------
+    endog : array
+        The outcome.
+    exog : array or DataFrame
+        The covariates. A float matrix is not copied, so leave it unchanged while the model is in use.
+    levels : list, optional
+        The outcome's levels in order. Numbers and ordered categoricals need none.
+    freq_weights : column name, Series or array, optional
+        The number of identical rows that each row stands for.
+    sampling_weights : column name, Series or array, optional
+        Survey weights. They make ``cov_type="survey"`` the default.
+    offset : column name, Series or array, optional
+        Added to x'beta in every equation.
+    subset : column name, Series or array, optional
+        True for the rows to use.
+    missing : {"raise", "drop"}
+        The default is "raise" for arrays and "drop" for formulas.
+
+    Notes
+    -----
+    A Series is aligned by its index; an array must have a value for every row.
+    """
+
+    #: The `Family.key` of the model.
+    family_key: ClassVar[str]
+    #: The model's name at the top of a summary.
+    title: ClassVar[str]
+    #: The keywords of `_family`, and those beyond the usual that go to the `Request`.
+    _family_options: ClassVar[tuple[str, ...]] = ()
+    _request_options: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, endog: Any, exog: Any = None, **options: Any) -> None:
+        request, family_options = self._split("", {}, {"missing": "raise", **options}, ())
+        self._attach(array_dataset(endog, exog, request), family_options)
+
+    @classmethod
+    def from_formula(cls: type[Self], formula: str, data: Any, *, eval_env: Any = 0, **options: Any) -> Self:
+        """Build the model from a formula.
+
+        Parameters
+        ----------
+        formula : str
+            In patsy's language. It sees the caller's names, and ``binned(lo, hi)``.
+        data : frame, path, glob, Dask frame or summary
+            A frame gives the exact likelihood, and so do files and Dask frames, in bounded memory. The results of
+            `histogram`, `marginal_histograms` and `aggregate` give their own likelihoods.
+        eval_env : int or mapping
+            Where to look for the caller's names: that many frames further up, or in the mapping.
+        within : {"smooth", "uniform"}
+            The density inside a bin or bracket.
+        omitted : {"integrate", "rescale", "independent", "ignore"}
+            How marginal histograms adjust for the covariates that a margin leaves out.
+        **options
+            As for the class.
+        """
+        request, family_options = cls._split(formula, capture_namespace(eval_env), options, ("within", "omitted"))
+        return cls.from_dataset(to_dataset(data, request), **family_options)
+
+    @classmethod
+    def from_dataset(cls: type[Self], dataset: Dataset, **family_options: Any) -> Self:
+        """Build the model on data that are already prepared for its family."""
+        model = cls.__new__(cls)
+        model._attach(dataset, family_options)
+        return model
+
+    @classmethod
+    def _split(
+        cls, formula: str, namespace: Any, options: dict[str, Any], extra: tuple[str, ...]
+    ) -> tuple[Request, dict[str, Any]]:
+        for_request = (*_DATA_OPTIONS, *cls._request_options, *extra)
+        check_keywords(options, (*for_request, *cls._family_options), cls.__name__)
+        request = Request(formula, namespace, cls.family_key, **{k: v for k, v in options.items() if k in for_request})
+        return request, {key: value for key, value in options.items() if key in cls._family_options}
+
+    def _attach(self, dataset: Dataset, family_options: dict[str, Any]) -> None:
+        """Take the place of statsmodels' constructor, which would copy and decompose the data."""
+        self.held_dataset: Dataset | None = dataset
+        self.schema, self.facts = dataset.schema, dataset.facts
+        self.schema.outcome.check(ordered=self.family_key == "cumulative")
+        if self.schema.outcome.notice:
+            warn(self.schema.outcome.notice)
+        self.formula = None if self.schema.formula is None else self.schema.formula.text
+        self.levels = list(self.schema.outcome.observed)
+        self._set_family(self._family(dataset, **family_options))
+
+    def _family(self, dataset: Dataset, **options: Any) -> Family:
+        raise TypeError("LogitModel is a base class; use CumulativeLogit, MultinomialLogit or OneVsRestLogit.")
+
+    def _set_family(self, family: Family) -> None:
+        check_parameters(family.size)
+        if len(set(family.names)) < family.size:
+            names = pd.Index(family.names)
+            raise ValueError(f"Two parameters would be called {listing(names[names.duplicated()])}; rename a column.")
+        self.dataset.objective(family)
+        self.family = family
+        self.data = Labels(self.schema.outcome.name, family.names, self._frame)
+        self.nparams, self.k_extra = family.size, 0
+        self.k_constant = int(family.positions("intercept").size > 0)
+        self.df_model, self.df_resid = max(family.size - len(family.equations), 0), self.facts.nobs - family.size
+        self._data_attr: list[str] = []
+        self._init_keys: list[str] = []
+
+    def with_family(self: Self, family: Family) -> Self:
+        """Return a model of the same data with other parameters, such as more non-parallel terms."""
+        model = copy(self)
+        model._set_family(family)
+        return model
+
+    def without_data(self: Self) -> Self:
+        model = copy(self)
+        model.held_dataset, model.data = None, Labels(self.schema.outcome.name, self.family.names)
+        return model
+
+    @property
+    def dataset(self) -> Dataset:
+        if self.held_dataset is None:
+            raise UnsupportedError("This needs the data, which were removed from these results.")
+        return self.held_dataset
+
+    @property
+    def endog(self) -> IntArray | None:
+        """The outcome's position in `levels`, when the data are rows in memory."""
+        return getattr(self.held_dataset and self.held_dataset.exact_rows, "y", None)
+
+    @property
+    def exog(self) -> FloatArray | None:
+        """The design matrix, when the data are rows in memory."""
+        return getattr(self.held_dataset and self.held_dataset.exact_rows, "x", None)
+
+    def _frame(self) -> pd.DataFrame:
+        return self.dataset.frame()
+
+    @property
+    def has_constant(self) -> bool:
+        """Whether the model contains the null model of cuts or intercepts alone."""
+        design = self.schema.design
+        spanning = any(
+            len(term.codes) == 1 and len(term.columns) == len(design.factors[term.codes[0]].levels)
+            for term in design.terms
+        )
+        return spanning or self.family.positions("cut", "intercept").size > 0
+
+    @property
+    def term_positions(self) -> dict[str, IntArray]:
+        """The positions in `params` of each formula term; those of the scale are named ``scale[term]``."""
+        slopes, scales = self.family.slope_positions, self.family.positions("scale")
+        positions = {term.name: np.unique(slopes[:, term.columns]) for term in self.schema.design.terms}
+        scale_terms = self.schema.scale.terms if self.schema.scale else ()
+        return positions | {f"scale[{term.name}]": scales[term.columns] for term in scale_terms}
+
+    def initialize(self) -> None:
+        """Do nothing: rank is checked on the Hessian, at no cost."""
+
+    def _vector(self, params: Any, option: str = "params") -> FloatArray:
+        names = list(self.family.names)
+        if isinstance(params, pd.Series) and set(params.index) == set(names):
+            params = params[names]
+        vector = np.asarray(params, dtype=float)
+        if vector.shape != (len(names),) or not np.isfinite(vector).all():
+            raise ValueError(f"{option} needs {len(names)} finite numbers, for {listing(names)}.")
+        return vector
+
+    def _evaluate(self, params: Any, order: int) -> Evaluation:
+        return self.dataset.objective(self.family.uncentred()).evaluate(self._vector(params), order)
+
+    def loglike(self, params: Any) -> float:
+        """Return the weighted log-likelihood; -inf where the cuts are out of order."""
+        return self._evaluate(params, 0).value
+
+    def score(self, params: Any) -> FloatArray:
+        """Return the gradient of `loglike`."""
+        return self._evaluate(params, 1).score
+
+    def hessian(self, params: Any) -> FloatArray:
+        """Return the second derivatives of `loglike`."""
+        return self._evaluate(params, 2).hessian
+
+    def loglikeobs(self, params: Any) -> FloatArray:
+        """Return each row's or cell's weighted share of `loglike`."""
+        objective = self.dataset.objective(self.family.uncentred())
+        return objective.term.unit_weights * objective.log_probabilities(self._vector(params))
+
+    def score_obs(self, params: Any) -> FloatArray:
+        """Return each row's or cell's weighted share of `score`, as a row."""
+        blocks = self.dataset.objective(self.family.uncentred()).score_blocks(self._vector(params))
+        return np.concatenate([scores * weights[:, None] for scores, weights in blocks])
+
+    def predict(self, params: Any, exog: Any = None, *, offset: Any = None, which: str = "prob") -> FloatArray:
+        """Return probabilities at `params`, with a column per level.
+
+        `exog` is new data as for the results' `predict` or, if it is an array, a design matrix. The cumulative model
+        accepts one leading column of ones, which other packages add.
+        """
+        family, vector = self.family.uncentred(), self._vector(params)
+        columns = list(family.columns)
+        if (
+            self.formula is not None
+            and isinstance(exog, pd.DataFrame)
+            and list(exog) in (columns, ["Intercept", *columns])
+        ):
+            exog = exog.to_numpy(float)
+        if not isinstance(exog, np.ndarray) or exog.dtype.names:
+            return prediction.predict(self.schema, self.held_dataset, family, vector, exog, offset, which).to_numpy()
+        if exog.ndim == 2 and exog.shape[1] == len(columns) + 1 and (exog[:, 0] == 1).all():
+            exog = exog[:, 1:]
+        return prediction.predict(self.schema.of_matrices(), None, family, vector, exog, offset, which).to_numpy()
+
+    def fit(
+        self,
+        start_params: Any = None,
+        method: str = "newton",
+        maxiter: int | None = None,
+        *,
+        disp: bool = False,
+        cov_type: str | None = None,
+        cov_kwds: dict[str, Any] | None = None,
+        use_t: bool | None = None,
+        full_output: bool = True,
+        **optimiser_options: Any,
+    ) -> LogitResultsWrapper:
+        """Maximise the likelihood.
+
+        Parameters
+        ----------
+        start_params : array, optional
+        method : str
+            "newton", or one of statsmodels' optimisers, such as "bfgs"; Newton then confirms its answer.
+        maxiter : int, optional
+        disp : bool
+            Print how the optimiser ended.
+        cov_type : {"nonrobust", "HC0", "HC1", "cluster", "survey"}, optional
+            The default is "survey" with sampling weights, a sandwich where the objective is no likelihood, and
+            otherwise "nonrobust".
+        cov_kwds : dict, optional
+            "cluster" takes ``groups`` and ``use_correction`` (the factor G/(G-1)); "survey" takes ``groups`` and
+            ``strata``. Each may be a column name.
+        use_t : bool, optional
+            By default t is used when the covariance rests on groups, and the normal otherwise.
+        full_output : bool
+            Accepted as in statsmodels; `mle_retvals` is always filled.
+
+        Raises
+        ------
+        CollinearityError, SeparationError
+            When the data do not determine the estimates. Both name the terms.
+        """
+        if optimiser_options:
+            check_keywords(optimiser_options, keywords_of(LogitModel.fit) | OPTIMISER_OPTIONS, "fit()")
+        dataset = self.dataset
+        spec = CovarianceSpec.parse(dataset.default_cov_type(self.family) if cov_type is None else cov_type, cov_kwds)
+        optimiser = choose_optimiser(method, maxiter, bool(disp), optimiser_options)
+        start = None if start_params is None else self.family.to_theta(self._vector(start_params, "start_params"))
+        estimate = dataset.maximise(self.family, start, optimiser)
+        if disp:
+            ending = "Converged" if estimate.converged else "Stopped"
+            print(f"{ending} after {estimate.iterations} iterations, with log-likelihood {estimate.value:.6f}.")
+        return self.report(estimate, spec, method=method, use_t=use_t)
+
+    def report(self, estimate: Estimate, spec: CovarianceSpec, **settings: Any) -> LogitResultsWrapper:
+        """Check an estimate of this model, and return it as results with the covariance that `spec` asks for."""
+        assessment = self.dataset.assess(estimate) if estimate.converged else Assessment()
+        notes = [self.schema.outcome.notice, *assessment.notes, *self._remarks(estimate, spec)]
+        if not estimate.converged:
+            notes.append(f"The fit did not converge in {estimate.iterations} iterations; these are not the estimates.")
+            warn(notes[-1], ConvergenceWarning)
+        assessment = Assessment(tuple(filter(None, notes)), assessment.figures)
+        covariance = self.dataset.covariance(estimate, spec)
+        return LogitResultsWrapper(LogitResults(self, estimate, spec, covariance, assessment, **settings))
+
+    def _remarks(self, estimate: Estimate, spec: CovarianceSpec) -> list[str]:
+        """Return the family's own sentences for the summary."""
+        return []
+
+    fit_regularized = penalised.fit_regularized
+    regularization_path = penalised.regularization_path
+    fit_bayes = bayes.fit_bayes
+
+
+def centre_of(dataset: Dataset) -> FloatArray:
+    """Return the mid-range of each column that lies far from zero, and zero for the rest."""
+    low, high = dataset.representative.column_ranges
+    middle = low / 2 + high / 2
+    return np.where(np.abs(middle) > high - low, middle, 0.0)

@@ -1,0 +1,9 @@
+"""Placeholder."""
+
+
+class SymbolicOvR:
+    pass
+
+
+class MixedSymbolicLogit:
+    pass

@@ -1,0 +1,1 @@
+"""What a fit offers: inference, prediction, tests, tables and plots."""

@@ -1,0 +1,267 @@
+"""The results of a maximum-likelihood fit."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from scipy import special
+from statsmodels.base import wrapper
+from statsmodels.base.model import GenericLikelihoodModelResults, LikelihoodModelResults, LikelihoodResultsWrapper
+
+from statsmodels_agg._keywords import check_choice, strict_keywords
+from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.data.dataset import Assessment
+from statsmodels_agg.errors import EstimationError, UnsupportedError
+from statsmodels_agg.estimation.covariance import Covariance, CovarianceSpec
+from statsmodels_agg.estimation.hypothesis import chi_squared
+from statsmodels_agg.estimation.linalg import inverse
+from statsmodels_agg.estimation.newton import Estimate
+from statsmodels_agg.estimation.profile import profile_intervals
+from statsmodels_agg.results import (
+    autofit,
+    bootstrap,
+    effects,
+    hypotheses,
+    intervals,
+    plots,
+    prediction,
+    proportional_odds,
+    summary,
+)
+
+if TYPE_CHECKING:
+    from statsmodels_agg.models.base import LogitModel
+
+
+class LogitResults(GenericLikelihoodModelResults):
+    """What `fit` returns, behind a wrapper that labels the arrays.
+
+    Attributes
+    ----------
+    params, bse, tvalues, pvalues : Series
+        Slopes, scale effects, then cutpoints; nominal models go level by level.
+    nobs : float
+        The sum of the frequency weights, otherwise the number of rows used.
+    llf, llnull, aic, bic, prsquared, llr, llr_pvalue : float
+        The criteria and the p-value are NaN when the objective is no likelihood.
+    cov_type : str
+    notes : tuple of str
+        What was assumed or found, as the summary prints it.
+    diagnostics : dict
+        Figures from the kind of data, such as a summary's estimated distance from the full-data answer.
+    mle_retvals : dict
+        ``converged`` and ``iterations``.
+    """
+
+    model: "LogitModel"
+
+    def __init__(
+        self,
+        model: "LogitModel",
+        estimate: Estimate,
+        spec: CovarianceSpec,
+        covariance: Covariance,
+        assessment: Assessment,
+        *,
+        method: str = "newton",
+        use_t: bool | None = None,
+    ) -> None:
+        self.family, self.schema, self.facts = estimate.objective.family, model.schema, model.facts
+        self.theta, self.covariance, self.cov_spec = estimate.theta, covariance, spec
+        self._estimate: Estimate | None = estimate
+        matrix = covariance.matrix
+        if self.family.centre.any():
+            matrix = self.family.basis @ matrix @ self.family.basis.T
+        LikelihoodModelResults.__init__(self, model, self.family.to_params(estimate.theta), matrix)
+        self._cache = {"llf": estimate.value}
+        self.cov_params_default = matrix
+        self.cov_type, self.cov_kwds = spec.kind, {"description": covariance.description}
+        self.use_t = covariance.df is not None if use_t is None else use_t
+        self.nobs = int(self.facts.nobs) if self.facts.nobs % 1 == 0 else self.facts.nobs
+        self.df_model, self.df_resid = model.df_model, model.df_resid
+        self.df_resid_inference = self.df_resid if covariance.df is None else covariance.df
+        self.notes, self.diagnostics = self.facts.notes + assessment.notes, dict(assessment.figures)
+        self.converged = estimate.converged
+        self.mle_retvals = {"converged": estimate.converged, "iterations": estimate.iterations}
+        self.mle_settings = {"optimizer": method}
+
+    @property
+    def estimate(self) -> Estimate:
+        """The optimiser's result, with the objective and so the data."""
+        if self._estimate is None:
+            raise UnsupportedError("This needs the data, which were removed from these results.")
+        return self._estimate
+
+    @property
+    def is_likelihood(self) -> bool:
+        """Whether the objective is a true likelihood, as AIC and BIC need."""
+        return self.family.is_likelihood and self.facts.inference == "likelihood"
+
+    def check_testable(self) -> None:
+        """Raise unless the estimates and their covariance support a test."""
+        if self.facts.inference == "none":
+            raise UnsupportedError(f"No test is valid here: {self.facts.why}.")
+        if not self.converged:
+            raise EstimationError("The fit did not converge, so no test based on it is valid.")
+
+    def check_likelihood_ratio(self) -> None:
+        """Raise unless twice a difference in `llf` is chi-squared."""
+        self.check_testable()
+        if not self.is_likelihood:
+            why = self.facts.why or "a sum of one-vs-rest logits is no likelihood"
+            raise UnsupportedError(f"A likelihood-ratio test is not valid here: {why}. Use a Wald test.")
+        if self.cov_type in ("cluster", "survey"):
+            raise UnsupportedError(
+                f"A likelihood-ratio test assumes independent rows, so it is not valid with cov_type="
+                f"{self.cov_type!r}. Use a Wald test."
+            )
+
+    @property
+    def pvalues(self) -> FloatArray:
+        size = -np.abs(self.tvalues) if self.facts.inference != "none" else np.full(self.family.size, np.nan)
+        return 2 * (special.stdtr(self.df_resid_inference, size) if self.use_t else special.ndtr(size))
+
+    def critical_value(self, alpha: float) -> float:
+        """Return the half-width of a 1 - alpha interval in standard errors; NaN where no interval is valid."""
+        if not 0 < alpha < 1:
+            raise ValueError(f"alpha must lie between 0 and 1, not {alpha!r}.")
+        if self.facts.inference == "none":
+            return np.nan
+        return -float(special.stdtrit(self.df_resid_inference, alpha / 2) if self.use_t else special.ndtri(alpha / 2))
+
+    @strict_keywords
+    def conf_int(self, alpha: float = 0.05, *, method: str = "wald") -> FloatArray:
+        """Return 1 - alpha confidence intervals, in columns 0 and 1.
+
+        ``method="profile"`` gives the values at which the likelihood-ratio test, with the other parameters refitted,
+        has p-value alpha. It needs a true likelihood and independent rows.
+        """
+        check_choice("method", method, ("wald", "profile"))
+        critical = self.critical_value(alpha)
+        if method == "wald":
+            return self.params[:, None] + critical * self.bse[:, None] * np.array([-1.0, 1.0])
+        self.check_likelihood_ratio()
+        if self.cov_type != "nonrobust":
+            raise UnsupportedError("Profile intervals rest on the likelihood alone; fit with cov_type='nonrobust'.")
+        return profile_intervals(self.estimate, self.covariance.matrix, alpha)
+
+    @property
+    def df_modelwc(self) -> int:
+        return self.family.size
+
+    @property
+    def aic(self) -> float:
+        return 2 * (self.family.size - self.llf) if self.is_likelihood else np.nan
+
+    @property
+    def bic(self) -> float:
+        return np.log(self.nobs) * self.family.size - 2 * self.llf if self.is_likelihood else np.nan
+
+    @cached_property
+    def llnull(self) -> float:
+        """The log-likelihood with cuts or intercepts alone, and the offset if there is one."""
+        return self.model.dataset.null_value(self.family)
+
+    @property
+    def prsquared(self) -> float:
+        """McFadden's pseudo R-squared, 1 - llf / llnull."""
+        return 1 - self.llf / self.llnull
+
+    @property
+    def llr(self) -> float:
+        return 2 * (self.llf - self.llnull) if self.is_likelihood else np.nan
+
+    @property
+    def llr_pvalue(self) -> float:
+        """The p-value of `llr`; NaN where a likelihood-ratio test is not valid."""
+        valid = self.converged and self.cov_type not in ("cluster", "survey") and self.model.has_constant
+        return chi_squared(self.llr, self.df_model).pvalue if valid and self.is_likelihood else np.nan
+
+    @property
+    def covjac(self) -> FloatArray:
+        """The inverse of the outer product of the observations' scores."""
+        meat = self.model.dataset.meat(self.estimate.objective, self.theta, CovarianceSpec("HC0"))
+        return self.family.basis @ inverse(meat.matrix) @ self.family.basis.T
+
+    @property
+    def covjhj(self) -> FloatArray:
+        """The HC0 sandwich."""
+        matrix = self.model.dataset.covariance(self.estimate, CovarianceSpec("HC0")).matrix
+        return self.family.basis @ matrix @ self.family.basis.T
+
+    @property
+    def slopes(self) -> pd.DataFrame:
+        """The coefficients with a row per column of the design, and a column per cut or level."""
+        table = self.params[self.family.slope_positions].T
+        return pd.DataFrame(table, list(self.family.columns), list(self.family.equations))
+
+    @strict_keywords
+    def predict(self, exog: Any = None, *, offset: Any = None, which: str = "prob") -> pd.DataFrame:
+        """Return probabilities with a column per level.
+
+        Parameters
+        ----------
+        exog : frame or dict, optional
+            New data, matched by name; by default the rows that were fitted. A model from arrays also takes an array.
+        offset : column name, number or array, optional
+            A named offset is read from `exog`; after an array offset, this is required.
+        which : {"prob", "linear", "cumprob", "binary"}
+            "linear" is x'beta + offset for each equation, "cumprob" is P(y <= k) for the cumulative model, and
+            "binary" is one-vs-rest's probabilities before they are normalised.
+
+        Returns
+        -------
+        DataFrame
+            A row is NaN where a covariate is missing, or (with a warning) where non-parallel curves cross.
+        """
+        return prediction.predict(self.schema, self.model.held_dataset, self.family, self.theta, exog, offset, which)
+
+    def remove_data(self) -> None:
+        """Drop the data, keeping all that tables, Wald tests and predictions from new data need."""
+        _ = self.llnull
+        self._estimate = None
+        self.cov_spec = replace(self.cov_spec, groups=None, strata=None)
+        self._cache.pop("score_obsv", None)
+        # Other results may share the model, so it is left whole.
+        self.model = self.model.without_data()
+
+    def t_test_pairwise(self, *args: Any, **kwargs: Any) -> Any:
+        raise UnsupportedError("Pairwise tests are not defined across several equations; pass contrasts to t_test.")
+
+    t_test = hypotheses.t_test
+    f_test = hypotheses.f_test
+    wald_test = hypotheses.wald_test
+    wald_test_terms = hypotheses.wald_test_terms
+    compare_lr_test = hypotheses.compare_lr_test
+    test_proportional_odds = proportional_odds.test_proportional_odds
+    autofit = autofit.autofit
+    bootstrap = bootstrap.bootstrap
+    get_prediction = intervals.get_prediction
+    odds_ratios = intervals.odds_ratios
+    get_margeff = effects.get_margeff
+    summary2 = summary.summary2
+    summary = summary.summary
+    plot_coefficients = plots.plot_coefficients
+    plot_probabilities = plots.plot_probabilities
+    plot_slopes_by_cut = plots.plot_slopes_by_cut
+
+
+class LogitResultsWrapper(LikelihoodResultsWrapper):
+    """Labels a `LogitResults` as pandas objects. Table packages recognise statsmodels results by this base class."""
+
+    _wrap_attrs: ClassVar[dict[str, str]] = dict(LikelihoodResultsWrapper._wrap_attrs)
+    _wrap_methods: ClassVar[dict[str, str]] = {"conf_int": "columns"}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Pass settings such as ``use_t`` on to the results, where they take effect."""
+        object.__setattr__(self if name.startswith("_") else self._results, name, value)
+
+    def cov_params(self, *args: Any, **kwargs: Any) -> Any:
+        """Return the covariance of the parameters; options are as in statsmodels."""
+        matrix = self._results.cov_params(*args, **kwargs)
+        return matrix if args or kwargs else self.model.data.attach_cov(matrix)
+
+
+wrapper.populate_wrapper(LogitResultsWrapper, LogitResults)

@@ -1,0 +1,134 @@
+"""Wald and likelihood-ratio tests on a fit. These functions are methods of `LogitResults`."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from statsmodels.base.model import LikelihoodModelResults
+from statsmodels.stats.contrast import ContrastResults, WaldTestResults
+
+from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.data.design import linear_constraint
+from statsmodels_agg.errors import UnsupportedError
+from statsmodels_agg.estimation.hypothesis import as_f, chi_squared, quadratic_test
+
+if TYPE_CHECKING:
+    from statsmodels_agg.results.base import LogitResults
+
+
+def t_test(self: "LogitResults", r_matrix: Any, cov_p: Any = None, use_t: bool | None = None) -> ContrastResults:
+    """Test each linear constraint on its own, as in ``t_test("age[low|mid] = age[mid|high]")``."""
+    self.check_testable()
+    matrix, target = linear_constraint(self.family.names, r_matrix)
+    return LikelihoodModelResults.t_test(self, (matrix, target[:, None]), cov_p=cov_p, use_t=use_t)
+
+
+def wald_test(
+    self: "LogitResults", r_matrix: Any, cov_p: Any = None, *, use_f: bool | None = None, scalar: bool = True
+) -> ContrastResults:
+    """Test linear constraints jointly.
+
+    The statistic is W = (Rb - q)'(RVR')⁻¹(Rb - q). When V rests on G groups, the p-value refers
+    W(G - q)/(q(G - 1)) to F(q, G - q); ``use_f=True`` reports that F as the statistic.
+    """
+    self.check_testable()
+    matrix, target = linear_constraint(self.family.names, r_matrix)
+    covariance = np.asarray(self.cov_params() if cov_p is None else cov_p)
+    statistic, df, pvalue = quadratic_test(
+        matrix @ self.params - target, matrix @ covariance @ matrix.T, self.covariance.df
+    )
+    if use_f:
+        f, denominator = (statistic / df, self.df_resid)
+        if self.covariance.df is not None:
+            f, denominator = as_f(statistic, df, self.covariance.df)
+        return ContrastResults(F=f if scalar else np.array([[f]]), df_num=df, df_denom=denominator)
+    result = ContrastResults(
+        statistic=statistic if scalar else np.array([[statistic]]), distribution="chi2", df_denom=df
+    )
+    result.pvalue = np.float64(pvalue)
+    return result
+
+
+def f_test(self: "LogitResults", r_matrix: Any, cov_p: Any = None) -> ContrastResults:
+    """Return `wald_test` in its F form."""
+    return wald_test(self, r_matrix, cov_p, use_f=True)
+
+
+def wald_test_terms(
+    self: "LogitResults",
+    skip_single: bool = False,
+    extra_constraints: Sequence[tuple[str, Any]] | None = None,
+    combine_terms: Sequence[str] | None = None,
+    *,
+    scalar: bool = True,
+) -> WaldTestResults:
+    """Test each formula term: all its columns, in every equation, at once.
+
+    Parameters
+    ----------
+    skip_single : bool
+        Leave out the terms with one parameter.
+    extra_constraints : list of (name, constraint)
+        Further rows for the table.
+    combine_terms : list of str
+        For each string, a joint test of all the terms whose name contains it.
+    """
+    identity = np.eye(self.family.size)
+    by_term = {name: identity[positions] for name, positions in self.model.term_positions.items()}
+    constraints: list[tuple[str, Any]] = [item for item in by_term.items() if len(item[1]) > 1 or not skip_single]
+    for text in combine_terms or ():
+        matching: list[FloatArray] = [rows for name, rows in by_term.items() if text in name]
+        if not matching:
+            raise ValueError(f"combine_terms names {text!r}, which is part of no term.")
+        constraints.append((text, np.vstack(matching)))
+    constraints += extra_constraints or ()
+    tests = [wald_test(self, constraint) for _, constraint in constraints]
+    table = pd.DataFrame(
+        [(test.statistic, float(test.pvalue), test.df_denom) for test in tests],
+        [name for name, _ in constraints],
+        ["statistic", "pvalue", "df_constraint"],
+    )
+    return WaldTestResults(None, "chi2", None, table=table)
+
+
+def compare_lr_test(self: "LogitResults", restricted: Any) -> tuple[float, float, int]:
+    """Test a nested model against this one, and return (statistic, p-value, degrees of freedom).
+
+    Both must be converged fits of the same likelihood to the same observations.
+    """
+    for results in (self, restricted):
+        if not hasattr(results, "check_likelihood_ratio"):
+            raise TypeError("compare_lr_test needs two unpenalised fits from statsmodels_agg.")
+        results.check_likelihood_ratio()
+    ours, theirs = self.facts, restricted.facts
+    if (
+        self.family.levels != restricted.family.levels
+        or self.schema.outcome.name != restricted.schema.outcome.name
+        or not np.allclose(ours.level_totals, theirs.level_totals, rtol=1e-10)
+        or not _same_rows(self, restricted)
+    ):
+        raise UnsupportedError(
+            f"The two fits use different observations ({ours.nobs:,.10g} and {theirs.nobs:,.10g}) or outcomes, so "
+            "their likelihoods cannot be compared. Rows with missing values are the usual cause; use subset=."
+        )
+    if len(self.family.levels) > 2 and self.family.key != restricted.family.key:
+        raise UnsupportedError("Models of different families are not nested; compare their AIC instead.")
+    if getattr(self.family, "link", "logit") != getattr(restricted.family, "link", "logit"):
+        raise UnsupportedError("Models with different links are not nested; compare their AIC instead.")
+    df, statistic = self.family.size - restricted.family.size, 2 * (self.llf - restricted.llf)
+    if df <= 0:
+        raise ValueError("The restricted model must have fewer parameters: call full.compare_lr_test(restricted).")
+    if statistic < -1e-6 - 1e-10 * abs(self.llf):
+        raise UnsupportedError("The restricted model fits better than the full one, so it is not nested in it.")
+    verdict = chi_squared(max(statistic, 0.0), df)
+    return verdict.statistic, verdict.pvalue, df
+
+
+def _same_rows(first: "LogitResults", second: "LogitResults") -> bool:
+    """Whether two fits to frames of one length kept the same rows; True where that cannot be known."""
+    samples = [getattr(results.model.held_dataset, "sample", None) for results in (first, second)]
+    if samples[0] is None or samples[1] is None or len(samples[0].mask.table) != len(samples[1].mask.table):
+        return True
+    one, other = samples[0].mask.index, samples[1].mask.index
+    return one.equals(other) or bool(one.isin(other).all())

@@ -1,0 +1,24 @@
+"""The labelling that statsmodels' results wrapper expects of ``model.data``."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pandas as pd
+from statsmodels.base.data import PandasData
+
+
+class Labels(PandasData):
+    """Names for the parameters. Unlike statsmodels' data classes it neither scans nor holds the data."""
+
+    def __init__(self, outcome: str, names: Sequence[str], frame: Callable[[], pd.DataFrame] | None = None) -> None:
+        self._cache: dict[str, Any] = {}
+        self.ynames = outcome
+        self.xnames = list(names)
+        self._frame = frame
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        """The variables on the rows used, which other packages read."""
+        if self._frame is None:
+            raise AttributeError("frame")
+        return self._frame()

@@ -1,0 +1,7 @@
+"""Placeholder."""
+
+from typing import Any
+
+
+def summary_table(*args: Any, **kwargs: Any) -> Any:
+    raise NotImplementedError
