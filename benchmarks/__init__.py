@@ -1,0 +1,1 @@
+"""Timings and simulations. Each module runs as ``python -m benchmarks.NAME``."""
