@@ -2,57 +2,8 @@
 
 include "tile.pxi"
 include "links.pxi"
+include "chain.pxi"
 include "softmax.pxi"
-
-
-cdef struct Chain:
-    # The chain rule's weights for each block of coefficients (c: common slopes, z: scale, u and l: the upper and
-    # lower cut with its free slopes) and for each pair of blocks.
-    double[STRIDE] scale
-    double[STRIDE] c
-    double[STRIDE] z
-    double[STRIDE] u
-    double[STRIDE] l
-    double[STRIDE] cc
-    double[STRIDE] uc
-    double[STRIDE] lc
-    double[STRIDE] uu
-    double[STRIDE] ul
-    double[STRIDE] ll
-    double[STRIDE] zz
-    double[STRIDE] zc
-    double[STRIDE] zu
-    double[STRIDE] zl
-
-
-cdef struct IntervalWork:
-    Interval ends
-    Chain chain
-
-
-cdef void chain_rule(IntervalWork* work, const double* weights, bint scaled, bint second, Py_ssize_t n) noexcept nogil:
-    cdef Py_ssize_t r
-    cdef double w, a, b, along_a, along_b
-    for r in range(n):
-        w = weights[r] * work.chain.scale[r]
-        work.chain.u[r], work.chain.l[r] = w * work.ends.da[r], w * work.ends.db[r]
-        work.chain.c[r] = work.chain.u[r] + work.chain.l[r]
-    if second:
-        for r in range(n):
-            w = weights[r] * work.chain.scale[r] * work.chain.scale[r]
-            a, b = w * work.ends.daa[r], w * work.ends.dbb[r]
-            w *= work.ends.dab[r]
-            work.chain.uu[r], work.chain.ll[r], work.chain.ul[r] = a, b, w
-            work.chain.uc[r], work.chain.lc[r], work.chain.cc[r] = a + w, b + w, (a + w) + (b + w)
-    if scaled:
-        for r in range(n):
-            a, b = work.ends.a[r], work.ends.b[r]
-            along_a = weights[r] * (a * work.ends.daa[r] + b * work.ends.dab[r] + work.ends.da[r])
-            along_b = weights[r] * (a * work.ends.dab[r] + b * work.ends.dbb[r] + work.ends.db[r])
-            work.chain.z[r] = weights[r] * (a * work.ends.da[r] + b * work.ends.db[r])
-            work.chain.zz[r] = a * along_a + b * along_b
-            work.chain.zu[r], work.chain.zl[r] = work.chain.scale[r] * along_a, work.chain.scale[r] * along_b
-            work.chain.zc[r] = work.chain.zu[r] + work.chain.zl[r]
 
 
 def interval_pass(rows, law, const double[::1] coefficients, double[::1] score=None, double[:, ::1] hessian=None,
