@@ -60,6 +60,11 @@ class Scan(ABC):
 
     header: Header
 
+    @property
+    def draft(self) -> Header:
+        """The header with exact levels and transforms but estimated totals, which may save a pass."""
+        return self.header
+
     @abstractmethod
     def sample(self, size: int) -> Chunk:
         """Return about `size` rows drawn from the whole source, weighted to stand for it; the same on every call."""
