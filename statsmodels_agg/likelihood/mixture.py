@@ -1,0 +1,131 @@
+"""The likelihood of units whose covariates have a discrete law: a probability is a weighted average over nodes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from statsmodels_agg import _kernels
+from statsmodels_agg._threads import ordered_sum, slices
+from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
+from statsmodels_agg.likelihood.laws import IntervalLaw, Law
+from statsmodels_agg.likelihood.objective import Evaluation, Term
+from statsmodels_agg.likelihood.rows import Rows
+
+#: Nodes in one thread's piece of a pass: a millisecond or two.
+_PIECE_NODES = 200_000
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture(Term):
+    """Units with P(y) = sum over q of shares[q] * P(y | x at node q).
+
+    At node q, entry e adds ``loadings[:, e] * values[dimensions[e], q]`` to column ``columns[e]`` of the base row, so a
+    node costs the same however many columns there are. Where non-parallel curves cross at a node, its negative
+    probability is averaged with the rest; the value is -inf only if a unit's average is not positive.
+
+    Attributes
+    ----------
+    base : Rows
+        The outcome, weights, offset and scale covariates, and the row from which the nodes deviate.
+    loadings : (n, m) float array
+    columns, dimensions : (m,) int array
+        `dimensions` is sorted.
+    values : (D, Q, n) float array
+    shares : (Q, n) float array
+        They sum to one for each unit. The three float arrays may have any strides.
+    """
+
+    base: Rows
+    loadings: FloatArray
+    columns: IntArray
+    dimensions: IntArray
+    values: FloatArray
+    shares: FloatArray
+
+    def __len__(self) -> int:
+        return len(self.base)
+
+    def take(self, index: slice | IntArray | BoolArray) -> "Mixture":
+        """Return some of the units; a slice must have step 1."""
+        return replace(
+            self,
+            base=self.base.take(index),
+            loadings=self.loadings[index],
+            values=self.values[:, :, index],
+            shares=self.shares[:, index],
+        )
+
+    @property
+    def unit_weights(self) -> FloatArray:
+        return self.base.unit_weights
+
+    def evaluate(self, law: Law, coefficients: FloatArray, order: int) -> Evaluation:
+        wide, source = _widen(law, self.columns)
+
+        def evaluate_piece(piece: Mixture) -> Evaluation:
+            out = Evaluation.zeros(wide.size, order)
+            outputs = dict(zip(("score", "hessian"), (out.score, out.hessian)[:order], strict=False))
+            return replace(out, value=piece._run(wide, coefficients[source], **outputs))
+
+        total = ordered_sum(evaluate_piece, list(self.blocks(max(256, _PIECE_NODES // len(self.shares)))))
+        score = _fold(total.score, source) if order >= 1 else total.score
+        return Evaluation(
+            total.value, score, _fold(_fold(total.hessian, source).T, source) if order >= 2 else total.hessian
+        )
+
+    def log_probabilities(self, law: Law, coefficients: FloatArray) -> FloatArray:
+        wide, source = _widen(law, self.columns)
+        log_p = np.empty(len(self))
+        self._unweighted()._run(wide, coefficients[source], log_p=log_p)
+        return log_p
+
+    def scores(self, law: Law, coefficients: FloatArray) -> FloatArray:
+        wide, source = _widen(law, self.columns)
+        scores = np.zeros((wide.size, len(self)))
+        self._unweighted()._run(wide, coefficients[source], scores=scores)
+        return _fold(scores, source).T
+
+    def blocks(self, size: int) -> Iterator["Mixture"]:
+        return iter([self]) if len(self) <= size else map(self.take, slices(len(self), size))
+
+    def reweighted(self, weights: FloatArray) -> "Mixture":
+        return replace(self, base=self.base.reweighted(weights))
+
+    def pilot(self, n_params: int) -> Rows | None:
+        """Start from the base rows, which cost a fraction of the nodes."""
+        return self.base if self.shares.size > 5000 else None
+
+    def _unweighted(self) -> "Mixture":
+        return replace(self, base=replace(self.base, weights=None))
+
+    def _run(self, wide: Law, coefficients: FloatArray, **outputs: FloatArray) -> float:
+        if (np.diff(self.dimensions) < 0).any():
+            raise ValueError("A mixture's entries must be sorted by dimension.")
+        groups = np.concatenate([np.zeros(self.base.x.shape[1], dtype=np.intp), self.dimensions + 1])
+        kernels = _kernels.load("mixture")
+        kernel = kernels.interval_pass if isinstance(wide, IntervalLaw) else kernels.softmax_pass
+        return kernel(self, groups, wide, np.ascontiguousarray(coefficients, dtype=float), **outputs)
+
+
+def _widen(law: Law, columns: IntArray) -> tuple[Law, IntArray]:
+    """Return the law on the columns [x, loadings], and the coefficient of `law` that each of its own repeats."""
+    centre = np.concatenate([law.centre, np.zeros(columns.size)])
+    every = np.concatenate([np.arange(law.centre.size), columns])
+    positions = np.arange(law.size)
+    if not isinstance(law, IntervalLaw):
+        return replace(law, centre=centre), positions.reshape(law.n_levels - 1, -1)[:, every].ravel()
+    common, gamma, cuts, by_cut = law.unpack(positions)
+    free = law.free[every]
+    rank = np.where(law.free, np.cumsum(law.free), np.cumsum(~law.free))[every] - 1
+    source = [common[rank[~free]], gamma, np.column_stack([cuts, by_cut[:, rank[free]]]).ravel()]
+    return replace(law, centre=centre, free=free), np.concatenate(source)
+
+
+def _fold(array: FloatArray, source: IntArray) -> FloatArray:
+    """Add up the rows that have the same source."""
+    first = np.unique(source, return_index=True)[1]
+    folded = array[first]
+    for row in np.setdiff1d(np.arange(source.size), first, assume_unique=True):
+        folded[source[row]] += array[row]
+    return folded
