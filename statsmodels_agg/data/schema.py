@@ -77,12 +77,17 @@ class Schema:
     def assemble(self, values: Mapping[str, Value], n_rows: int) -> Arrays:
         return Arrays(self.design.assemble(values, n_rows), self.scale.assemble(values, n_rows) if self.scale else None)
 
-    def nodes(self, frame: pd.DataFrame) -> Iterator[Node]:
-        """Yield (shares, covariates) such that a row's prediction is the share-weighted sum over them.
+    def node_values(self, frame: pd.DataFrame) -> Iterator[tuple[FloatArray | float, dict[str, Value]]]:
+        """Yield (shares, factor values) such that a row's prediction is the share-weighted sum over them.
 
-        Exactly known covariates give one node. A row with a missing value has NaN covariates.
+        Exactly known covariates give one node.
         """
-        yield 1.0, self.assemble(self.values(frame), len(frame))
+        yield 1.0, self.values(frame)
+
+    def nodes(self, frame: pd.DataFrame) -> Iterator[Node]:
+        """Yield `node_values` as matrices. A row with a missing value has NaN covariates."""
+        for shares, values in self.node_values(frame):
+            yield shares, self.assemble(values, len(frame))
 
 
 def offset_source(offset: Any) -> str | bool:

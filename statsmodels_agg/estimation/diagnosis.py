@@ -39,6 +39,13 @@ def separation(family: Family, directions: FloatArray, supremum: float) -> Separ
     involved = _involved(family, directions)
     names = tuple(parameter.name for parameter in involved if parameter.role in ("slope", "scale"))
     names = names or tuple(parameter.name for parameter in involved)
+    if any(parameter.role == "scale" for parameter in involved):
+        return SeparationError(
+            f"The data determine no finite estimate of {listing(names, 20)}: the likelihood is flat along them, or "
+            "keeps rising (separation). A scale effect needs a covariate or a cut that the location does not absorb.",
+            names,
+            supremum,
+        )
     return SeparationError(
         f"Separation: the likelihood keeps rising as {listing(names, 20)} grow{'s' * (len(names) == 1)} without bound, "
         "so no finite estimate exists. Some outcome levels are perfectly predicted, or absent from a group. Remove "

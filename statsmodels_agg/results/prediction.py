@@ -113,14 +113,18 @@ def predict(
     offset: Any = None,
     which: str = "prob",
 ) -> pd.DataFrame:
-    """Return the frame that every kind of result's `predict` gives."""
+    """Return the frame that every kind of result's `predict` gives: the mean over `theta`'s rows, if it has rows."""
     extra = ("binary",) if isinstance(family, OneVsRest) else ("cumprob",) if isinstance(family, Cumulative) else ()
     check_choice("which", which, ("prob", "linear", *extra))
+    draws = np.atleast_2d(theta)
     indexes, pieces, crossed = [], [], 0
     for batch in batches(schema, dataset, exog, offset):
-        values, count = predict_nodes(family, theta, batch, which)
+        values, count = predict_nodes(family, draws[0], batch, which)
+        for draw in draws[1:]:
+            further, crossings = predict_nodes(family, draw, batch, which)
+            values, count = values + further, max(count, crossings)
         indexes.append(batch.index)
-        pieces.append(values)
+        pieces.append(values / len(draws))
         crossed += count
     warn_of_crossing(crossed)
     index, values = indexes[0].append(indexes[1:]), np.concatenate(pieces)

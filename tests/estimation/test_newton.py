@@ -1,0 +1,113 @@
+"""The solver finds a maximum when there is one, and says why when there is none."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
+
+import statsmodels_agg as sma
+import statsmodels_agg.formula as smaf
+from benchmarks.designs import simulate
+from statsmodels_agg.likelihood.laws import LINKS
+
+
+def is_stationary(res):
+    return res.converged and np.abs(res.model.score(res.params) * res.bse).max() < 1e-5
+
+
+def separable(x, y):
+    """Decide by linear programming whether some direction improves every row of a cumulative model."""
+    cuts = np.eye(y.max() + 1)[:, :-1]
+    margins = np.vstack([np.c_[-x, cuts[y]][y < y.max()], np.c_[x, -cuts[y - 1]][y > 0]])
+    solution = optimize.linprog(-margins.sum(axis=0), -margins, np.zeros(len(margins)), bounds=(-1, 1))
+    return -solution.fun > 1e-7
+
+
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+def test_separation_is_reported_exactly_when_it_exists(link):
+    verdicts = []
+    for seed in range(150):
+        rng = np.random.default_rng(seed)
+        n = rng.integers(8, 30)
+        x = np.c_[rng.normal(size=n), rng.integers(-2, 3, n), np.arange(n) < rng.integers(1, 5)]
+        y = np.unique(np.digitize(rng.logistic(x @ [2, 1, 1]), [-1, 1]), return_inverse=True)[1]
+        verdicts.append(separable(x, y))
+        if verdicts[-1]:
+            with pytest.raises(sma.SeparationError):
+                sma.CumulativeLogit(y, x, link=link).fit()
+        elif sma.CumulativeLogit(y, x).fit().bse.max() < 1e3:  # beyond this, thin tails are flat to rounding
+            assert is_stationary(sma.CumulativeLogit(y, x, link=link).fit())
+    assert 30 < sum(verdicts) < 120
+
+
+@pytest.mark.parametrize("link", LINKS)
+def test_one_separated_row_among_many(link):
+    data = simulate(100_000, 3, 4, seed=2)
+    data.frame["rare"] = 0.0
+    data.frame.loc[np.flatnonzero(data.y == 3)[0], "rare"] = 1.0
+    with pytest.raises(sma.SeparationError) as caught:
+        smaf.ologit(data.formula + " + rare", data.frame, link=link).fit()
+    assert caught.value.parameters == ("rare",)
+    data.frame.loc[np.flatnonzero(data.y == 1)[0], "rare"] = 1.0
+    assert is_stationary(smaf.ologit(data.formula + " + rare", data.frame, link=link).fit())
+
+
+@pytest.mark.parametrize("link", LINKS)
+@pytest.mark.parametrize(
+    "hardship", ["strong effects", "outliers", "near collinearity", "huge weights", "tiny weights"]
+)
+def test_hard_but_regular_problems_converge(link, hardship):
+    rng, n = np.random.default_rng(3), 3000
+    x = rng.normal(size=(n, 2))
+    y = np.digitize(rng.logistic(x @ [40, -25] if hardship == "strong effects" else x @ [1, -1]), [-1, 0, 2])
+    if hardship == "outliers":
+        x[np.flatnonzero(y == 3)[0], 0] = 1e6
+    if hardship == "near collinearity":
+        x[:, 1] = x[:, 0] + 1e-4 * x[:, 1]
+    weights = np.full(n, {"huge weights": 1e9, "tiny weights": 1e-9}.get(hardship, 1.0))
+    assert is_stationary(sma.CumulativeLogit(y, x, link=link, sampling_weights=weights).fit())
+
+
+@pytest.mark.parametrize("start", [[0, 2, 1], [50, -100, 100], [-1e4, 0, 1], [1e3, 1e3, 1.1e3]])
+def test_any_start_reaches_the_maximum(start, twelve):
+    assert_allclose(smaf.ologit("y ~ x", twelve).fit(start_params=start).params["x"], 0.4079255, atol=1e-7)
+
+
+def test_a_start_far_along_a_separating_direction_is_not_taken_for_a_maximum(twelve):
+    model = smaf.ologit("y ~ x + last", twelve.assign(last=(twelve.x == 12) * 1))
+    for size in (30, 100, 1000):
+        with pytest.raises(sma.SeparationError, match="last"):
+            model.fit(start_params=[0.35, size, 1.5, 3.5])
+
+
+@pytest.mark.parametrize("method", ["bfgs", "lbfgs", "nm", "powell", "cg", "ncg"])
+def test_other_optimisers_agree_whatever_the_units(method, twelve):
+    res = smaf.ologit("y ~ x", twelve.assign(x=twelve.x * 1e-6)).fit(method=method)
+    assert_allclose(res.params["x"], 0.4079255e6, rtol=1e-6)
+    assert res.mle_retvals["converged"]
+
+
+@pytest.mark.parametrize("method", ["newton", "bfgs"])
+def test_an_unfinished_fit_says_so(method, twelve):
+    with pytest.warns(ConvergenceWarning, match="did not converge"):
+        res = smaf.ologit("y ~ x", twelve).fit(method=method, maxiter=1)
+    assert not res.mle_retvals["converged"]
+    with pytest.raises(sma.EstimationError, match="did not converge"):
+        res.wald_test("x = 0")
+
+
+def test_hundreds_of_levels():
+    data = simulate(30_000, 3, 400, seed=4)
+    res = smaf.ologit(data.formula, data.frame).fit()
+    assert is_stationary(res)
+    assert (np.abs(res.params.iloc[:3] - data.slopes) < 4 * res.bse.iloc[:3]).all()
+    assert (np.diff(res.params.iloc[3:]) > 0).all()
+
+
+def test_scale_effect_that_the_data_cannot_identify():
+    rng = np.random.default_rng(5)
+    frame = pd.DataFrame({"y": rng.integers(2, size=400), "d": rng.integers(2, size=400)})
+    with pytest.raises(sma.EstimationError, match=r"scale\[d\]"):
+        smaf.ologit("y ~ d", frame, scale="d").fit()
