@@ -47,7 +47,7 @@ class Departures:
         cls, null: Cumulative, free: Cumulative, score: FloatArray, hessian: FloatArray, meat: Meat | None
     ) -> "Departures":
         """Project the derivatives of the `free` family, taken at the `null` family's estimate."""
-        source = null.with_free(free.free, np.arange(null.size))[1].astype(np.intp)
+        source = null.with_free(free.free, np.arange(null.size, dtype=float))[1].astype(np.intp)
         embedding = np.eye(null.size)[source]
         tested = np.flatnonzero(free.free & ~null.free)
         positions = free.slope_positions[1:, tested].ravel()

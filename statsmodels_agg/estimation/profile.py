@@ -41,7 +41,7 @@ def _largest(estimate: Estimate, contrast: FloatArray, target: float, name: str)
         if not contrast @ along > 0:
             break
         # From the top of the local quadratic, descend along the profile to the target.
-        height = max(here.value + here.score @ uphill / 2 - target, 0.0)
+        height = max(float(here.value + here.score @ uphill / 2 - target), 0.0)
         step = uphill + along * np.sqrt(2 * height / (contrast @ along))
         curvature, slope = -step @ here.hessian @ step, here.score @ step
         if abs(curvature) + abs(slope) < _TOLERANCE + noise:
