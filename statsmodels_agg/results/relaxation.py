@@ -104,8 +104,10 @@ class Relaxation:
         dataset, spec = self.results.model.dataset, self.results.cov_spec
         check_parameters(len(self.family.columns) * len(self.family.equations))
         null = replace(self.family, free=self.null_free)
-        free, theta = null.with_free(np.ones_like(null.free), self.fit(null.free).theta)
-        objective = dataset.objective(free)
+        estimate = self.fit(null.free)
+        free, theta = null.with_free(np.ones_like(null.free), estimate.theta)
+        # A dataset may hold several terms; the score must come from the one that the null fit maximised.
+        objective = replace(dataset.objective(free), term=estimate.objective.term)
         evaluation = objective.evaluate(theta)
         # Away from the maximum the clusters' scores do not sum to zero; the survey form centres them.
         spec = replace(spec, kind="survey") if spec.kind == "cluster" else spec
