@@ -38,6 +38,14 @@ def batches(schema: Schema, dataset: Dataset | None, exog: Any, offset: Any = No
             raise UnsupportedError("The data were removed from these results, so give new data to predict for.")
         yield from starmap(Batch, dataset.fitted_rows())
         return
+    frame, offsets = new_rows(schema, exog, offset)
+    for piece in slices(len(frame), CHUNK_ROWS):
+        rows = frame.iloc[piece]
+        yield Batch(rows.index, list(schema.nodes(rows)), None if offsets is None else offsets[piece])
+
+
+def new_rows(schema: Schema, exog: Any, offset: Any = None) -> tuple[pd.DataFrame, FloatArray | None]:
+    """Return new data of any form as a frame of the model's variables, and their offset."""
     if isinstance(exog, pd.Series) and set(schema.variables) <= set(exog.index):
         exog = exog.to_frame().T.infer_objects()
     frame = to_pandas(exog)
@@ -48,10 +56,7 @@ def batches(schema: Schema, dataset: Dataset | None, exog: Any, offset: Any = No
         frame = frame.rename(columns=str)
         if not set(frame.columns) & set(schema.variables) and _has_default_names(schema):
             frame = _unlabelled(schema, frame).set_index(frame.index)
-    offsets = _new_offset(schema, RowMask(frame, labelled), offset)
-    for piece in slices(len(frame), CHUNK_ROWS):
-        rows = frame.iloc[piece]
-        yield Batch(rows.index, list(schema.nodes(rows)), None if offsets is None else offsets[piece])
+    return frame, _new_offset(schema, RowMask(frame, labelled), offset)
 
 
 def _has_default_names(schema: Schema) -> bool:
@@ -99,6 +104,11 @@ def predict_nodes(family: Family, theta: FloatArray, batch: Batch, which: str = 
     return total, int((np.isnan(total[:, 0]) & complete).sum())
 
 
+def check_which(family: Family, which: str) -> None:
+    extra = ("binary",) if isinstance(family, OneVsRest) else ("cumprob",) if isinstance(family, Cumulative) else ()
+    check_choice("which", which, ("prob", "linear", *extra))
+
+
 def warn_of_crossing(count: int) -> None:
     if count:
         warn(f"The non-parallel curves cross at {count:,} of these rows, so their probabilities are NaN.")
@@ -114,8 +124,7 @@ def predict(
     which: str = "prob",
 ) -> pd.DataFrame:
     """Return the frame that every kind of result's `predict` gives: the mean over `theta`'s rows, if it has rows."""
-    extra = ("binary",) if isinstance(family, OneVsRest) else ("cumprob",) if isinstance(family, Cumulative) else ()
-    check_choice("which", which, ("prob", "linear", *extra))
+    check_which(family, which)
     draws = np.atleast_2d(theta)
     indexes, pieces, crossed = [], [], 0
     for batch in batches(schema, dataset, exog, offset):
