@@ -117,6 +117,10 @@ class Dataset(ABC):
         objective, start, constants = self.objective(family), family.start(totals), family.positions("cut", "intercept")
         return newton(objective, start, vary=constants).value if constants.size else objective.evaluate(start, 0).value
 
+    def nested(self, restricted: "Dataset") -> "Dataset":
+        """Return a nested model's data under this one's assumptions; see `Schema.shares_density`."""
+        return restricted
+
     def assess(self, estimate: Estimate) -> Assessment:
         """Judge a fit that is about to be reported; raise `UnsupportedError` if it should not be."""
         return Assessment()

@@ -60,7 +60,7 @@ class SampleDataset(Dataset):
 
     def fitted_rows(self) -> Iterator[tuple[pd.Index, list[Node], FloatArray | None]]:
         for frame, _, offset in self.covariates():
-            yield frame.index, list(self.schema.nodes(frame)), offset
+            yield frame.index, list(self.schema.nodes(frame, offset)), offset
 
     def frame(self) -> pd.DataFrame:
         if self.variables is None:

@@ -60,6 +60,10 @@ class Schema:
         """The columns that the covariates are computed from."""
         return tuple(dict.fromkeys(name for factor in self.factors.values() for name in factor.expression.variables))
 
+    def shares_density(self, other: "Schema") -> bool:
+        """Whether a nested model's log-likelihood can be compared with this one's as it stands."""
+        return True
+
     def of_matrices(self) -> "Schema":
         """Return the schema whose variables are the columns of x, then those of z."""
         if self.formula is None:
@@ -77,16 +81,18 @@ class Schema:
     def assemble(self, values: Mapping[str, Value], n_rows: int) -> Arrays:
         return Arrays(self.design.assemble(values, n_rows), self.scale.assemble(values, n_rows) if self.scale else None)
 
-    def node_values(self, frame: pd.DataFrame) -> Iterator[tuple[FloatArray | float, dict[str, Value]]]:
+    def node_values(
+        self, frame: pd.DataFrame, offset: FloatArray | None = None
+    ) -> Iterator[tuple[FloatArray | float, dict[str, Value]]]:
         """Yield (shares, factor values) such that a row's prediction is the share-weighted sum over them.
 
-        Exactly known covariates give one node.
+        Exactly known covariates give one node. The nodes of a bracket depend on the rest of the row, `offset` too.
         """
         yield 1.0, self.values(frame)
 
-    def nodes(self, frame: pd.DataFrame) -> Iterator[Node]:
+    def nodes(self, frame: pd.DataFrame, offset: FloatArray | None = None) -> Iterator[Node]:
         """Yield `node_values` as matrices. A row with a missing value has NaN covariates."""
-        for shares, values in self.node_values(frame):
+        for shares, values in self.node_values(frame, offset):
             yield shares, self.assemble(values, len(frame))
 
 

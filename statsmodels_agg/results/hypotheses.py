@@ -116,9 +116,13 @@ def compare_lr_test(self: "LogitResults", restricted: Any) -> tuple[float, float
         raise UnsupportedError("Models of different families are not nested; compare their AIC instead.")
     if getattr(self.family, "link", "logit") != getattr(restricted.family, "link", "logit"):
         raise UnsupportedError("Models with different links are not nested; compare their AIC instead.")
-    df, statistic = self.family.size - restricted.family.size, 2 * (self.llf - restricted.llf)
+    df, baseline = self.family.size - restricted.family.size, restricted.llf
     if df <= 0:
         raise ValueError("The restricted model must have fewer parameters: call full.compare_lr_test(restricted).")
+    if not self.schema.shares_density(restricted.schema):
+        nested = self.model.dataset.nested(restricted.model.dataset)
+        baseline = nested.maximise(restricted.family, restricted.theta).value
+    statistic = 2 * (self.llf - baseline)
     if statistic < -1e-6 - 1e-10 * abs(self.llf):
         raise UnsupportedError("The restricted model fits better than the full one, so it is not nested in it.")
     verdict = chi_squared(max(statistic, 0.0), df)

@@ -40,8 +40,8 @@ def batches(schema: Schema, dataset: Dataset | None, exog: Any, offset: Any = No
         return
     frame, offsets = new_rows(schema, exog, offset)
     for piece in slices(len(frame), CHUNK_ROWS):
-        rows = frame.iloc[piece]
-        yield Batch(rows.index, list(schema.nodes(rows)), None if offsets is None else offsets[piece])
+        rows, own_offset = frame.iloc[piece], None if offsets is None else offsets[piece]
+        yield Batch(rows.index, list(schema.nodes(rows, own_offset)), own_offset)
 
 
 def new_rows(schema: Schema, exog: Any, offset: Any = None) -> tuple[pd.DataFrame, FloatArray | None]:
