@@ -16,6 +16,8 @@ def to_pandas(data: Any, columns: Collection[str] | None = None) -> pd.DataFrame
         return data
     if isinstance(data, Mapping):
         return pd.DataFrame(dict(data), index=[0] if all(map(np.isscalar, data.values())) else None)
+    if isinstance(data, list) and data and isinstance(data[0], dict) and all(map(np.isscalar, data[0].values())):
+        return pd.DataFrame(data)
     if isinstance(data, np.ndarray):
         return pd.DataFrame(data) if data.dtype.names else None
     library, kind = type(data).__module__.partition(".")[0], type(data).__name__

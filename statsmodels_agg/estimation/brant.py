@@ -24,7 +24,10 @@ class SeparateCuts(Cumulative):
 
     @classmethod
     def like(cls, family: Cumulative) -> "SeparateCuts":
-        return cls(family.columns, family.levels, family.centre, np.ones_like(family.free), family.link)
+        free = np.ones_like(family.free)
+        return cls(
+            family.columns, family.levels, family.centre, free, family.link, typical_offset=family.typical_offset
+        )
 
     @cached_property
     def parts(self) -> tuple[Part, ...]:

@@ -31,7 +31,8 @@ def collinearity(family: Family, directions: FloatArray) -> CollinearityError:
         )
     return CollinearityError(
         f"The columns {listing(columns, 20)} are collinear{' with the constant' if constant else ''}, so their effects "
-        "cannot be told apart. Remove one of them."
+        "cannot be told apart. Remove one of them or, if they are powers or interactions of a variable that lies "
+        "far from zero, center() it."
     )
 
 

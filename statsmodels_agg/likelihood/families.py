@@ -6,7 +6,7 @@ cuts or intercepts; `Family.to_params` maps it back.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import ClassVar, Literal, NamedTuple, TypeVar
@@ -56,11 +56,14 @@ class Family(ABC):
         The labels of the observed outcome levels.
     centre : float array
         Subtracted from x.
+    typical_offset : float
+        The part of the offset that the cuts or intercepts absorb at the start.
     """
 
     columns: tuple[str, ...]
     levels: tuple[str, ...]
     centre: FloatArray
+    typical_offset: float = field(default=0.0, kw_only=True)
 
     #: The name that `sma.aggregate(family=)` takes.
     key: ClassVar[str]
@@ -141,11 +144,15 @@ class Family(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Cumulative(Family):
-    """P(y <= k) = F((cut_k - x'beta_k - offset) / exp(z'gamma)); the columns marked `free` have a slope per cut."""
+    """P(y <= k) = F((cut_k - x'beta_k - offset) / exp(z'gamma)); the columns marked `free` have a slope per cut.
+
+    `scale_centre` is the middle of each column of z that lies far from zero. See `estimation.scale`.
+    """
 
     free: BoolArray
     link: str = "logit"
     scale_columns: tuple[str, ...] = ()
+    scale_centre: tuple[float, ...] = ()
 
     key = "cumulative"
 
@@ -176,7 +183,8 @@ class Cumulative(Family):
 
     def start(self, level_totals: FloatArray) -> FloatArray:
         theta = np.zeros(self.size)
-        theta[self.positions("cut")] = links.quantile(self.link, np.cumsum(level_totals[:-1]) / level_totals.sum())
+        shares = np.cumsum(level_totals[:-1]) / level_totals.sum()
+        theta[self.positions("cut")] = links.quantile(self.link, shares) + self.typical_offset
         return theta
 
     def with_free(self, free: BoolArray, theta: FloatArray) -> tuple["Cumulative", FloatArray]:
@@ -227,7 +235,7 @@ class Nominal(Family):
     def _with_intercepts(self, intercepts: FloatArray) -> FloatArray:
         theta = np.zeros(self.size)
         if self.intercept is not None:
-            theta[self.positions("intercept")] = intercepts
+            theta[self.positions("intercept")] = intercepts - self.typical_offset
         return theta
 
 

@@ -1,6 +1,7 @@
 """What the three models share: construction, the likelihood's methods, and fitting."""
 
 from copy import copy
+from dataclasses import replace
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -18,6 +19,7 @@ from statsmodels_agg.data.request import Request
 from statsmodels_agg.errors import UnsupportedError, listing, warn
 from statsmodels_agg.estimation.covariance import CovarianceSpec
 from statsmodels_agg.estimation.newton import Estimate
+from statsmodels_agg.estimation.scale import with_centred_scale
 from statsmodels_agg.likelihood.families import Family
 from statsmodels_agg.likelihood.objective import Evaluation
 from statsmodels_agg.limits import check_parameters
@@ -119,7 +121,10 @@ class LogitModel(GenericLikelihoodModel):
             warn(self.schema.outcome.notice)
         self.formula = None if self.schema.formula is None else self.schema.formula.text
         self.levels = list(self.schema.outcome.observed)
-        self._set_family(self._family(dataset, **family_options))
+        family = self._family(dataset, **family_options)
+        if self.schema.offset and (offset := dataset.representative.offset) is not None:
+            family = replace(family, typical_offset=float(np.median(offset[:: 1 + offset.size // 10_000])))
+        self._set_family(family)
 
     def _family(self, dataset: Dataset, **options: Any) -> Family:
         raise TypeError("LogitModel is a base class; use CumulativeLogit, MultinomialLogit or OneVsRestLogit.")
@@ -288,7 +293,7 @@ class LogitModel(GenericLikelihoodModel):
         spec = CovarianceSpec.parse(dataset.default_cov_type(self.family) if cov_type is None else cov_type, cov_kwds)
         optimiser = choose_optimiser(method, maxiter, bool(disp), optimiser_options)
         start = None if start_params is None else self.family.to_theta(self._vector(start_params, "start_params"))
-        estimate = dataset.maximise(self.family, start, optimiser)
+        estimate = dataset.maximise(self.family, start, with_centred_scale(optimiser))
         if disp:
             ending = "Converged" if estimate.converged else "Stopped"
             print(f"{ending} after {estimate.iterations} iterations, with log-likelihood {estimate.value:.6f}.")

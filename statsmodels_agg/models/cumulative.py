@@ -1,18 +1,20 @@
 """The cumulative (ordered) model."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from statsmodels_agg._keywords import check_choice
 from statsmodels_agg.data.dataset import Dataset
-from statsmodels_agg.errors import CollinearityError, warn
+from statsmodels_agg.errors import CollinearityError, listing, warn
 from statsmodels_agg.estimation.covariance import CovarianceSpec
 from statsmodels_agg.estimation.crossing import crossing
 from statsmodels_agg.estimation.newton import Estimate
 from statsmodels_agg.likelihood.families import Cumulative
 from statsmodels_agg.likelihood.laws import LINKS
+from statsmodels_agg.likelihood.rows import column_ranges
 from statsmodels_agg.models.base import LogitModel, centre_of
 
 
@@ -62,7 +64,11 @@ class CumulativeLogit(LogitModel):
         else:
             free = design.select(nonparallel, "nonparallel")
         levels = dataset.schema.outcome.labels
-        return Cumulative(design.columns, levels, centre_of(dataset), free, link, scale.columns if scale else ())
+        family = Cumulative(design.columns, levels, centre_of(dataset), free, link, scale.columns if scale else ())
+        if not family.scale_columns or (z := dataset.representative.z) is None:
+            return family
+        low, high = column_ranges(z)
+        return replace(family, scale_centre=tuple(np.where((low > 0) | (high < 0), (low + high) / 2, 0.0)))
 
     def _remarks(self, estimate: Estimate, spec: CovarianceSpec) -> list[str]:
         family = estimate.objective.family
@@ -70,4 +76,11 @@ class CumulativeLogit(LogitModel):
         remark = crossing(family, estimate.theta, self.dataset.representative)
         if remark:
             warn(remark)
-        return [remark]
+        far = [name for name, centre in zip(family.scale_columns, family.scale_centre, strict=False) if centre]
+        if not far:
+            return [remark]
+        return [
+            remark,
+            f"The slopes and cuts, and Wald tests of them, are on the scale at {listing(far)} = 0, outside the data. "
+            "center() in the scale formula moves that point inside.",
+        ]

@@ -14,6 +14,7 @@ from statsmodels_agg.estimation.covariance import CovarianceSpec
 from statsmodels_agg.estimation.hypothesis import Verdict, chi_squared
 from statsmodels_agg.estimation.newton import Estimate
 from statsmodels_agg.estimation.parallel import Departures, wald_test
+from statsmodels_agg.estimation.scale import ScaleCentring, with_centred_scale
 from statsmodels_agg.likelihood.families import Cumulative
 from statsmodels_agg.limits import check_parameters
 
@@ -68,7 +69,8 @@ class Relaxation:
             check_parameters(int(free.sum()) * len(self.family.equations))
             family, start = self.family.with_free(free, self.results.theta)
             dataset = self.results.model.dataset
-            estimate = self._converged(dataset.maximise(family, None if (self.family.free & ~free).any() else start))
+            constrains = (self.family.free & ~free).any()
+            estimate = self._converged(dataset.maximise(family, None if constrains else start, with_centred_scale()))
             dataset.assess(estimate)
             self._fits[free.tobytes()] = estimate
         return self._fits[free.tobytes()]
@@ -112,6 +114,9 @@ class Relaxation:
         # Away from the maximum the clusters' scores do not sum to zero; the survey form centres them.
         spec = replace(spec, kind="survey") if spec.kind == "cluster" else spec
         meat = None if spec.kind == "nonrobust" else dataset.meat(objective, theta, spec)
+        if (centring := ScaleCentring.of(free)) is not None:
+            evaluation, jacobian = centring.derivatives(theta, evaluation), centring.jacobian(theta)
+            meat = meat and replace(meat, matrix=jacobian.T @ meat.matrix @ jacobian)
         return Departures.of(null, free, evaluation.score, evaluation.hessian, meat).test
 
     def _brant(self) -> Tester:

@@ -111,3 +111,23 @@ def test_scale_effect_that_the_data_cannot_identify():
     frame = pd.DataFrame({"y": rng.integers(2, size=400), "d": rng.integers(2, size=400)})
     with pytest.raises(sma.EstimationError, match=r"scale\[d\]"):
         smaf.ologit("y ~ d", frame, scale="d").fit()
+
+
+@pytest.mark.parametrize("family", [smaf.ologit, smaf.mnlogit, smaf.ovrlogit], ids=["ol", "mn", "ovr"])
+@pytest.mark.parametrize("level", [-40, 1000])
+def test_the_level_of_an_offset_moves_only_the_constants(family, level):
+    frame = simulate(300, 2, 3).frame
+    plain, moved = (family("y ~ x0", frame, offset=frame.x1 + shift).fit() for shift in (0, level))
+    assert_allclose([*moved.bse, moved.llf, moved.llnull], [*plain.bse, plain.llf, plain.llnull], rtol=1e-6)
+
+
+@pytest.mark.parametrize("link", ["logit", "probit"])
+def test_scale_covariate_far_from_zero(link):
+    frame = simulate(600, 2, 3).frame.eval("year = 2000 + 3 * x1")
+    centred, raw = (smaf.ologit("y ~ x0", frame, scale=z, link=link).fit() for z in ("I(year - 2000)", "year"))
+    assert_allclose([raw.params.iloc[1], raw.bse.iloc[1]], [centred.params.iloc[1], centred.bse.iloc[1]], rtol=1e-4)
+    assert_allclose(raw.predict(), centred.predict(), atol=1e-8)
+    for method in ("lr", "score"):
+        assert_allclose(*(res.test_proportional_odds(method).statistic for res in (raw, centred)), rtol=0.02)
+    with pytest.raises(sma.EstimationError, match="year.*lies too far from zero"):
+        smaf.ologit("y ~ x0", frame.eval("year = year + 1e6"), scale="year", link=link).fit()

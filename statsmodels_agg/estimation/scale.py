@@ -1,0 +1,93 @@
+"""Scale effects whose covariates lie far from zero, such as a year.
+
+Moving gamma then multiplies every slope and cut by exp(c'gamma), with c the covariates' centre, so the maximum lies in
+a curved valley along which Newton's method crawls. In the parameters of the model in ``z - c`` the valley is straight.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.errors import EstimationError, listing
+from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
+from statsmodels_agg.likelihood.families import Cumulative, Family
+from statsmodels_agg.likelihood.laws import Law
+from statsmodels_agg.likelihood.objective import Evaluation, Objective, Term
+
+#: Beyond this c'gamma, the squares of the slopes leave the range of a float.
+_LARGEST_EXPONENT = 300.0
+
+
+@dataclass(frozen=True, eq=False)
+class ScaleCentring:
+    """The change to the centred model's parameters. `centre` is c at gamma's positions, and `location` 1 elsewhere."""
+
+    centre: FloatArray
+    location: FloatArray
+
+    @classmethod
+    def of(cls, family: Family) -> "ScaleCentring | None":
+        if not isinstance(family, Cumulative) or not any(family.scale_centre):
+            return None
+        centre, location = np.zeros(family.size), np.ones(family.size)
+        centre[family.positions("scale")], location[family.positions("scale")] = family.scale_centre, 0.0
+        return cls(centre, location)
+
+    def factors(self, theta: FloatArray) -> FloatArray:
+        """Return the plain theta divided by the centred one, from either: gamma is the same in both."""
+        return np.exp(self.location * np.clip(self.centre @ theta, -_LARGEST_EXPONENT, _LARGEST_EXPONENT))
+
+    def jacobian(self, theta: FloatArray) -> FloatArray:
+        """Return the derivatives of the plain `theta` in the centred one."""
+        return np.diag(self.factors(theta)) + np.outer(self.location * theta, self.centre)
+
+    def derivatives(self, theta: FloatArray, plain: Evaluation) -> Evaluation:
+        """Restate an evaluation at the plain `theta` in the centred parameters."""
+        if not plain.score.size or not np.isfinite(plain.value):
+            return plain
+        jacobian = self.jacobian(theta)
+        if not plain.hessian.size:
+            return replace(plain, score=plain.score @ jacobian)
+        pull = self.location * plain.score
+        bend = np.outer(pull * self.factors(theta) + (pull @ theta) * self.centre / 2, self.centre)
+        return Evaluation(plain.value, plain.score @ jacobian, jacobian.T @ plain.hessian @ jacobian + bend + bend.T)
+
+
+@dataclass(frozen=True, eq=False)
+class _Centred(Term):
+    """A term as a function of the centred theta."""
+
+    term: Term
+    centring: ScaleCentring
+
+    @property
+    def total_weight(self) -> float:
+        return self.term.total_weight
+
+    def evaluate(self, law: Law, coefficients: FloatArray, order: int) -> Evaluation:
+        return self.term.evaluate(law, coefficients, order)
+
+    def evaluate_family(self, family: Family, theta: FloatArray, order: int) -> Evaluation:
+        if abs(self.centring.centre @ theta) >= _LARGEST_EXPONENT:
+            return Evaluation.zeros(theta.size, order, -np.inf)
+        plain = theta * self.centring.factors(theta)
+        return self.centring.derivatives(plain, self.term.evaluate_family(family, plain, order))
+
+
+def with_centred_scale(optimiser: Optimiser = newton) -> Optimiser:
+    """Return an optimiser that solves the centred problem, where a family has a `scale_centre`."""
+
+    def maximise(objective: Objective, start: FloatArray) -> Estimate:
+        family = objective.family
+        if (centring := ScaleCentring.of(family)) is None:
+            return optimiser(objective, start)
+        centred = optimiser(Objective(family, _Centred(objective.term, centring)), start / centring.factors(start))
+        if abs(centring.centre @ centred.theta) > 0.9 * _LARGEST_EXPONENT:
+            far = listing(family.names[i] for i in np.flatnonzero(centring.centre))
+            raise EstimationError(f"The covariate of {far} lies too far from zero. Wrap it in center().")
+        theta = centred.theta * centring.factors(centred.theta)
+        plain = objective.evaluate(theta)
+        return replace(centred, objective=objective, theta=theta, score=plain.score, hessian=plain.hessian)
+
+    return maximise
