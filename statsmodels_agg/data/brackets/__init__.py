@@ -1,7 +1,5 @@
-"""Placeholder."""
+"""Covariates known only by their brackets: the ``binned()`` terms of a formula."""
 
-from typing import Any
+from statsmodels_agg.data.brackets.dataset import bracket_dataset
 
-
-def bracket_dataset(*args: Any, **kwargs: Any) -> Any:
-    raise NotImplementedError
+__all__ = ["bracket_dataset"]

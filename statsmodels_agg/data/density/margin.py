@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
+from statsmodels_agg import _kernels
 from statsmodels_agg._typing import FloatArray
 
 #: How far along z, in standard deviations, the knots inform the bend of a piece between knots, and that of a tail.
@@ -64,7 +65,7 @@ class Margin:
             scores = special.ndtri(shares)
         if edges.size == 2:
             rooms = np.array([edges[0] - low, high - edges[1]])
-            stretches = np.log1p(np.diff(edges) / np.maximum(rooms, 1e-6 * np.diff(edges)))
+            stretches = np.log1p(np.diff(edges) / np.where(rooms > 0, rooms, np.inf))
             bend = np.clip((stretches[0] - stretches[1]) / np.diff(scores), -_MAX_TAIL_BEND, _MAX_TAIL_BEND)
             return cls._joined(edges, scores, np.repeat(bend, 3))
         return cls._joined(edges, scores, _local_bends(edges, scores))
@@ -74,7 +75,8 @@ class Margin:
         """Give each tail the slope at which its own curve would leave the outer piece."""
         bends = np.where(np.abs(bends) < _MIN_BEND, _MIN_BEND, bends)
         rises, runs = np.diff(edges)[[0, -1]], np.diff(scores)[[0, -1]]
-        return cls(edges, scores, bends, rises / runs / special.exprel(bends[[0, -1]] * runs * [1, -1]))
+        slopes = rises / runs / special.exprel(bends[[0, -1]] * runs * [1, -1])
+        return cls(_flat(edges), _flat(scores), bends, slopes)
 
     def with_tails(self, lower: float, upper: float) -> "Margin":
         """Return the margin with other bends in its tails."""
@@ -82,25 +84,27 @@ class Margin:
 
     def quantile(self, z: FloatArray) -> FloatArray:
         """Return the value whose normal score is z."""
-        piece = np.searchsorted(self.scores, z)
-        edge, score, gain = self._pieces
-        return edge[piece] + gain[piece] * np.expm1(self.bends[piece] * (z - score[piece]))
+        x = np.empty(np.shape(z))
+        _kernels.load("density").quantiles(self.scores, self._pieces, _flat(z), x.reshape(-1))
+        return x
 
     def score(self, x: FloatArray) -> FloatArray:
         """Return the normal score of x, which is -MAX_SCORE or MAX_SCORE beyond the margin's range."""
-        piece = np.searchsorted(self.edges, x)
-        edge, score, gain = self._pieces
-        with np.errstate(divide="ignore"):
-            z = score[piece] + np.log1p(np.maximum((x - edge[piece]) / gain[piece], -1.0)) / self.bends[piece]
-        return np.clip(z, -MAX_SCORE, MAX_SCORE)
+        z = np.empty(np.shape(x))
+        _kernels.load("density").scores(self.edges, self._pieces, MAX_SCORE, _flat(x), z.reshape(-1))
+        return z
 
     @cached_property
-    def _pieces(self) -> tuple[FloatArray, FloatArray, FloatArray]:
-        """On each piece, x = edge + gain * expm1(bend * (z - score))."""
+    def _pieces(self) -> FloatArray:
+        """A row of (edge, score, gain, bend) per piece, on which x = edge + gain * expm1(bend * (z - score))."""
         inner = np.diff(self.edges) / np.expm1(self.bends[1:-1] * np.diff(self.scores))
         lower, upper = self.tail_slopes / self.bends[[0, -1]]
         anchor = np.maximum(np.arange(self.bends.size) - 1, 0)
-        return self.edges[anchor], self.scores[anchor], np.array([lower, *inner, upper])
+        return np.column_stack([self.edges[anchor], self.scores[anchor], [lower, *inner, upper], self.bends])
+
+
+def _flat(values: FloatArray) -> FloatArray:
+    return np.asarray(values, dtype=float).ravel()
 
 
 def _local_bends(edges: FloatArray, scores: FloatArray) -> FloatArray:

@@ -7,8 +7,8 @@ smooth function of these two numbers, so it is tabulated once and interpolated, 
 from functools import cache
 
 import numpy as np
-from scipy import sparse
 
+from statsmodels_agg import _kernels
 from statsmodels_agg._typing import FloatArray
 
 #: An interval is cut short where the density has fallen by exp(-_DEPTH).
@@ -22,27 +22,15 @@ def truncated_normal_rule(a: FloatArray, b: FloatArray, size: int) -> tuple[Floa
 
     Either end may be infinite, and a = b gives that point. Moments are right to about 1e-3 of the law's spread.
     """
-    reach = np.sqrt(np.clip(0.0, a, b) ** 2 + 2 * _DEPTH)
-    a, b = np.maximum(a, -reach), np.minimum(b, reach)
-    middle, half = (a + b) / 2, (b - a) / 2
-    rule = _interpolate(_table(size), np.abs(middle) * half / _MAX_TILT, half / _MAX_HALF)
-    return middle + np.copysign(half, middle) * rule[:size], rule[size:]
-
-
-def _interpolate(table: FloatArray, u: FloatArray, v: FloatArray) -> FloatArray:
-    """Interpolate the table's columns bilinearly at points of the unit square."""
-    u, v = u * (_GRID - 1), v * (_GRID - 1)
-    i, j = np.minimum(u.astype(np.int32), _GRID - 2), np.minimum(v.astype(np.int32), _GRID - 2)
-    u, v = u - i, v - j
-    corners = (i * _GRID + j)[:, None] + np.array([0, 1, _GRID, _GRID + 1], dtype=np.int32)
-    weights = np.column_stack([(1 - u) * (1 - v), (1 - u) * v, u * (1 - v), u * v])
-    starts = np.arange(0, corners.size + 1, 4, dtype=np.int32)
-    return (sparse.csr_array((weights.ravel(), corners.ravel(), starts), (u.size, len(table))) @ table).T.copy()
+    points, shares = np.empty((2, size, len(a)))
+    ends = (np.ascontiguousarray(end, dtype=float) for end in (a, b))
+    _kernels.load("density").normal_rules(_table(size), _DEPTH, *ends, points, shares)
+    return points, shares
 
 
 @cache
 def _table(size: int) -> FloatArray:
-    """Return a row of points, then shares, for each (tilt, half) on the grid, by Stieltjes's recurrence."""
+    """Return the points, then the shares, for each (tilt, half) on the grid, by Stieltjes's recurrence."""
     grid = np.linspace(0, 1, _GRID)
     tilt, half = np.repeat(_MAX_TILT * grid, _GRID)[:, None], np.tile(_MAX_HALF * grid, _GRID)[:, None]
     t, masses = np.polynomial.legendre.leggauss(_FINE_POINTS)
@@ -57,4 +45,4 @@ def _table(size: int) -> FloatArray:
             jacobi[:, k, k - 1] = norm
         current, previous = (t - jacobi[:, k, k, None]) * current - norm[:, None] * previous, current
     points, vectors = np.linalg.eigh(jacobi)
-    return np.hstack([points, vectors[:, 0] ** 2])
+    return np.hstack([points, vectors[:, 0] ** 2]).reshape(_GRID, _GRID, -1)

@@ -1,0 +1,216 @@
+"""Rows with some covariates known only by their brackets."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.data.brackets import judgement
+from statsmodels_agg.data.brackets.features import exact_design
+from statsmodels_agg.data.brackets.nodes import Layout, Rule
+from statsmodels_agg.data.brackets.regression import Conditional, Regression
+from statsmodels_agg.data.brackets.schema import BracketSchema, check_limits
+from statsmodels_agg.data.brackets.uncertainty import Response, TwoStage, score_response
+from statsmodels_agg.data.brackets.within import Smooth, Uniform, brackets_in
+from statsmodels_agg.data.dataset import Assessment, Dataset
+from statsmodels_agg.data.design import Value, take
+from statsmodels_agg.data.request import Request
+from statsmodels_agg.data.rows import SampleDataset, check_finite, sample_facts
+from statsmodels_agg.data.schema import Schema
+from statsmodels_agg.data.selection import Selection
+from statsmodels_agg.errors import EstimationError, UnsupportedError
+from statsmodels_agg.estimation.covariance import Covariance, CovarianceSpec, Meat, covariance
+from statsmodels_agg.estimation.newton import Estimate
+from statsmodels_agg.likelihood.boxes import Boxes
+from statsmodels_agg.likelihood.families import Family
+from statsmodels_agg.likelihood.mixture import Mixture
+from statsmodels_agg.likelihood.objective import Objective, Term
+from statsmodels_agg.likelihood.rows import Rows, column_ranges
+
+
+def bracket_dataset(selection: Selection, request: Request) -> "BracketDataset":
+    """Return the dataset of a formula that has ``binned()`` terms."""
+    schema = Schema.build(
+        selection.formula, selection.outcome, selection.factors, cuts=request.ordered, offset=request.offset
+    )
+    sample, brackets = selection.sample, brackets_in(selection.values)
+    for code, bracket in brackets.items():
+        check_limits(code, bracket, sample.mask.first)
+        if schema.scale is not None and code in schema.scale.factors:
+            raise UnsupportedError(
+                f"scale= cannot hold {code!r}: the scale's covariates must be known exactly. Use the brackets as a "
+                "factor there."
+            )
+        if request.within == "uniform":
+            Uniform.check(code, bracket)
+    x, z = schema.assemble(selection.values | dict.fromkeys(brackets, np.ones(len(selection))), len(selection))
+    for matrix, design in ((x, schema.design), (z, schema.scale)):
+        if matrix is not None and design is not None:
+            check_finite(matrix, column_ranges(matrix)[0], design.columns, sample.mask)
+    uniform = UniformDataset(
+        BracketSchema(schema.formula, schema.outcome, schema.design, schema.scale, schema.offset, within=Uniform()),
+        replace(sample_facts("symbolic, uniform brackets", sample, selection.level_totals), notes=(judgement.UNIFORM,)),
+        sample,
+        selection.variables,
+        selection.values,
+        Layout.of(schema.design, Rows(selection.y, x, sample.weights, sample.offset, z)),
+    )
+    return uniform if request.within == "uniform" else SmoothDataset.of(uniform)
+
+
+@dataclass(eq=False)
+class BracketDataset(SampleDataset):
+    """What the two densities share. `values` holds each factor's value on the rows."""
+
+    schema: BracketSchema
+    values: Mapping[str, Value]
+    layout: Layout
+
+    @property
+    def count_per_weight(self) -> float:
+        """The factor that turns the weights into numbers of observations; one without sampling weights."""
+        return self.facts.nobs / self.layout.rows.total_weight
+
+    @abstractmethod
+    def rules(self) -> dict[str, Rule]:
+        """Return each bracketed variable's law on the rows."""
+
+    def nested(self, restricted: Dataset) -> Dataset:
+        if not isinstance(restricted, BracketDataset):
+            return restricted
+        rules = self.rules()
+        if type(restricted) is not type(self) or not set(restricted.schema.bracket_codes) <= set(rules):
+            raise UnsupportedError(
+                "The fits differ in their brackets or in within=, so neither is nested in the other."
+            )
+        assert isinstance(restricted, SmoothDataset)
+        if not restricted.index.equals(self.index):
+            raise UnsupportedError("Fits with brackets can be compared only on the same rows, in the same order.")
+        return replace(restricted, mixture=restricted.layout.mixture(rules))
+
+
+@dataclass(eq=False)
+class UniformDataset(BracketDataset):
+    """Brackets with the uniform density, judged against the smooth one."""
+
+    def rules(self) -> dict[str, Rule]:
+        return self.schema.within.rules(self.values, None)
+
+    @cached_property
+    def representative(self) -> Rows:
+        return self.layout.at({code: b.lo + (b.hi - b.lo) / 2 for code, b in brackets_in(self.values).items()})
+
+    @cached_property
+    def term(self) -> Term:
+        layout, brackets = self.layout, brackets_in(self.values)
+        if any(len(product) > 1 for product in layout.products):
+            # A product of two bracketed variables does not fill a box evenly.
+            return layout.mixture(self.rules())
+        widths = np.column_stack([brackets[code].hi - brackets[code].lo for (code,) in layout.products])
+        spans = layout.loadings * widths[:, layout.dimensions]
+        return Boxes(self.representative, spans, layout.columns, layout.dimensions)
+
+    @cached_property
+    def smooth(self) -> "SmoothDataset":
+        return SmoothDataset.of(self)
+
+    def assess(self, estimate: Estimate) -> Assessment:
+        try:
+            other = self.smooth.maximise(estimate.objective.family, estimate.theta)
+        except (EstimationError, UnsupportedError):
+            return judgement.against_smooth(estimate, None, self.count_per_weight)
+        return judgement.against_smooth(estimate, other, self.count_per_weight)
+
+    def check_test(self, method: str, restricted: Estimate) -> None:
+        other = self.smooth.maximise(restricted.objective.family, restricted.theta)
+        judgement.check_uniform_test(restricted, other, self.count_per_weight)
+
+
+@dataclass(eq=False)
+class SmoothDataset(BracketDataset):
+    """Brackets with an estimated density. `means` holds each variable's mean in each row's bracket."""
+
+    density: Smooth
+    regressions: Mapping[str, Regression]
+    means: Mapping[str, FloatArray]
+    mixture: Mixture
+
+    @classmethod
+    def of(cls, data: BracketDataset) -> "SmoothDataset":
+        assert data.schema.formula is not None
+        rows, brackets = data.layout.rows, brackets_in(data.values)
+        weights = None if rows.weights is None else rows.weights * data.count_per_weight
+        design = exact_design(data.schema.formula, data.schema.factors)
+        density, regressions = Smooth.estimate(design, data.values, rows.offset, weights)
+        rules = density.rules_at(brackets, {code: fit.location for code, fit in regressions.items()})
+        means = {code: rule.mean for code, rule in rules.items()}
+        notes = judgement.assumptions(brackets, regressions, means, weights)
+        facts = replace(data.facts, likelihood="symbolic, smooth brackets", notes=notes)
+        shared = (replace(data.schema, within=density), facts, data.sample, data.variables, data.values, data.layout)
+        return cls(*shared, density, regressions, means, data.layout.mixture(rules))
+
+    @property
+    def term(self) -> Mixture:
+        return self.mixture
+
+    @property
+    def representative(self) -> Rows:
+        return self.mixture.base
+
+    def rules(self, density: Smooth | None = None) -> dict[str, Rule]:
+        locations = {code: fit.location for code, fit in self.regressions.items()}
+        return (density or self.density).rules_at(brackets_in(self.values), locations)
+
+    def assess(self, estimate: Estimate) -> Assessment:
+        if not self._responses:
+            return Assessment()
+        for code, fit in self.regressions.items():
+            if judgement.has_proxy(fit):
+                bracket = brackets_in(self.values)[code]
+                alone = Conditional(fit.density().margin, 1.0).rule(bracket, np.zeros(len(bracket)), 2)
+                other = self.layout.mixture(self.rules() | {code: Rule(*alone)})
+                judgement.check_proxy(code, fit, estimate, other, self.count_per_weight)
+        other = self.layout.mixture(self.rules(self.density.with_heavier_tails()))
+        return judgement.against_heavier_tails(estimate, other, self.layout.columns, self.count_per_weight)
+
+    def covariance(self, estimate: Estimate, spec: CovarianceSpec) -> Covariance:
+        if spec.kind != "nonrobust" or self.facts.inference == "sandwich":
+            return super().covariance(estimate, spec)
+        # Given the brackets, the outcome's score has mean zero, so it is uncorrelated with the first stage's.
+        stages = self._score_responses(estimate.objective.family, estimate.theta)
+        added = sum((response @ fit.covariance @ response.T for fit, response in stages), np.zeros(()))
+        return covariance(estimate.hessian, Meat(added - estimate.hessian, spec.kind))
+
+    def meat(self, objective: Objective, theta: FloatArray, spec: CovarianceSpec) -> Meat:
+        stages = tuple(
+            (fit, self.count_per_weight * fit.covariance @ response.T)
+            for fit, response in self._score_responses(objective.family, theta)
+        )
+        return super().meat(TwoStage(objective.family, objective.term, stages), theta, spec)
+
+    def resample(self, rng: np.random.Generator, spec: CovarianceSpec) -> Term:
+        """Return a replicate with a density of its own."""
+        weights = super().resample(rng, spec).unit_weights
+        drawn = np.flatnonzero(weights)
+        values = {code: take(value, drawn) for code, value in self.values.items()}
+        rows = self.layout.rows.reweighted(weights).take(drawn)
+        counts = rows.unit_weights * self.count_per_weight
+        try:
+            density, _ = Smooth.estimate(self.density.inputs.design, values, rows.offset, counts)
+        except UnsupportedError as error:
+            raise EstimationError(str(error)) from None
+        return replace(self.layout, rows=rows).mixture(density.rules(values, rows.offset))
+
+    @cached_property
+    def _responses(self) -> dict[str, Response]:
+        brackets = brackets_in(self.values)
+        return {code: Response.of(self.regressions[code], b) for code, b in brackets.items() if (b.lo < b.hi).any()}
+
+    def _score_responses(self, family: Family, theta: FloatArray) -> list[tuple[Regression, FloatArray]]:
+        return [
+            (response.regression, score_response(family, theta, self.layout, self.means, code, response))
+            for code, response in self._responses.items()
+        ]
