@@ -1,11 +1,317 @@
-"""Placeholder."""
+"""`fit_regularized` and `regularization_path`: the user's options, and the checks on what they return."""
 
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
+
+from statsmodels_agg._keywords import check_choice, strict_keywords
+from statsmodels_agg._progress import progress_bar
+from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.data.dataset import Assessment
+from statsmodels_agg.errors import UnsupportedError, listing, warn
+from statsmodels_agg.estimation import penalised
+from statsmodels_agg.estimation.covariance import CovarianceSpec
+from statsmodels_agg.estimation.crossing import crossing
+from statsmodels_agg.estimation.moments import column_moments, column_names
+from statsmodels_agg.estimation.newton import Estimate, newton
+from statsmodels_agg.estimation.penalised import Effort, Solution
+from statsmodels_agg.estimation.penalised_problem import Penalty, Problem
+from statsmodels_agg.estimation.penalised_step import ElasticNet
+from statsmodels_agg.estimation.penalised_validation import cross_validate, group_shares, observation_shares
+from statsmodels_agg.likelihood.families import Cumulative
+from statsmodels_agg.likelihood.objective import Objective, Term
+from statsmodels_agg.limits import check_memory
+from statsmodels_agg.models.options import select_columns, whole_number
+from statsmodels_agg.results.penalised import PenalisedResults, Settings
+from statsmodels_agg.results.penalised_path import CrossValidation, RegularizationPath
+
+if TYPE_CHECKING:
+    from statsmodels_agg.models.base import LogitModel
+
+_PATH_POINTS, _POINTS_PER_DECADE = 50, 10
+_TALL_RATIO, _WIDE_RATIO = 1e-4, 1e-2
 
 
-def fit_regularized(*args: Any, **kwargs: Any) -> Any:
-    raise NotImplementedError
+@strict_keywords
+def fit_regularized(
+    self: "LogitModel",
+    *,
+    alpha: float | str,
+    L1_wt: float = 1.0,
+    penalty_weights: Any = None,
+    standardize: bool = False,
+    departures: bool = False,
+    start_params: Any = None,
+    maxiter: int = penalised.MAX_ITERATIONS,
+    alphas: Any = None,
+    folds: int = 10,
+    groups: Any = None,
+    rule: str = "min",
+    seed: Any = 0,
+) -> PenalisedResults:
+    """Minimise -loglik / nobs + alpha * sum(w * (L1_wt * abs(beta) + (1 - L1_wt) * beta**2 / 2)), as glmnet does.
+
+    Cuts and intercepts are free, and scale effects are penalised like slopes. With sampling weights their sum takes
+    the place of nobs, so that their scale does not matter. The multinomial has one coefficient vector per level.
+
+    Parameters
+    ----------
+    alpha : float or "cv"
+        The penalty's size, or "cv" to choose it by cross-validating the log-likelihood.
+    L1_wt : float
+        1 is the lasso, 0 is ridge, and a value between is the elastic net.
+    penalty_weights : dict or array, optional
+        w, by term or column, as in ``{"age": 0, "C(region)": 2, "scale[age]": 0}``, or one per column of the design
+        and then of the scale. The default is 1; 0 leaves a term free.
+    standardize : bool
+        Penalise each coefficient times its column's standard deviation. Estimates stay in the original units.
+    departures : bool
+        In a non-parallel model, penalise only each slope's gap from a free common slope, which shrinks towards
+        proportional odds.
+    start_params : array, optional
+        The `params` of a fit of this model, penalised or not.
+    maxiter : int
+    alphas : array, optional
+        The candidates for "cv"; by default those of `regularization_path`.
+    folds : int
+        The number of folds. Frequency weights are split between folds as repeated rows would be.
+    groups : column name, Series or array, optional
+        Clusters, each of which stays within one fold.
+    rule : {"min", "1se"}
+        Choose the least held-out loss, or the largest alpha within one standard error of it.
+    seed : int or Generator
+        For the folds.
+
+    Returns
+    -------
+    PenalisedResults
+        With exact zeros, and without standard errors or p-values, which would not be valid.
+
+    Examples
+    --------
+    >>> import statsmodels_agg.formula as smaf
+    >>> from statsmodels.datasets import anes96
+    >>> model = smaf.ologit("PID ~ TVnews + educ + selfLR", anes96.load_pandas().data)
+    >>> model.fit_regularized(alpha=0.05).selected
+    ['educ', 'selfLR']
+    """
+    task = _Task(self, Settings(L1_wt, standardize, departures), penalty_weights)
+    effort = Effort(maxiter=whole_number("maxiter", maxiter, 1))
+    if isinstance(alpha, str) and alpha == "cv":
+        check_choice("rule", rule, ("min", "1se"))
+        splits = task.splits(whole_number("folds", folds, 2), groups, np.random.default_rng(seed))
+        return task.cross_validated(task.grid(None, None) if alphas is None else _checked(alphas), splits, rule, effort)
+    if not (isinstance(alpha, Real) and 0 <= float(alpha) < np.inf):
+        raise ValueError(
+            f"alpha must be 'cv' or one finite number, at least 0, not {alpha!r}. Use penalty_weights= to vary it by "
+            "term, or regularization_path(alphas=) for several fits."
+        )
+    if alphas is not None or groups is not None:
+        raise ValueError("alphas= and groups= go with alpha='cv'.")
+    guess = None if start_params is None else _start_theta(self, start_params)
+    return task.results(*task.fit(float(alpha), guess, effort))
 
 
-def regularization_path(*args: Any, **kwargs: Any) -> Any:
-    raise NotImplementedError
+@strict_keywords
+def regularization_path(
+    self: "LogitModel",
+    *,
+    alphas: Any = None,
+    n_alphas: int | None = None,
+    alpha_min_ratio: float | None = None,
+    L1_wt: float = 1.0,
+    penalty_weights: Any = None,
+    standardize: bool = False,
+    departures: bool = False,
+) -> RegularizationPath:
+    """Make the fits of `fit_regularized` for many values of alpha, each started from the last.
+
+    Parameters
+    ----------
+    alphas : array, optional
+        Positive values, fitted from the largest down. By default they fall evenly in log alpha from the least value
+        at which a lasso sets every penalised coefficient to zero.
+    n_alphas : int, optional
+        By default 50, or ten for each power of ten if that is more.
+    alpha_min_ratio : float, optional
+        The last alpha over the first. By default 1e-4 (1e-2 with more parameters than observations), and less where
+        the columns' spreads differ, so that the path reaches every column.
+    L1_wt, penalty_weights, standardize, departures
+        As for `fit_regularized`.
+
+    Returns
+    -------
+    RegularizationPath
+        With `params` (a row per alpha) and `plot()`; ``path[i]`` is the results at one alpha.
+
+    Examples
+    --------
+    >>> import statsmodels_agg.formula as smaf
+    >>> from statsmodels.datasets import anes96
+    >>> path = smaf.ologit("PID ~ TVnews + educ + selfLR", anes96.load_pandas().data).regularization_path()
+    >>> path[0].selected, path[1].selected
+    ([], ['selfLR'])
+    """
+    if alphas is not None and (n_alphas is not None or alpha_min_ratio is not None):
+        raise ValueError("Give either alphas=, or n_alphas= and alpha_min_ratio=.")
+    task = _Task(self, Settings(L1_wt, standardize, departures), penalty_weights)
+    grid = task.grid(n_alphas, alpha_min_ratio) if alphas is None else _checked(alphas)
+    bar = progress_bar(task.path(grid), label="Path", unit="fit", total=grid.size)
+    path = RegularizationPath([task.results(*fit, quiet=True) for fit in bar])
+    if failed := [fit.alpha for fit in path if not fit.converged]:
+        warn(f"The fits at alpha = {listing(failed, 4)} did not converge.", ConvergenceWarning)
+    if remark := task.crossing(path[-1].theta):
+        warn(f"At the smallest alpha: {remark}")
+    return path
+
+
+@dataclass(eq=False)
+class _Task:
+    """One model with one penalty."""
+
+    model: "LogitModel"
+    settings: Settings
+    penalty_weights: Any
+
+    @cached_property
+    def spreads(self) -> FloatArray:
+        return column_moments(self.model.dataset.representative).spreads
+
+    @cached_property
+    def problem(self) -> Problem:
+        family, settings = self.model.family, self.settings
+        if settings.departures and not (isinstance(family, Cumulative) and family.free.any() and family.equations[1:]):
+            raise ValueError(
+                "departures=True needs an ordered model with nonparallel= terms and at least three levels."
+            )
+        weights = _column_weights(self.model, self.penalty_weights)
+        units = self.spreads if settings.standardize else 1.0
+        net = ElasticNet(settings.L1_wt * weights * units, (1 - settings.L1_wt) * weights * units**2)
+        return Problem(self.model.dataset.objective(family), Penalty(net, bool(settings.departures)))
+
+    @cached_property
+    def null(self) -> FloatArray:
+        return penalised.null_theta(self.problem, self.model.family.start(self.model.facts.level_totals))
+
+    def grid(self, count: int | None, ratio: float | None) -> FloatArray:
+        if self.problem.weights.free.all():
+            raise ValueError("No coefficient is penalised, so there is no alpha to vary.")
+        if ratio is not None and not 0 < ratio < 1:
+            raise ValueError(f"alpha_min_ratio must lie between 0 and 1, not {ratio!r}.")
+        reach = _WIDE_RATIO if self.model.family.size > self.model.facts.nobs else _TALL_RATIO
+        first, last = penalised.alpha_range(self.problem, self.null, self.spreads, reach)
+        last = last if ratio is None else first * ratio
+        count = max(_PATH_POINTS, int(_POINTS_PER_DECADE * np.log10(first / last))) if count is None else count
+        check_memory(16 * whole_number("n_alphas", count, 1) * self.model.family.size, "The path", "Use fewer alphas.")
+        return np.geomspace(first, last, count)
+
+    def fit(self, alpha: float, guess: FloatArray | None, effort: Effort) -> tuple[Solution, Assessment]:
+        """Fit at one alpha. Data that approximate the rows may refine themselves on the way, or refuse."""
+        dataset, family = self.model.dataset, self.model.family
+        if alpha == 0 or self.problem.weights.free.all():
+            estimate = dataset.maximise(family, guess, partial(newton, maxiter=effort.maxiter))
+        elif dataset.exact_rows is not None:
+            return penalised.solve(self.problem, alpha, self.null, guess, effort), Assessment()
+        else:
+
+            def optimiser(objective: Objective, start: FloatArray) -> Estimate:
+                problem = replace(self.problem, objective=objective)
+                warm = start if start[family.positions("slope")].any() else None
+                return penalised.solve(problem, alpha, self.null, warm, effort).as_estimate(objective)
+
+            estimate = dataset.maximise(family, guess, optimiser)
+        solution = Solution(alpha, estimate.theta, estimate.value, estimate.iterations, estimate.converged)
+        return solution, dataset.assess(estimate) if estimate.converged else Assessment()
+
+    def path(self, grid: FloatArray) -> Iterator[tuple[Solution, Assessment]]:
+        dataset, effort = self.model.dataset, Effort(penalised.PATH_TOLERANCE)
+        for solution in penalised.solve_path(self.problem, grid, self.null, effort):
+            if dataset.exact_rows is not None or not solution.converged:
+                yield solution, Assessment()
+                continue
+            try:
+                yield solution, dataset.assess(solution.as_estimate(self.problem.objective))
+            except UnsupportedError:
+                yield self.fit(solution.alpha, solution.theta, effort)
+
+    def splits(self, folds: int, groups: Any, rng: np.random.Generator) -> Iterator[tuple[Term, Term]]:
+        """Return the training and held-out term of each fold, or refuse data whose observations cannot be parted."""
+        dataset, term = self.model.dataset, self.problem.objective.term
+        try:
+            frequencies, weights = dataset.frequencies(), term.unit_weights
+        except UnsupportedError as error:
+            raise UnsupportedError(
+                f"alpha='cv' holds out observations, which is not possible here. {error} Choose alpha on a sample of "
+                "the rows, and give it as a number."
+            ) from error
+        if groups is None:
+            levels = dataset.representative.y
+            shares = observation_shares(rng, frequencies, levels if levels.size == weights.size else None, folds)
+        else:
+            codes = dataset.units(CovarianceSpec("cluster", groups)).groups
+            assert codes is not None
+            shares = group_shares(rng, codes, folds)
+        bar = progress_bar(shares, label="Cross-validation", unit="fold", total=folds)
+        return ((term.reweighted(weights * (1 - share)), term.reweighted(weights * share)) for share in bar)
+
+    def cross_validated(
+        self, grid: FloatArray, splits: Iterator[tuple[Term, Term]], rule: str, effort: Effort
+    ) -> PenalisedResults:
+        validation = cross_validate(self.problem, grid, self.null, splits)
+        chosen = validation.choose(rule)
+        table = pd.DataFrame({"loss": validation.loss, "se": validation.error}, pd.Index(grid, name="alpha"))
+        cv = CrossValidation(table, float(grid[chosen]), rule, validation.folds)
+        return self.results(*self.fit(cv.alpha, None, effort), cv)
+
+    def crossing(self, theta: FloatArray) -> str:
+        family = self.model.family
+        return crossing(family, theta, self.model.dataset.representative) if isinstance(family, Cumulative) else ""
+
+    def results(
+        self, solution: Solution, assessment: Assessment, cv: CrossValidation | None = None, *, quiet: bool = False
+    ) -> PenalisedResults:
+        remark = self.crossing(solution.theta)
+        failure = f"The fit did not converge in {solution.iterations} iterations; these are not the estimates."
+        if remark and not quiet:
+            warn(remark)
+        if not solution.converged and not quiet:
+            warn(failure, ConvergenceWarning)
+        notes = (self.model.schema.outcome.notice, *assessment.notes, remark, "" if solution.converged else failure)
+        assessment = Assessment(tuple(filter(None, notes)), assessment.figures)
+        return PenalisedResults(self.model, self.problem, self.settings, solution, assessment, cv)
+
+
+def _checked(alphas: Any) -> FloatArray:
+    values = np.asarray(alphas, dtype=float)
+    if values.ndim != 1 or not values.size or not (np.isfinite(values) & (values > 0)).all():
+        raise ValueError("alphas must be a list of finite numbers above 0.")
+    return np.sort(values)[::-1]
+
+
+def _column_weights(model: "LogitModel", given: Any) -> FloatArray:
+    names = column_names(model.family)
+    weights = np.ones(len(names))
+    if isinstance(given, Mapping | pd.Series):
+        for name, weight in given.items():
+            weights[select_columns(model.schema, name, "penalty_weights")] = weight
+    elif given is not None:
+        weights = np.asarray(given, dtype=float)
+        if weights.shape != (len(names),):
+            raise ValueError(f"penalty_weights must be a dict, or {len(names)} numbers for {listing(names)}.")
+    for j in np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))[:1]:
+        raise ValueError(f"penalty_weights must be finite and at least 0; {names[j]!r} has {weights[j]}.")
+    return weights
+
+
+def _start_theta(model: "LogitModel", params: Any) -> FloatArray:
+    family = model.family
+    if family.key == "multinomial" and np.shape(params) == (len(family.levels) * len(family.columns),):
+        by_level = np.reshape(np.asarray(params, dtype=float), (len(family.levels), -1))
+        params = (by_level[1:] - by_level[0]).ravel()
+    return family.to_theta(model._vector(params, "start_params"))

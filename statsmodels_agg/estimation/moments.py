@@ -1,0 +1,52 @@
+"""The location and spread of the covariates, which set the scale of a penalty or a prior."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from statsmodels_agg._threads import slices
+from statsmodels_agg._typing import FloatArray, IntArray
+from statsmodels_agg.likelihood.families import Family
+from statsmodels_agg.likelihood.rows import Rows
+
+_BLOCK_CELLS = 1 << 16
+
+
+class ColumnMoments(NamedTuple):
+    """The weighted mean and standard deviation of each column of x and then of z.
+
+    A constant column has its size, or else 1, as its spread.
+    """
+
+    means: FloatArray
+    spreads: FloatArray
+
+
+def column_moments(rows: Rows) -> ColumnMoments:
+    shares = rows.unit_weights / rows.total_weight
+    pieces = [_moments(matrix, shares) for matrix in (rows.x, rows.z) if matrix is not None]
+    return ColumnMoments(*np.concatenate(pieces, axis=1))
+
+
+def _moments(matrix: FloatArray, shares: FloatArray) -> FloatArray:
+    # Measuring from a row of the data keeps the digits of a column far from zero, and makes a constant exactly zero.
+    origin = matrix[shares.argmax()].astype(float)
+    first, second = np.zeros((2, origin.size))
+    for piece in slices(len(matrix), max(64, _BLOCK_CELLS // max(1, origin.size))):
+        gaps = matrix[piece] - origin
+        first += shares[piece] @ gaps
+        second += shares[piece] @ np.square(gaps, out=gaps)
+    spreads = np.sqrt(np.maximum(second - first**2, 0))
+    return np.array([origin + first, np.where(spreads > 0, spreads, np.where(origin != 0, np.abs(origin), 1.0))])
+
+
+def parameter_columns(family: Family) -> IntArray:
+    """Return the column of each parameter, counting those of z after those of x; -1 for a cut."""
+    width = len(family.columns)
+    columns = [-1 if p.column is None else p.column + width * (p.role == "scale") for p in family.parameters]
+    return np.array(columns, dtype=np.intp)
+
+
+def column_names(family: Family) -> list[str]:
+    """Return the names of the columns of x, then ``scale[column]`` for those of z."""
+    return [*family.columns, *(family.names[position] for position in family.positions("scale"))]

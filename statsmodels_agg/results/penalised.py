@@ -1,0 +1,157 @@
+"""The results of a penalised fit."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+from typing import TYPE_CHECKING, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from statsmodels_agg._keywords import strict_keywords
+from statsmodels_agg.data.dataset import Assessment
+from statsmodels_agg.errors import UnsupportedError
+from statsmodels_agg.estimation.moments import column_names, parameter_columns
+from statsmodels_agg.estimation.penalised import Solution
+from statsmodels_agg.estimation.penalised_problem import Problem
+from statsmodels_agg.likelihood.families import Family, Multinomial
+from statsmodels_agg.results.layout import Report
+from statsmodels_agg.results.markup import count, fixed, number
+from statsmodels_agg.results.predictive import PredictiveResults
+from statsmodels_agg.results.summary import estimates_table, header_table, parameter_blocks
+
+if TYPE_CHECKING:
+    from statsmodels_agg.models.base import LogitModel
+    from statsmodels_agg.results.penalised_path import CrossValidation
+
+_INFERENCE = ("bse", "tvalues", "pvalues", "conf_int", "cov_params", "t_test", "f_test", "wald_test", "aic", "bic")
+_NO_INFERENCE = (
+    "Penalised estimates are biased by design, and the data chose their zeros, so the usual standard errors and tests "
+    "do not apply."
+)
+
+
+class NoInferenceError(UnsupportedError, AttributeError):
+    """Also an `AttributeError`, so that table packages which probe for standard errors find none."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The form of the penalty, as the user gave it."""
+
+    L1_wt: float
+    standardize: bool
+    departures: bool
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.L1_wt, Real) and 0 <= self.L1_wt <= 1):
+            raise ValueError(f"L1_wt must be a number from 0 (ridge) to 1 (lasso), not {self.L1_wt!r}.")
+
+    @property
+    def description(self) -> str:
+        kind = {1.0: "lasso", 0.0: "ridge"}.get(self.L1_wt, f"elastic net (L1_wt {self.L1_wt:g})")
+        return kind + " on departures" * bool(self.departures) + ", standardised" * bool(self.standardize)
+
+
+@dataclass(frozen=True, eq=False)
+class _EveryLevel(Multinomial):
+    """Names the multinomial's parameters with an equation for the first level too."""
+
+    @property
+    def equations(self) -> tuple[str, ...]:
+        return self.levels
+
+
+class PenalisedResults(PredictiveResults):
+    """What `fit_regularized` returns.
+
+    Attributes
+    ----------
+    params : Series
+        Named as in an unpenalised fit. The multinomial has a vector for every level, with intercepts that sum to 0.
+    alpha, L1_wt : float
+    llf : float
+        The unpenalised log-likelihood at the estimates.
+    objective : float
+        The penalised loss that was minimised.
+    n_nonzero : int
+        How many of the penalised coefficients are not zero.
+    selected : list of str
+        The columns that have such a coefficient.
+    cv : CrossValidation or None
+        The held-out loss at each candidate, if alpha was cross-validated.
+    nobs, notes, diagnostics, converged, mle_retvals
+        As in `LogitResults`.
+    """
+
+    def __init__(
+        self,
+        model: "LogitModel",
+        problem: Problem,
+        settings: Settings,
+        solution: Solution,
+        assessment: Assessment,
+        cv: "CrossValidation | None" = None,
+    ) -> None:
+        super().__init__(model, model.family, solution.theta, assessment)
+        self.settings, self.L1_wt, self.alpha, self.cv = settings, settings.L1_wt, float(solution.alpha), cv
+        self.llf, self.converged = solution.value, solution.converged
+        self.mle_retvals = {"converged": solution.converged, "iterations": solution.iterations}
+        # Centring moves only the cuts and intercepts, which are free, so the penalty can be read off the parameters.
+        params = self.family.to_params(solution.theta)
+        coefficients, penalised = problem.coefficients(params), ~problem.weights.free
+        self.objective = self.alpha * problem.weights.value(coefficients) - solution.value / problem.total_weight
+        active = penalised & (coefficients != 0)
+        self.n_nonzero, self._n_penalised = int(active.sum()), int(penalised.sum())
+        self._selected, self._penalised = (np.unique(problem.columns[flags]) for flags in (active, penalised))
+        self.values = np.roll(coefficients, len(self.family.columns)) if self.family.key == "multinomial" else params
+
+    @cached_property
+    def layout(self) -> Family:
+        """The family that describes `params`."""
+        family = self.family
+        if isinstance(family, Multinomial):
+            return _EveryLevel(family.columns, family.levels, family.centre, family.intercept)
+        return family
+
+    @cached_property
+    def params(self) -> pd.Series:
+        return pd.Series(self.values, list(self.layout.names))
+
+    @property
+    def slopes(self) -> pd.DataFrame:
+        """The coefficients with a row per column of the design, and a column per cut or level."""
+        layout = self.layout
+        return pd.DataFrame(self.values[layout.slope_positions].T, list(layout.columns), list(layout.equations))
+
+    @property
+    def selected(self) -> list[str]:
+        names = column_names(self.family)
+        return [names[j] for j in self._selected]
+
+    @property
+    def penalised(self) -> list[str]:
+        """The names of the parameters that the penalty acts on."""
+        return list(self.params.index[np.isin(parameter_columns(self.layout), self._penalised)])
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name in _INFERENCE:
+            raise NoInferenceError(f"Penalised results have no {name}. {_NO_INFERENCE} Use fit() or fit_bayes().")
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    @strict_keywords
+    def summary(self, yname: str | None = None, title: str | None = None) -> Report:
+        """Describe the fit and tabulate its estimates, as `LogitResults.summary` does."""
+        settings = {"Penalty": self.settings.description, "Converged": str(bool(self.converged))}
+        statistics = {
+            "alpha": number(self.alpha),
+            "Chosen by": f"{self.cv.folds}-fold CV ({self.cv.rule})" if self.cv else "",
+            "Non-zero": f"{count(self.n_nonzero)} of {count(self._n_penalised)}",
+            "Log-Likelihood": fixed(self.llf),
+            "Objective": number(self.objective, 6),
+        }
+        if self.layout is not self.family:
+            settings["Base level"] = ""
+        header = header_table(self, settings, statistics, yname=yname, title=title)
+        table = estimates_table(self.params.to_frame("coef"), parameter_blocks(self.layout))
+        return Report(header, table, notes=[*self.notes, _NO_INFERENCE])
