@@ -120,7 +120,11 @@ class LogitResults(GenericLikelihoodModelResults):
 
     @property
     def pvalues(self) -> FloatArray:
-        size = -np.abs(self.tvalues) if self.facts.inference != "none" else np.full(self.family.size, np.nan)
+        return self.two_sided(self.tvalues)
+
+    def two_sided(self, statistics: FloatArray) -> FloatArray:
+        """Return the p-values of z or t statistics; NaN where no test is valid."""
+        size = -np.abs(statistics) if self.facts.inference != "none" else np.full(np.shape(statistics), np.nan)
         return 2 * (special.stdtr(self.df_resid_inference, size) if self.use_t else special.ndtr(size))
 
     def critical_value(self, alpha: float) -> float:
