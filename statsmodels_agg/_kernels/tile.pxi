@@ -5,6 +5,10 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 
 cdef extern from "vecmath.h" nogil:
+    # A vector of SMA_LANES doubles. It takes arithmetic with its like and with doubles, but no comparison.
+    ctypedef double sma_vec
+    enum: SMA_LANES
+    sma_vec sma_splat(double x)
     double sma_exp(double x)
     double sma_expm1(double x)
     double sma_log(double x)

@@ -109,6 +109,8 @@ SMA_INLINE double sma_acot(double x) {
     return (x > high ? 0.0 : (x < low ? SMA_PI / 2 : SMA_PI / 4)) + r * sma_polynomial(fit, 11, r * r);
 }
 
+SMA_INLINE sma_vec sma_splat(double x) { sma_vec zero = {0}; return zero + x; }
+
 SMA_INLINE double sma_lane_sum(sma_vec v) {
 #if SMA_LANES == 8
     typedef double half __attribute__((vector_size(32)));

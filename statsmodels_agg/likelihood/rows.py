@@ -62,8 +62,7 @@ class Rows(Term):
     def evaluate(self, law: Law, coefficients: FloatArray, order: int) -> Evaluation:
         def evaluate_piece(rows: Rows) -> Evaluation:
             out = Evaluation.zeros(law.size, order)
-            outputs = dict(zip(("score", "hessian"), (out.score, out.hessian)[:order], strict=False))
-            return Evaluation(rows._run(law, coefficients, **outputs), out.score, out.hessian)
+            return Evaluation(rows._run(law, coefficients, **outputs_of(out, order)), out.score, out.hessian)
 
         return ordered_sum(evaluate_piece, list(self.blocks(_piece_rows(law, order))))
 
@@ -103,6 +102,11 @@ class Rows(Term):
         kernels = _kernels.load("rows")
         kernel = kernels.interval_pass if isinstance(law, IntervalLaw) else kernels.softmax_pass
         return kernel(self, law, np.ascontiguousarray(coefficients, dtype=float), **outputs)
+
+
+def outputs_of(out: Evaluation, order: int) -> dict[str, FloatArray]:
+    """Return the arrays that a kernel should fill, by keyword."""
+    return dict(zip(("score", "hessian"), (out.score, out.hessian)[:order], strict=False))
 
 
 def _piece_rows(law: Law, order: int) -> int:
