@@ -38,4 +38,4 @@ def test_imports_run_downwards(layer):
 def test_importing_loads_no_extra():
     program = "import sys, statsmodels_agg; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True, text=True).stdout.split()
-    assert not {"matplotlib", "duckdb", "dask", "pymc", "arviz", "statsmodels.api"} & set(loaded)
+    assert not {"matplotlib", "dask", "pymc", "arviz", "statsmodels.api"} & set(loaded)

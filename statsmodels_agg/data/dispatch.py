@@ -7,7 +7,7 @@ from statsmodels_agg.data.dataset import Dataset
 from statsmodels_agg.data.frames import to_pandas
 from statsmodels_agg.data.request import Request
 from statsmodels_agg.data.rows import RowDataset
-from statsmodels_agg.data.selection import select
+from statsmodels_agg.data.selection import Selection, select
 from statsmodels_agg.data.streamed import streamed_dataset
 from statsmodels_agg.data.summary import Summary
 
@@ -18,8 +18,11 @@ def to_dataset(data: Any, request: Request) -> Dataset:
     request.refuse("omitted", because="it applies to marginal histograms")
     frame = to_pandas(data)
     if frame is None:
-        return streamed_dataset(data, request)
-    selection = select(frame, request)
+        return streamed_dataset(data, request, _in_memory)
+    return _in_memory(select(frame, request), request)
+
+
+def _in_memory(selection: Selection, request: Request) -> Dataset:
     if any(factor.kind == "bracket" for factor in selection.factors.values()):
         return bracket_dataset(selection, request)
     request.refuse("within", because="these rows have no bins or binned() terms")
