@@ -59,7 +59,7 @@ def proximal_target(
     for _ in range(_ROUNDS):
         zeros = point == 0
         sweeps = sweep(curvature, penalty.ridge, penalty.lasso, point, slope, _SWEEPS, tolerance)
-        if on_face_minimum and (sweeps == 0 or (zeros == (point == 0)).all() and sweeps < _SWEEPS):
+        if on_face_minimum and (sweeps == 0 or ((zeros == (point == 0)).all() and sweeps < _SWEEPS)):
             break
         step, on_face_minimum = _face_step(point, slope, curvature, penalty)
         point += step

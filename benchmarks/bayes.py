@@ -1,0 +1,73 @@
+"""`fit_bayes` against a hand-written `pm.OrderedLogistic` model with the same priors, and on a summary of 1e7 rows."""
+
+import argparse
+from collections.abc import Callable, Iterator
+from time import perf_counter, process_time
+from typing import Any
+
+import numpy as np
+
+import statsmodels_agg as sma
+import statsmodels_agg.formula as smaf
+from benchmarks.designs import Simulated, distance, simulate
+from benchmarks.timing import duration, print_table
+
+RUN = {"draws": 500, "tune": 300, "chains": 1}
+
+
+def ours(data: Simulated) -> Any:
+    import pymc as pm
+
+    priors = {"slopes": pm.Normal.dist(0, 2.5), "cuts": pm.Normal.dist(0, 10)}
+    return sma.CumulativeLogit(data.y, data.x).fit_bayes(priors=priors, seed=0, progress=False, **RUN).idata
+
+
+def hand_written(data: Simulated) -> Any:
+    import pymc as pm
+
+    size, ordered = data.y.max(), pm.distributions.transforms.ordered
+    with pm.Model():
+        slopes = pm.Normal("slopes", 0, 2.5, shape=data.slopes.size)
+        cuts = pm.Normal("cuts", 0, 10, shape=size, transform=ordered, initval=np.linspace(-1, 1, size))
+        pm.OrderedLogistic("y", data.x @ slopes, cuts, observed=data.y, compute_p=False)
+        return pm.sample(random_seed=0, progressbar=False, compute_convergence_checks=False, **RUN)
+
+
+def speed_rows(n: int) -> Iterator[tuple[str, ...]]:
+    """Time whole calls, tuning included, in processor time over all threads. A small run first fills the compile cache."""
+    import arviz
+
+    samplers: dict[str, Callable[[Simulated], Any]] = {"fit_bayes": ours, "pm.OrderedLogistic": hand_written}
+    data, rates = simulate(n, 10, 5), []
+    for name, sampler in samplers.items():
+        sampler(simulate(500, 10, 5))
+        start = process_time()
+        idata = sampler(data)
+        seconds = process_time() - start
+        least = min(float(sizes.min()) for sizes in arviz.ess(idata).values())
+        rates.append(least / seconds)
+        yield name, duration(seconds), f"{least:.0f}", f"{rates[-1]:.3g}", f"{rates[0] / rates[-1]:.0f}"
+
+
+def summary_rows(n: int) -> Iterator[tuple[str, ...]]:
+    data = simulate(n, 8, 5)
+    exact = smaf.ologit(data.formula, data.frame).fit()
+    start = perf_counter()
+    posterior = smaf.ologit(data.formula, sma.aggregate(data.formula, data.frame)).fit_bayes(seed=0, progress=False)
+    seconds, ratios = perf_counter() - start, posterior.bse / exact.bse
+    yield f"{n:,}", duration(seconds), f"{distance(posterior, exact):.3f}", f"{ratios.min():.3f} to {ratios.max():.3f}"
+
+
+def main(parts: tuple[str, ...] = ()) -> None:
+    if not parts or "summary" in parts:
+        print_table(["Rows", "Aggregate and sample", "Mean from exact fit (SE)", "SD / SE"], summary_rows(10_000_000))
+    if not parts or "speed" in parts:
+        print_table(
+            ["Sampler", "Processor time", "Least bulk ESS", "ESS per second", "Ours / this"], speed_rows(100_000)
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help="'summary' or 'speed'; by default both")
+    main(tuple(parser.parse_args().parts))

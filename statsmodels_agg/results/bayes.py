@@ -1,0 +1,101 @@
+"""The results of a Bayesian fit."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from statsmodels_agg._extras import require
+from statsmodels_agg._keywords import strict_keywords
+from statsmodels_agg.data.dataset import Assessment
+from statsmodels_agg.results.layout import Report
+from statsmodels_agg.results.markup import count, fixed
+from statsmodels_agg.results.predictive import PredictiveResults
+from statsmodels_agg.results.summary import estimates_table, header_table, inference_columns, parameter_blocks
+
+if TYPE_CHECKING:
+    from statsmodels_agg.models.base import LogitModel
+
+_PREDICTIVE_DRAWS = 1000
+_MAX_R_HAT, _MIN_ESS = 1.05, 100
+
+
+class BayesResults(PredictiveResults):
+    """What `fit_bayes` returns. `predict` averages over up to 1,000 evenly spaced draws.
+
+    Attributes
+    ----------
+    params, bse : Series
+        The posterior's means and standard deviations.
+    draws : DataFrame
+        A row per draw, chain after chain, and a column per parameter.
+    idata : arviz.InferenceData
+        Its posterior holds ``params`` by chain, draw and ``parameter``.
+    convergence : DataFrame
+        Each parameter's ``r_hat`` (NaN with one chain), ``ess_bulk``, ``ess_tail`` and the ``mcse`` of its mean.
+    divergences : int
+    converged : bool
+        Whether there are no divergences, R-hat is at most 1.05 and each effective sample size is at least 100.
+    nobs, notes, diagnostics
+        As in `LogitResults`.
+    """
+
+    def __init__(self, model: "LogitModel", idata: Any, assessment: Assessment) -> None:
+        family = model.family.uncentred()
+        values = idata.posterior["params"].to_numpy().reshape(-1, family.size)
+        super().__init__(model, family, values[:: -(-len(values) // _PREDICTIVE_DRAWS)], assessment)
+        self.idata, self.draws = idata, pd.DataFrame(values, columns=list(family.names))
+        self.params, self.bse = self.draws.mean(), self.draws.std()
+        self.convergence = _convergence(idata).set_axis(self.params.index)
+        self.divergences = int(idata.sample_stats["diverging"].sum())
+        faults = self._faults()
+        self.converged = not faults
+        self.mle_retvals = {"converged": self.converged}
+        if faults:
+            self.notes += (f"The draws may not represent the posterior: {'; '.join(faults)}.",)
+
+    def _faults(self) -> list[str]:
+        r_hat, ess = self.convergence["r_hat"].max(), self.convergence[["ess_bulk", "ess_tail"]].min(axis=None)
+        checks = {
+            f"{self.divergences} diverged (raise target_accept)": self.divergences > 0,
+            f"R-hat reaches {r_hat:.2f} (raise tune and draws)": r_hat > _MAX_R_HAT,
+            f"the least effective sample size is {ess:.0f} (raise draws)": not ess >= _MIN_ESS,
+        }
+        return [fault for fault, found in checks.items() if found]
+
+    def cov_params(self) -> pd.DataFrame:
+        """Return the posterior covariance."""
+        return self.draws.cov()
+
+    @strict_keywords
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return the equal-tailed 1 - alpha credible intervals, in columns 0 and 1."""
+        if not 0 < alpha < 1:
+            raise ValueError(f"alpha must lie between 0 and 1, not {alpha!r}.")
+        return self.draws.quantile([alpha / 2, 1 - alpha / 2]).T.set_axis([0, 1], axis=1)
+
+    @strict_keywords
+    def summary(self, yname: str | None = None, title: str | None = None, alpha: float = 0.05) -> Report:
+        """Describe the sampling and tabulate the posterior, with 1 - alpha credible intervals."""
+        chains, draws = self.idata.posterior["params"].shape[:2]
+        settings = {"Method": "NUTS", "Converged": str(self.converged)}
+        statistics = {"Chains": count(chains), "Draws per chain": count(draws), "Divergences": count(self.divergences)}
+        columns = {
+            "mean": self.params,
+            "sd": self.bse,
+            **self.conf_int(alpha).set_axis(inference_columns(False, alpha)[2:], axis=1),
+            "R-hat": self.convergence["r_hat"].map(fixed),
+            "ESS bulk": self.convergence["ess_bulk"].round().map(count),
+            "ESS tail": self.convergence["ess_tail"].round().map(count),
+        }
+        table = estimates_table(pd.DataFrame(columns, dtype=object), parameter_blocks(self.family))
+        return Report(header_table(self, settings, statistics, yname=yname, title=title), table, notes=self.notes)
+
+
+def _convergence(idata: Any) -> pd.DataFrame:
+    arviz = require("arviz", "bayes")
+    # A chain that never moved has no variance; its NaN figures then count as a fault.
+    with np.errstate(all="ignore"):
+        ess = {f"ess_{method}": arviz.ess(idata, method=method)["params"] for method in ("bulk", "tail")}
+        r_hat = arviz.rhat(idata)["params"] if idata.posterior.sizes["chain"] > 1 else np.nan
+        return pd.DataFrame({"r_hat": r_hat, **ess, "mcse": arviz.mcse(idata)["params"]})
