@@ -1,11 +1,6 @@
-"""Placeholder."""
+"""Marginal histograms, and the composite likelihood that is fitted to them."""
 
-from typing import Any
+from statsmodels_agg.data.composite.build import marginal_histograms
+from statsmodels_agg.data.composite.summary import MarginalHistograms
 
-
-class MarginalHistograms:
-    pass
-
-
-def marginal_histograms(*args: Any, **kwargs: Any) -> Any:
-    raise NotImplementedError
+__all__ = ["MarginalHistograms", "marginal_histograms"]

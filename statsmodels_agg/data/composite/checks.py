@@ -1,0 +1,176 @@
+"""What a composite fit assumes, and how far the margins bear it out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.data.composite.margins import Margins
+from statsmodels_agg.data.composite.population import Population
+from statsmodels_agg.errors import SeparationError, listing
+from statsmodels_agg.estimation.linalg import Spectrum, inverse
+from statsmodels_agg.estimation.newton import Estimate, newton
+from statsmodels_agg.likelihood.composite import Composite
+from statsmodels_agg.likelihood.composite_links import MAX_SPREAD
+from statsmodels_agg.likelihood.families import Family
+from statsmodels_agg.likelihood.laws import IntervalLaw
+from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.rows import Rows
+
+_OMITTED = {
+    "integrate": "The covariates that a margin omits are assumed normal, with constant variance about their linear "
+    "regression on those it holds.",
+    "rescale": "Each margin rescales its coefficients for the covariates it omits, as if their effect had the link's "
+    "distribution; this biases the slopes.",
+    "independent": "Each margin rescales its coefficients as if the covariates it omits were uncorrelated with all "
+    "others; this biases the slopes.",
+    "ignore": "Each margin ignores the covariates it omits, so the slopes are those of separate regressions.",
+}
+_WITHIN = {
+    "smooth": "Inside a bin, a covariate follows a smooth density estimated from its margin.",
+    "uniform": "Inside a bin, a covariate is assumed uniform.",
+}
+#: Skewness and excess kurtosis that, beyond their sampling error, leave a bias well under `_MATERIAL_SHARE`.
+_MILD_SKEWNESS, _MILD_KURTOSIS = 0.1, 0.25
+#: A bias is material when it passes this share of the largest effect, and this many standard errors.
+_MATERIAL_SHARE, _MATERIAL_ERRORS = 0.02, 1.0
+_SPREAD_TOLERANCE = 0.1
+#: Tables with more cells are of continuous variables, which `check_bounded` covers.
+_FEW_CELLS = 2000
+
+
+def assumptions(margins: Margins) -> tuple[str, ...]:
+    count = len(margins.codes)
+    notes = [f"The objective adds {count} margins. {_OMITTED[margins.omitted]}"] if count > 1 else []
+    if margins.densities:
+        notes.append(_WITHIN[margins.within])
+    if not margins.tally.n_replicates:
+        notes.append(
+            "Published tables do not show how margins covary, so the standard errors are simulated from the fitted "
+            "model, with independent rows and a Gaussian copula."
+        )
+    return tuple(notes)
+
+
+def rarest_share(margins: Margins) -> float:
+    """Return the share of the rarest value of any factor or dummy."""
+    discrete = [counts for code, counts in margins.one_way.items() if code not in margins.axes or counts.size == 2]
+    return min((counts[counts > 0].min() / counts.sum() for counts in discrete), default=1.0)
+
+
+def central_moments(margins: Margins, code: str) -> FloatArray:
+    """Return the second, third and fourth central moments of a numeric variable, as its margin shows it."""
+    shares = margins.one_way[code] / margins.one_way[code].sum()
+    values, within = margins.densities[code].rule if code in margins.densities else (margins.axes[code].lo, 1.0)
+    shares = shares * within
+    deviations = values - (shares * values).sum()
+    squares = shares * deviations**2
+    return np.array([squares.sum(), (squares * deviations).sum(), (squares * deviations**2).sum()])
+
+
+def looks_normal(margins: Margins, nobs: float) -> bool:
+    if any(len(codes) > 1 for codes in margins.basis.products) or not margins.one_way.keys() <= margins.axes.keys():
+        return False
+    variances, thirds, fourths = np.array([central_moments(margins, code) for code in margins.one_way]).T
+    return bool(
+        (np.abs(thirds) < (_MILD_SKEWNESS + 4 * np.sqrt(6 / nobs)) * variances**1.5).all()
+        and (np.abs(fourths - 3 * variances**2) < (_MILD_KURTOSIS + 4 * np.sqrt(24 / nobs)) * variances**2).all()
+    )
+
+
+def spread_warnings(margins: Margins) -> list[str]:
+    """Compare each variable's standard deviation in its table with the known one. The slopes rest on both."""
+    ratios = {}
+    for code in (code for code in margins.one_way if code in margins.axes):
+        (position,) = margins.positions([code])
+        ratio = np.sqrt(central_moments(margins, code)[0] / margins.basis_moments[1][position, position])
+        if abs(ratio - 1) > _SPREAD_TOLERANCE + 2 / np.sqrt(margins.tally.n_rows):
+            ratios[code] = ratio
+    if not ratios:
+        return []
+    worst = max(ratios.values(), key=lambda ratio: abs(ratio - 1))
+    return [
+        f"The bins of {listing(ratios)} imply a standard deviation {worst:.2f} times the known one, so the slopes are "
+        "unreliable. Use finer bins in the tails, or a transform such as a logarithm."
+    ]
+
+
+@dataclass(frozen=True)
+class Bias:
+    """The largest bias among the slopes: as a share of the largest standardised slope, and in standard errors."""
+
+    name: str
+    share: float
+    errors: float
+
+    @classmethod
+    def simulate(cls, population: Population, estimate: Estimate, nobs: float) -> "Bias":
+        """Take the estimate for the truth in a population with the same margins, and see how far a fit would move."""
+        family, theta, x = estimate.objective.family, estimate.theta, population.x
+        weights = population.weights(family, theta)
+        evaluation = Objective(family, population.expected(weights).term).evaluate(theta)
+        if not np.isfinite(evaluation.value):
+            return cls("", np.nan, np.nan)
+        shift = np.abs(Spectrum.of(-evaluation.hessian).solve(evaluation.score))
+        information = -sum(
+            Objective(family, Rows(np.full(len(x), k, np.int32), x, w * nobs / weights.sum())).evaluate(theta).hessian
+            for k, w in enumerate(weights)
+        )
+        spreads = np.array([x[:, p.column].std() if p.role == "slope" else 0.0 for p in family.parameters])
+        worst = int(np.argmax(shift * spreads))
+        share = shift[worst] * spreads[worst] / np.abs(theta * spreads).max()
+        return cls(family.names[worst], float(share), float(shift[worst] / np.sqrt(inverse(information)[worst, worst])))
+
+    @property
+    def is_material(self) -> bool:
+        return not (self.share < _MATERIAL_SHARE or self.errors < _MATERIAL_ERRORS)
+
+    @property
+    def sentence(self) -> str:
+        if np.isnan(self.share):
+            return "The covariates are not normal, so the slopes may be biased. sma.aggregate needs no such assumption."
+        found = (
+            f"The covariates are not normal. In simulated rows with the same margins and correlations, that biases "
+            f"{self.name!r} by {100 * self.share:.1f}% of the largest standardised slope"
+        )
+        if not self.is_material:
+            return f"{found}."
+        return f"{found}, so intervals and tests may mislead. sma.aggregate gives the full-data answer."
+
+
+def check_parallel_test(dataset, restricted) -> None:
+    pass
+
+
+def check_tables_for_separation(margins: Margins, family: Family) -> None:
+    """Raise where one table of exact values separates the outcome, as the rows then do.
+
+    The composite would hide it, since a huge slope costs the other margins more than it gains in its own.
+    """
+    for table in margins.tables:
+        n_levels, n_cells = table.counts.shape
+        if table.counts.all() or n_cells > _FEW_CELLS or not margins.densities.keys().isdisjoint(table.codes):
+            continue
+        columns = margins.columns(table.codes)
+        x = np.tile(family.centre, (n_cells, 1))
+        x[:, columns] = margins.assemble(columns, margins.cell_values(table), n_cells).T
+        y = np.repeat(np.arange(n_levels, dtype=np.int32), n_cells)
+        objective = Objective(family, Rows(y, np.tile(x, (n_levels, 1)), table.counts.ravel()))
+        vary = np.union1d(family.slope_positions[:, columns], family.positions("cut"))
+        newton(objective, family.start(table.counts.sum(axis=1)), vary=vary)
+
+
+def check_bounded(term: Composite, estimate: Estimate) -> None:
+    """Raise if the search ended with the slopes running away together."""
+    family = estimate.objective.family
+    for law, positions in () if estimate.converged else family.parts:
+        assert isinstance(law, IntervalLaw)
+        if term.spread(law, np.append(estimate.theta, 0.0)[positions]) > MAX_SPREAD / 2:
+            names = tuple(family.names[i] for i in np.intersect1d(positions, family.positions("slope")))
+            raise SeparationError(
+                f"Separation: the composite objective keeps rising as {listing(names, 20)} grow without bound. Between "
+                "them, the margins explain all of the outcome's variation; the sample may be too small, or the "
+                "covariates far from normal. Fit the rows, or use fit_regularized.",
+                names,
+                estimate.value,
+            )

@@ -1,0 +1,177 @@
+"""Marginal histograms as a model's data."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.data.composite import checks
+from statsmodels_agg.data.composite.margins import Margins
+from statsmodels_agg.data.composite.population import Population
+from statsmodels_agg.data.dataset import Assessment, Dataset, Facts
+from statsmodels_agg.data.header import Header
+from statsmodels_agg.data.schema import Schema
+from statsmodels_agg.errors import EstimationError, UnsupportedError, warn
+from statsmodels_agg.estimation.covariance import CovarianceSpec, Meat
+from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
+from statsmodels_agg.likelihood.composite import Composite
+from statsmodels_agg.likelihood.composite_links import LINK_MOMENTS
+from statsmodels_agg.likelihood.composite_replicates import replicate_scores
+from statsmodels_agg.likelihood.families import Family, Multinomial
+from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.rows import Rows
+
+OMITTED = ("integrate", "rescale", "independent", "ignore")
+
+_WHY = "a composite of margins that share their rows is no likelihood"
+#: Simulated rows: enough to show the columns' ranges, and enough for a bias or a variance.
+_FEW_ROWS, _ROWS, _ROUNDS = 1 << 10, 1 << 14, 5
+#: A rare level calls for more rows, up to this many values in all.
+_ROWS_PER_LEVEL, _MOST_VALUES = 16, 1 << 22
+
+
+@dataclass(frozen=True, eq=False)
+class CompositeDataset(Dataset):
+    schema: Schema
+    facts: Facts
+    margins: Margins
+
+    @classmethod
+    def of(cls, header: Header, schema: Schema, margins: Margins) -> "CompositeDataset":
+        bins = f"{margins.within} bins" if margins.densities else "exact margins"
+        facts = header.facts(f"composite, {bins}")
+        return cls(schema, replace(facts, inference="sandwich", why=_WHY, notes=checks.assumptions(margins)), margins)
+
+    @property
+    def term(self) -> Composite:
+        return self.margins.term
+
+    @cached_property
+    def representative(self) -> Rows:
+        x, totals = Population.draw(self.margins, _FEW_ROWS, 1).x, self.facts.level_totals
+        y = np.arange(len(x), dtype=np.int32) % len(totals)
+        return Rows(y, x, (totals / np.bincount(y))[y])
+
+    @cached_property
+    def default(self) -> "CompositeDataset":
+        """The same data under the default assumptions, which are the ones fit for inference."""
+        margins = self.margins
+        if margins.omitted == "integrate" and (margins.within == "smooth" or not margins.densities):
+            return self
+        return replace(self, margins=replace(margins, within="smooth", omitted="integrate"))
+
+    @cached_property
+    def population(self) -> Population:
+        size = min(_ROWS_PER_LEVEL / checks.rarest_share(self.margins), _MOST_VALUES / self.margins.basis.size)
+        return Population.draw(self.margins, max(_ROWS, 2 * int(size / 2)), _ROUNDS)
+
+    def objective(self, family: Family) -> Objective:
+        if isinstance(family, Multinomial) and len(family.levels) > 2:
+            raise UnsupportedError(
+                "Marginal histograms cannot fit a multinomial model with three or more levels: leaving covariates out "
+                "of a softmax does not give a softmax of adjusted coefficients, as it nearly does for a binary "
+                "comparison. Use ovrlogit, or build the summary with sma.aggregate or sma.histogram."
+            )
+        link, omitted = getattr(family, "link", "logit"), self.margins.omitted
+        if omitted in ("rescale", "independent") and link not in LINK_MOMENTS:
+            raise UnsupportedError(
+                f"omitted={omitted!r} rescales by the link's variance, and link={link!r} has none. Use the default."
+            )
+        return super().objective(family)
+
+    def maximise(self, family: Family, start: FloatArray | None = None, optimiser: Optimiser = newton) -> Estimate:
+        checks.check_tables_for_separation(self.margins, family)
+        estimate = super().maximise(family, start, optimiser)
+        checks.check_bounded(self.term, estimate)
+        return estimate
+
+    def null_value(self, family: Family) -> float:
+        return len(self.margins.codes) * super().null_value(family)
+
+    def assess(self, estimate: Estimate) -> Assessment:
+        if self.default is not self:
+            return self._against_default(estimate)
+        warnings, figures = checks.spread_warnings(self.margins), {}
+        notes = []
+        if len(self.margins.codes) > 1 and not checks.looks_normal(self.margins, self.facts.nobs):
+            bias = checks.Bias.simulate(self.population, estimate, self.facts.nobs)
+            figures["nonnormal_bias"] = bias.share
+            (warnings if bias.is_material else notes).append(bias.sentence)
+        for sentence in warnings:
+            warn(sentence)
+        return Assessment((*warnings, *notes), figures)
+
+    def _against_default(self, estimate: Estimate) -> Assessment:
+        options = "within='smooth' and omitted='integrate'" if self.margins.densities else "omitted='integrate'"
+        try:
+            other = self._default_fit(estimate.objective.family, estimate.theta)
+        except (EstimationError, UnsupportedError):
+            return Assessment((f"The defaults, {options}, give no fit to compare with.",))
+        basis = other.objective.family.basis
+        variances = (basis @ self.default.covariance(other, CovarianceSpec("HC0")).matrix @ basis.T).diagonal()
+        distance = float(np.max(np.abs(basis @ (estimate.theta - other.theta)) / np.sqrt(variances)))
+        note = f"The estimates lie up to {distance:.1f} standard errors from those of the defaults, {options}."
+        return Assessment((note,), {"distance_from_smooth": distance})
+
+    def _default_fit(self, family: Family, theta: FloatArray) -> Estimate:
+        estimate = self.default.maximise(family, theta if self.margins.omitted in ("integrate", "rescale") else None)
+        if not estimate.converged:
+            raise EstimationError(
+                "The fit with the default assumptions, from which errors are simulated, did not converge."
+            )
+        return estimate
+
+    def check_test(self, method: str, restricted: Estimate) -> None:
+        if method == "lr":
+            raise UnsupportedError(f"A likelihood-ratio test is not valid here: {_WHY}. Use a Wald test.")
+        checks.check_parallel_test(self, restricted)
+
+    def default_cov_type(self, family: Family) -> str:
+        return "survey" if self.facts.weighting == "sampling" else "HC0"
+
+    def meat(self, objective: Objective, theta: FloatArray, spec: CovarianceSpec) -> Meat:
+        _refuse_groups(spec)
+        family, margins = objective.family, self.margins
+        description = f"{margins.tally.n_replicates} replicates"
+        if not margins.tally.n_replicates:
+            margins, description = self._simulated(family, theta), "simulated"
+        scores = replicate_scores(self.term, margins.replicates, family, theta)
+        nobs = self.facts.nobs
+        if spec.kind == "HC1" and nobs <= family.size:
+            raise UnsupportedError(f"HC1 needs more observations ({nobs:g}) than parameters ({family.size}).")
+        factor = nobs / (nobs - {"HC1": family.size, "survey": 1}.get(spec.kind, 0))
+        return Meat(factor * scores.T @ scores, f"sandwich ({description})", len(scores))
+
+    def _simulated(self, family: Family, theta: FloatArray) -> Margins:
+        """Return the margins with replicates from the fitted model. The paper's forms would misstate that model."""
+        if self.margins.omitted in ("independent", "ignore"):
+            theta = self._default_fit(family, theta).theta
+        population = self.population
+        if checks.rarest_share(self.margins) * len(population.x) < _ROWS_PER_LEVEL / 4:
+            raise UnsupportedError(
+                "A value in these tables is too rare for errors to be simulated. Merge it with another."
+            )
+        return population.replicated(self.margins, population.weights(family, theta))
+
+    def resample(self, rng: np.random.Generator, spec: CovarianceSpec) -> Composite:
+        _refuse_groups(spec)
+        return self._perturbed(self._signs(rng))
+
+    def halves(self, rng: np.random.Generator) -> tuple[Composite, Composite]:
+        """Return the terms of two complementary random halves of the rows, each with its weights doubled."""
+        signs = self._signs(rng)
+        return self._perturbed(signs), self._perturbed(-signs)
+
+    def _signs(self, rng: np.random.Generator) -> FloatArray:
+        if not self.margins.tally.n_replicates:
+            raise UnsupportedError("Published tables do not show which rows they share, so they cannot be resampled.")
+        return rng.choice([-1.0, 1.0], self.margins.tally.n_replicates)
+
+    def _perturbed(self, signs: FloatArray) -> Composite:
+        return replace(self.margins, tally=self.margins.tally.perturbed(signs)).term
+
+
+def _refuse_groups(spec: CovarianceSpec) -> None:
+    if spec.groups is not None or spec.strata is not None:
+        raise UnsupportedError("Marginal histograms do not record clusters or strata; fit the rows for those errors.")
