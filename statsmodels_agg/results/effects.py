@@ -1,7 +1,297 @@
-"""Placeholder."""
+"""Marginal effects: which effects a model has, and their weighted sums over rows."""
 
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from statsmodels_agg._keywords import check_choice, strict_keywords, suggestion
+from statsmodels_agg._threads import ordered_map
+from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.data.design import take
+from statsmodels_agg.errors import UnsupportedError, listing, warn
+from statsmodels_agg.likelihood.families import Family
+from statsmodels_agg.limits import check_memory
+from statsmodels_agg.results.derivatives import Surface
+from statsmodels_agg.results.intervals import delta_covariance
+from statsmodels_agg.results.margins import MarginalEffects
+from statsmodels_agg.results.population import Population, plain_factor, reference_first, variables_of
+from statsmodels_agg.results.scenarios import Chunk, Scenario
+
+if TYPE_CHECKING:
+    from statsmodels_agg.results.base import LogitResults
 
 
-def get_margeff(*args: Any, **kwargs: Any) -> Any:
-    raise NotImplementedError
+@dataclass(frozen=True)
+class Slope:
+    """The derivative in a numeric target whose range is about `spread`."""
+
+    name: str
+    spread: float
+
+
+@dataclass(frozen=True)
+class Change:
+    """The difference between two values of a target, per `units`; with `relative`, they are added to each row's own."""
+
+    name: str
+    target: str
+    before: Any
+    after: Any
+    relative: bool = False
+    units: float = 1.0
+
+    def applied(self, scenario: Scenario, value: Any) -> Scenario:
+        return scenario.set({self.target: scenario.numbers(self.target) + value if self.relative else value})
+
+
+@dataclass(frozen=True)
+class Sums:
+    """For each effect: its weighted sum by level, that sum's gradient, and the weight of the rows in it."""
+
+    values: FloatArray
+    gradients: FloatArray
+    weights: FloatArray
+    #: The weight of all rows, with those left out because their curves cross.
+    total: float
+
+    def __add__(self, other: "Sums") -> "Sums":
+        return Sums(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+
+@strict_keywords
+def get_margeff(
+    self: "LogitResults",
+    at: Any = "overall",
+    method: str = "dydx",
+    atexog: Any = None,
+    dummy: bool = False,
+    count: bool = False,
+    *,
+    variables: str | Sequence[str] | None = None,
+    offset: Any = None,
+) -> MarginalEffects:
+    """Return the effect of each variable on the probability of each level, with delta-method errors.
+
+    A numeric variable v gets the weighted mean of dP(y = k)/dv, through every term and scale effect that uses it. A
+    factor or boolean gets the mean of P(y = k | level) - P(y = k | reference) for each other level.
+
+    Parameters
+    ----------
+    at : {"overall", "mean", "median", "zero"}
+        Average over the rows, or take one row with the variables at these values. Factors are then at their shares,
+        their most common level or their reference. Values, as for `atexog`, may be given here too.
+    method : {"dydx", "eyex", "dyex", "eydx"}
+        "ey" takes the logarithm of the probability, and "ex" that of a numeric variable.
+    atexog : dict or frame, optional
+        A dict fixes some variables, and `at` applies to the rest. A frame (an array, for a model from arrays) takes
+        the place of the fitted rows. With a value for every variable, the fitted data are not needed.
+    dummy : bool
+        Give numeric columns of 0 and 1 the change from 0 to 1. As in statsmodels and Stata, the default is their slope.
+    count : bool
+        Give columns of whole numbers from 0 up half the change from v - 1 to v + 1.
+    variables : list of str, optional
+        The variables to report; by default all.
+    offset : column name, number or array, optional
+        The offset of the given rows, as for `predict`.
+
+    Returns
+    -------
+    MarginalEffects
+
+    Examples
+    --------
+    >>> import statsmodels_agg.formula as smaf
+    >>> from statsmodels.datasets import anes96
+    >>> res = smaf.ologit("PID ~ age + I(age**2) + selfLR", anes96.load_pandas().data).fit()
+    >>> effects = res.get_margeff()
+    >>> effects.names, effects.margeff.shape
+    (('age', 'selfLR'), (2, 7))
+    """
+    if not isinstance(at, str):
+        if atexog is not None:
+            raise ValueError("Give values in at= or in atexog=, not in both.")
+        at, atexog = "overall", at
+    at, method = at.lower(), str(method).lower()
+    check_choice("at", at, ("overall", "mean", "median", "zero"))
+    check_choice("method", method, ("dydx", "eyex", "dyex", "eydx"))
+    covariance, family = delta_covariance(self), self.family
+    population = population_of(self, atexog, offset)
+    effects, notes = _effects(population, targets_of(population, variables), dummy, count)
+    check_memory(32 * len(effects) * len(family.levels) * family.size, "These effects", "Choose some with variables=.")
+    sums = sum_over(population, at, family, lambda scenario: _sums(family, self.theta, scenario, effects, method))
+    if not np.isfinite(sums.gradients).all():
+        raise UnsupportedError(
+            f"method={method!r} has no finite value at some of these rows: a probability is 0 to machine precision, "
+            "or a covariate is infinite."
+        )
+    weights = np.where(sums.weights > 0, sums.weights, np.nan)[:, None]
+    return MarginalEffects(
+        self,
+        tuple(effect.name for effect in effects),
+        sums.values / weights,
+        sums.gradients / weights[:, None],
+        covariance,
+        {"at": at, "method": method, "atexog": None if population.given else dict(population.fixed)},
+        [*notes, *_crossing_notes(sums)],
+    )
+
+
+def population_of(results: "LogitResults", values: Any, offset: Any = None) -> Population:
+    """Return the fitted rows, or the user's values in their place."""
+    intercept = getattr(results.family, "intercept", None) if results.schema.formula is None else None
+    constant = None if intercept is None else results.family.columns[intercept]
+    population = Population.of(results.schema, results.model.held_dataset, values, offset, constant)
+    _check_row_by_row(population)
+    return population
+
+
+def sum_over(population: Population, at: str, family: Family, function: Callable[[Scenario], Any]) -> Any:
+    """Add up a function over the population's scenarios, or apply it to the one typical row."""
+    if at != "overall":
+        return function(population.typical(at))
+
+    def block_sum(chunk: Chunk) -> Any:
+        return _added(map(function, population.scenarios(chunk)))
+
+    return _added(ordered_map(block_sum, population.blocks(Surface.block_rows(family))))
+
+
+def _added(items: Iterator[Any]) -> Any:
+    return sum(items, next(items))
+
+
+def _check_row_by_row(population: Population) -> None:
+    """Refuse an expression such as ``I(x - x.mean())``, which would not hold its mean still while x moves."""
+    sample = population.fitted.sample.iloc[:1000]
+    for code, factor in population.schema.factors.items():
+        if factor.expression.program is None or factor.kind != "numeric" or len(sample) < 2:
+            continue
+        with np.errstate(all="ignore"):
+            together = np.asarray(take(factor.evaluate(sample), np.array([0, -1])))
+            alone = np.concatenate([np.asarray(factor.evaluate(sample.iloc[[row]])) for row in (0, -1)])
+        if not np.allclose(alone, together, rtol=1e-9, atol=1e-9 * np.abs(together).max()):
+            raise UnsupportedError(
+                f"{code!r} depends on other rows than its own, so it cannot be followed as a variable changes. Use "
+                "center() or standardize(), or compute it as a column first."
+            )
+
+
+def targets_of(population: Population, variables: str | Iterable[str] | None) -> list[str]:
+    """Return the variables in the order of the model, with each bracket or step such as I(x > 0) as one more."""
+    schema, found = population.schema, []
+    terms = [term for design in filter(None, (schema.design, schema.scale)) for term in design.terms]
+    for code in dict.fromkeys(code for term in terms for code in term.codes):
+        factor = schema.factors[code]
+        inputs = [] if factor.kind == "bracket" else list(factor.expression.variables)
+        continuous = [name for name in inputs if name not in population.discrete]
+        if factor.kind == "bracket" or (factor.kind == "categorical" and continuous):
+            inputs = [code, *(name for name in inputs if name not in continuous)]
+        found += inputs
+    targets = [target for target in dict.fromkeys(found) if target != population.constant]
+    if variables is None:
+        if not targets:
+            raise UnsupportedError("The model has no variables, so it has no marginal effects.")
+        return targets
+    chosen = []
+    for name in [variables] if isinstance(variables, str) else variables:
+        inputs = schema.factors[name].expression.variables if name in schema.factors else ()
+        chosen.append(inputs[0] if name not in targets and inputs and plain_factor(schema, inputs[0]) else name)
+        if chosen[-1] not in targets:
+            raise ValueError(
+                f"variables names {name!r}, which is no variable of the model.{suggestion(name, targets)} "
+                f"They are {listing(targets, 20)}."
+            )
+    if not chosen:
+        raise ValueError("variables is empty.")
+    return list(dict.fromkeys(chosen))
+
+
+def _effects(
+    population: Population, targets: list[str], dummy: bool, count: bool
+) -> tuple[list[Slope | Change], list[str]]:
+    """Return the effects of these targets, and notes on how to read them."""
+    schema = population.schema
+    numeric = [name for name in targets if name in variables_of(schema) and name not in population.discrete]
+    # A few given rows cannot show that a variable is binary.
+    known = dummy or population.fitted.given is None
+    binary = population.satisfying(numeric, lambda x: (x == 0) | (x == 1)) if known else []
+    counts = population.satisfying(numeric, lambda x: (x >= 0) & (x % 1 == 0)) if count else []
+    effects: list[Slope | Change] = []
+    for target in targets:
+        if target in binary and dummy:
+            effects.append(Change(target, target, 0.0, 1.0))
+        elif target in counts and target not in binary:
+            effects.append(Change(target, target, -1.0, 1.0, relative=True, units=2.0))
+        elif target in population.continuous:
+            effects.append(Slope(target, population.spread(target) if _is_transformed(population, target) else 0.0))
+        else:
+            factor = plain_factor(schema, target) if target in population.discrete else schema.factors[target]
+            base, *others = population.levels(target) if factor is None else reference_first(factor)
+            code = target if factor is None else factor.code
+            effects += [Change(f"{code}[T.{level}]", target, base, level) for level in others]
+    return effects, _notes(effects, [] if dummy else binary)
+
+
+def _is_transformed(population: Population, name: str) -> bool:
+    expressions = (factor.expression for factor in population.schema.factors.values())
+    return any(name in expression.variables and expression.program for expression in expressions)
+
+
+def _notes(effects: Sequence[Slope | Change], binary: Sequence[str]) -> list[str]:
+    changes = [effect for effect in effects if isinstance(effect, Change)]
+    bases = dict.fromkeys(f"{change.target} = {change.before}" for change in changes if not change.relative)
+    steps = [change.name for change in changes if change.relative]
+    notes = [f"Discrete changes are from {'; '.join(bases)}."] * bool(bases)
+    notes += [f"For {listing(steps)}, half the change from one less to one more."] * bool(steps)
+    return notes + [f"Slopes are given for the 0/1 columns {listing(binary)}; see dummy=True."] * bool(binary)
+
+
+def _crossing_notes(sums: Sums) -> list[str]:
+    share = 1 - sums.weights.min() / sums.total
+    if share < 1e-12:
+        return []
+    note = f"The non-parallel curves cross at {100 * share:.2g}% of these rows, which are left out of the averages."
+    if not sums.weights.all():
+        note = "The non-parallel curves cross at these values, so some effects are NaN."
+    warn(note)
+    return [note]
+
+
+def row_weights(scenario: Scenario, *surfaces: Surface) -> FloatArray:
+    """Return the rows' weights, with zero where any of the surfaces has no valid probabilities."""
+    weights = np.ones(1) if scenario.pooled else scenario.weights
+    for surface in surfaces:
+        weights = weights if surface.valid is None else weights * surface.valid
+    return weights
+
+
+def _sums(
+    family: Family, theta: FloatArray, scenario: Scenario, effects: Sequence[Slope | Change], method: str
+) -> Sums:
+    shape = (len(effects), len(family.levels))
+    sums = Sums(np.empty(shape), np.empty((*shape, family.size)), np.empty(len(effects)), row_weights(scenario).sum())
+    logged = method.startswith("ey")
+    here = Surface.of(family, theta, *scenario.arrays()) if any(isinstance(e, Slope) for e in effects) else None
+    bases: Mapping[str, Surface] = {}
+    with np.errstate(all="ignore"):  # the caller refuses a sum that is not finite
+        for i, effect in enumerate(effects):
+            if isinstance(effect, Slope):
+                assert here is not None
+                weights = row_weights(scenario, here)
+                scaled = weights * scenario.pool(scenario.numbers(effect.name)) if method.endswith("ex") else weights
+                tangents = scenario.tangents(effect.name, effect.spread)
+                sums.values[i], sums.gradients[i] = (here.log_slope if logged else here.slope)(scaled, *tangents)
+            else:
+                if effect.target not in bases:
+                    bases = {
+                        effect.target: Surface.of(family, theta, *effect.applied(scenario, effect.before).arrays())
+                    }
+                pair = bases[effect.target], Surface.of(family, theta, *effect.applied(scenario, effect.after).arrays())
+                weights = row_weights(scenario, *pair)
+                before, after = ((end.log_level if logged else end.level)(weights / effect.units) for end in pair)
+                sums.values[i], sums.gradients[i] = after.value - before.value, after.gradient - before.gradient
+            sums.weights[i] = weights.sum()
+    return sums

@@ -1,0 +1,294 @@
+"""The rows that effects are averaged over, and typical values of their variables, all in bounded memory."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from statsmodels_agg._keywords import suggestion
+from statsmodels_agg._threads import slices
+from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.data.dataset import Dataset
+from statsmodels_agg.data.design import Factor, to_coded
+from statsmodels_agg.data.design.values import is_numeric, missing_rows, sort_order
+from statsmodels_agg.data.mask import RowMask
+from statsmodels_agg.data.schema import Schema
+from statsmodels_agg.errors import UnsupportedError
+from statsmodels_agg.limits import MAX_FACTOR_LEVELS
+from statsmodels_agg.results.prediction import new_rows
+from statsmodels_agg.results.scenarios import Chunk, Scenario
+
+_OFFSET = "(offset)"
+_DIGIT_BITS = 16
+_SIGN = np.uint64(1 << 63)
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """The fitted data or rows that the user gave, with some targets fixed at given values.
+
+    Attributes
+    ----------
+    dataset : Dataset or None
+        None once the data are removed.
+    given : Chunk or None
+        Rows that take the place of the dataset's.
+    constant : str or None
+        The column of ones in a model from arrays, which is no variable.
+    fixed : dict
+        Values by target; see `Scenario`.
+    """
+
+    schema: Schema
+    dataset: Dataset | None
+    given: Chunk | None = None
+    constant: str | None = None
+    fixed: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, schema: Schema, dataset: Dataset | None, values: Any, offset: Any, constant: str | None
+    ) -> "Population":
+        """Interpret the user's values: a table of rows, or a value for some variables. `constant` names the ones."""
+        if isinstance(values, pd.DataFrame) and len(values) == 1 and not set(schema.variables) <= set(values):
+            values = values.to_dict("records")[0]
+        if values is None or isinstance(values, Mapping | pd.Series):
+            fixed = _settings(schema, {} if values is None else dict(values))
+            complete = values is not None and set(schema.variables) <= {*fixed, constant}
+            if not (complete and (not schema.offset or offset is not None or schema.offset in fixed)):
+                if offset is not None:
+                    raise ValueError("offset= goes with a value for every variable; the fitted rows keep their own.")
+                return cls(schema, dataset, None, constant, _without_limits(schema, fixed))
+            values = fixed if constant is None else {constant: 1.0} | fixed
+        return replace(cls.of_rows(schema, dataset, values, offset), constant=constant)
+
+    @classmethod
+    def of_rows(
+        cls, schema: Schema, dataset: Dataset | None, rows: Any, offset: Any, weights: Any = None
+    ) -> "Population":
+        """Take new data, as `predict` does, but with no missing values."""
+        frame, offsets = new_rows(schema, rows, offset)
+        if not len(frame):
+            raise ValueError("The given values have no rows.")
+        for code, value in {**schema.values(frame), **({} if offsets is None else {"offset": offsets})}.items():
+            if missing_rows(value).any():
+                raise ValueError(f"{code!r} is missing in some of the given rows; drop them first.")
+        weights = np.ones(len(frame)) if weights is None else RowMask(frame, True).numbers(weights, "agg_weights")
+        if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
+            raise ValueError("agg_weights must be finite, not negative and not all zero.")
+        return cls(schema, dataset, Chunk(frame, weights, offsets))
+
+    def chunks(self) -> Iterator[Chunk]:
+        if self.given is not None:
+            return iter([self.given])
+        if self.dataset is None:
+            raise UnsupportedError("The data were removed from these results, so give a value for every variable.")
+        return (Chunk(*chunk) for chunk in self.dataset.covariates() if len(chunk[0]))
+
+    def blocks(self, size: int) -> Iterator[Chunk]:
+        return (chunk.take(piece) for chunk in self.chunks() for piece in slices(len(chunk.frame), size))
+
+    def scenarios(self, chunk: Chunk) -> Iterator[Scenario]:
+        return (scenario.set(self.fixed) for scenario in Scenario.of(self.schema, chunk))
+
+    @cached_property
+    def fitted(self) -> "Population":
+        """The fitted data if they can be had, since a few given rows say little about a variable's type or range."""
+        if self.given is None:
+            return self
+        fitted = replace(self, given=None)
+        try:
+            _ = fitted.sample
+        except UnsupportedError:
+            return self
+        return fitted
+
+    @cached_property
+    def sample(self) -> pd.DataFrame:
+        """The first chunk's frame."""
+        return next(self.chunks()).frame
+
+    @cached_property
+    def discrete(self) -> tuple[str, ...]:
+        """The variables whose values are categories: text, booleans, and numbers that appear as ``C(x)``."""
+        return tuple(
+            name
+            for name in variables_of(self.schema)
+            if plain_factor(self.schema, name) or not is_numeric(self.sample[name])
+        )
+
+    @cached_property
+    def continuous(self) -> tuple[str, ...]:
+        """The other variables, then the brackets."""
+        brackets = [code for code, factor in self.schema.factors.items() if factor.kind == "bracket"]
+        numeric = (name for name in variables_of(self.schema) if name not in (*self.discrete, self.constant))
+        return (*numeric, *brackets)
+
+    def spread(self, target: str) -> float:
+        """Return a variable's range roughly, as a scale for steps; 0 if it is unknown."""
+        sample = self.fitted.sample
+        return float(sample[target].max()) - float(sample[target].min()) if target in sample else 0.0
+
+    def satisfying(self, names: Collection[str], test: Callable[[FloatArray], Any]) -> list[str]:
+        """Return the numeric variables that pass an elementwise test on every fitted row."""
+        passing = [name for name in names if name in self.sample]
+        for chunk in self.fitted.chunks():
+            columns = {name: np.asarray(chunk.frame[name], dtype=float) for name in passing}
+            passing = [name for name, x in columns.items() if test(x[:64]).all() and test(x).all()]
+            if not passing:
+                break
+        return passing
+
+    def levels(self, name: str) -> tuple[Any, ...]:
+        """Return a discrete variable's values, with the reference first."""
+        if factor := plain_factor(self.schema, name):
+            return reference_first(factor)
+        found: dict[Any, None] = {}
+        for chunk in self.fitted.chunks():
+            coded = to_coded(chunk.frame[name].dropna())
+            found |= dict.fromkeys(coded.levels[i] for i in np.flatnonzero(coded.counts()))
+            if len(found) > MAX_FACTOR_LEVELS:
+                raise UnsupportedError(
+                    f"{name!r} is not numeric and has over {MAX_FACTOR_LEVELS:,} values; leave it out with variables=."
+                )
+        if len(found) < 2:
+            raise UnsupportedError(f"The given rows hold only one value of {name!r}; leave it out with variables=.")
+        levels = list(found)
+        return tuple(levels[i] for i in sort_order(levels))
+
+    def typical(self, at: str) -> Scenario:
+        """Return one pooled row at the "mean", "median" or "zero".
+
+        Categories are at their shares, their most common value or their reference, in that order.
+        """
+        free = [name for name in self.discrete if name not in self.fixed]
+        targets = [target for target in self.continuous if target not in self.fixed]
+        cells = next(self.blocks(1)) if at == "zero" else self._cells(free)
+        if at == "zero":
+            settings = dict.fromkeys([*targets, _OFFSET], 0.0) | {name: self.levels(name)[0] for name in free}
+        elif at == "mean":
+            settings = _means(self._numbers(targets))
+        else:
+            settings = _medians(lambda: self._numbers(targets))
+            for name in free:
+                coded = to_coded(cells.frame[name])
+                settings[name] = coded.levels[coded.counts(cells.weights).argmax()]
+        offset = None if cells.offset is None else np.full(len(cells.weights), settings[_OFFSET])
+        scenario = replace(next(Scenario.of(self.schema, cells)), weights=cells.weights, offset=offset, pooled=True)
+        return scenario.set(settings | dict(self.fixed))
+
+    def _cells(self, names: list[str]) -> Chunk:
+        """Return one row for each combination of these variables, with the combination's weight."""
+        merged = None
+        for chunk in self.chunks():
+            cells = _distinct(chunk, names)
+            if merged is not None:
+                frame, weights = pd.concat([merged.frame, cells.frame]), np.append(merged.weights, cells.weights)
+                cells = _distinct(Chunk(frame, weights, None if chunk.offset is None else 0 * weights), names)
+            merged = cells
+        assert merged is not None
+        return merged
+
+    def _numbers(self, targets: list[str]) -> Iterator[tuple[str, FloatArray, FloatArray]]:
+        """Yield (target, values, weights) for each part of the data, and the same for the offset."""
+        for chunk in self.chunks():
+            for scenario in Scenario.of(self.schema, chunk):
+                yield from ((target, scenario.numbers(target), scenario.weights) for target in targets)
+            if chunk.offset is not None:
+                yield _OFFSET, chunk.offset, chunk.weights
+
+
+def variables_of(schema: Schema) -> tuple[str, ...]:
+    """Return the variables, without those that serve only as the limits of brackets."""
+    factors = (factor for factor in schema.factors.values() if factor.kind != "bracket")
+    return tuple(dict.fromkeys(name for factor in factors for name in factor.expression.variables))
+
+
+def plain_factor(schema: Schema, name: str) -> Factor | None:
+    """Return a factor whose levels are this variable's values, such as ``region`` or ``C(region, Sum)``."""
+    variable = rf"""({re.escape(name)}|Q\((["']){re.escape(name)}\2\))"""
+    for code, factor in schema.factors.items():
+        if factor.kind == "categorical" and re.fullmatch(rf"(?:C\()?{variable}(\)|,.*\))?", code):
+            return factor
+    return None
+
+
+def reference_first(factor: Factor) -> tuple[Any, ...]:
+    """Return the levels, led by the one that treatment coding leaves out; under other codings, as they are."""
+    first = int(np.argmin(factor.contrasts[0].matrix.any(axis=1)))
+    return (factor.levels[first], *factor.levels[:first], *factor.levels[first + 1 :])
+
+
+def _settings(schema: Schema, values: dict[Any, Any]) -> dict[str, Any]:
+    """Check a value for each of some variables. As in statsmodels, a number stands for that column of the design."""
+    columns = schema.design.columns
+    known = [*schema.variables, *(code for code, factor in schema.factors.items() if factor.kind == "bracket")]
+    known += [schema.offset] if isinstance(schema.offset, str) else []
+    settings = {}
+    for key, value in values.items():
+        name = columns[key] if isinstance(key, int | np.integer) and 0 <= key < len(columns) else key
+        if name not in known:
+            raise ValueError(
+                f"A value is given for {name!r}, which is no variable of the model.{suggestion(name, known)}"
+            )
+        if np.size(value) != 1:
+            raise ValueError(f"Give one value for {name!r}, and call again for each other; or give a frame of rows.")
+        settings[name] = value = value if np.ndim(value) == 0 else next(iter(value))
+        if pd.isna(value) or (isinstance(value, Real) and np.isinf(value) and name in variables_of(schema)):
+            raise ValueError(f"The value given for {name!r} is {value}.")
+    return settings
+
+
+def _without_limits(schema: Schema, fixed: dict[str, Any]) -> dict[str, Any]:
+    for name in fixed:
+        if name in schema.variables and name not in variables_of(schema):
+            code = next(code for code, factor in schema.factors.items() if name in factor.expression.variables)
+            raise ValueError(f"{name!r} is a limit of a bracket. Give a value for the term {code!r} instead.")
+    return fixed
+
+
+def _distinct(chunk: Chunk, names: list[str]) -> Chunk:
+    if not names:
+        return chunk.take([0])._replace(weights=chunk.weights.sum(keepdims=True))
+    groups = chunk.frame.groupby(names, observed=True, sort=False, dropna=False).ngroup().to_numpy()
+    return chunk.take(np.unique(groups, return_index=True)[1])._replace(weights=np.bincount(groups, chunk.weights))
+
+
+def _means(parts: Iterable[tuple[str, FloatArray, FloatArray]]) -> dict[str, Any]:
+    sums: dict[str, Any] = {}
+    for name, values, weights in parts:
+        sums[name] = sums.get(name, 0.0) + np.array([(values * weights).sum(), weights.sum()])
+    return {name: total / weight for name, (total, weight) in sums.items()}
+
+
+def _medians(parts: Callable[[], Iterable[tuple[str, FloatArray, FloatArray]]]) -> dict[str, Any]:
+    """Return exact weighted medians without holding the values, by finding their bits sixteen at a time.
+
+    The lower and the upper median are found side by side, and then averaged.
+    """
+    prefixes: dict[tuple[str, int], int] = {}
+    wanted: dict[tuple[str, int], float] = {}
+    for shift in range(64 - _DIGIT_BITS, -1, -_DIGIT_BITS):
+        counts: dict[tuple[str, int], Any] = {}
+        for name, values, weights in parts():
+            bits = np.ascontiguousarray(values, dtype=float).view(np.uint64)
+            # Flipping bits like this puts the integers in the order of the numbers.
+            leading = np.where(bits & _SIGN, ~bits, bits | _SIGN) >> np.uint64(shift)
+            for key in ((name, -1), (name, 1)):
+                inside = leading >> np.uint64(_DIGIT_BITS) == np.uint64(prefixes.get(key, 0))
+                digits = leading[inside].astype(np.uint16)
+                counts[key] = counts.get(key, 0.0) + np.bincount(digits, weights[inside], 1 << _DIGIT_BITS)
+        for key, count in counts.items():
+            below = count.cumsum()
+            wanted.setdefault(key, below[-1] / 2 * (1 + key[1] * 1e-12))
+            digit = int(np.searchsorted(below, min(wanted[key], below[-1])))
+            wanted[key] -= below[digit] - count[digit]
+            prefixes[key] = prefixes.get(key, 0) << _DIGIT_BITS | digit
+    keys = np.array(list(prefixes.values()), dtype=np.uint64)
+    numbers = np.where(keys & _SIGN, keys ^ _SIGN, ~keys).view(float).reshape(-1, 2).mean(axis=1)
+    return dict(zip([name for name, _ in prefixes][::2], numbers, strict=True))
