@@ -1,5 +1,10 @@
-"""Sources of rows, read in chunks."""
+"""Sources of rows, read in chunks.
 
-from statsmodels_agg.data.sources.scan import Chunk, Scan, open_scan
+A `Source` (files, a Dask frame, ...) gives a `Table` of the columns used; a `Reading` joins that to a request; a `Scan`
+learns the formula from all its rows, and then makes passes over `Chunk`s.
+"""
+
+from statsmodels_agg.data.sources.chunk import Chunk
+from statsmodels_agg.data.sources.scan import Scan, open_scan
 
 __all__ = ["Chunk", "Scan", "open_scan"]
