@@ -74,6 +74,10 @@ class Term(ABC):
         """Return a much cheaper term with nearly the same maximum, to start from; None if this one is cheap."""
         return None
 
+    def sketch(self, law: Law) -> "Term | None":
+        """Return a sample to take rough Hessians from; None unless a Hessian costs several times a score."""
+        return None
+
     def evaluate_family(self, family: Family, theta: FloatArray, order: int) -> Evaluation:
         """Sum `evaluate` over the family's parts. Terms for which a pass is costly override this to make just one."""
         # The extra last entry takes the derivatives of coefficients held at zero, whose position is -1.
