@@ -1,11 +1,6 @@
-"""Placeholder."""
+"""Moment cells: a one-pass summary from which models give the full-data answer."""
 
-from typing import Any
+from statsmodels_agg.data.cells.build import aggregate
+from statsmodels_agg.data.cells.summary import MomentCells
 
-
-class MomentCells:
-    pass
-
-
-def aggregate(*args: Any, **kwargs: Any) -> Any:
-    raise NotImplementedError
+__all__ = ["MomentCells", "aggregate"]

@@ -1,0 +1,156 @@
+"""`aggregate`: from a source to its moment cells."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+from statsmodels_agg._keywords import check_choice, strict_keywords
+from statsmodels_agg.data.cells.accuracy import LIMIT, TARGET, distance
+from statsmodels_agg.data.cells.basis import Basis, joined
+from statsmodels_agg.data.cells.origin import Origin
+from statsmodels_agg.data.cells.part import View
+from statsmodels_agg.data.cells.pilot import Aim, Pilot, draw_pilot
+from statsmodels_agg.data.cells.slicing import Slicing, check_size, default_keep, slice_source
+from statsmodels_agg.data.cells.summary import FAMILIES, MomentCells
+from statsmodels_agg.data.design import Formula, capture_namespace
+from statsmodels_agg.data.header import Header
+from statsmodels_agg.data.request import Request
+from statsmodels_agg.data.sources import Scan, open_scan
+from statsmodels_agg.errors import EstimationError, UnsupportedError, listing
+from statsmodels_agg.estimation.newton import newton
+from statsmodels_agg.likelihood.families import Cumulative
+from statsmodels_agg.likelihood.objective import Objective
+
+_LEAST_KEEP = 1000
+_EXTRA_PASSES = 2
+#: A non-parallel model with more parameters than this is not prepared ahead.
+_RELAXED_PARAMETERS = 600
+
+
+@strict_keywords
+def aggregate(
+    formula: str | Sequence[str],
+    source: Any,
+    *,
+    family: str = "cumulative",
+    levels: Sequence[Any] | None = None,
+    freq_weights: Any = None,
+    sampling_weights: Any = None,
+    offset: Any = None,
+    subset: Any = None,
+    missing: str = "drop",
+    keep: int | None = None,
+    eval_env: Any = 0,
+) -> MomentCells:
+    """Reduce a source to a small summary from which models give the full-data answer.
+
+    A pilot fit gives an index x'b. One pass puts each row in a cell by its level and its slice of that index, adds up
+    each cell's count, mean and covariance, and keeps a weighted sample of the rows. The log-likelihood is then
+
+        sum over cells of E[q(x)]  +  sum over kept rows of (log P(y | x) - q(x)) / chance,
+
+    where q is the quadratic that matches log P at the cell's mean. The second sum is small, and its spread tells each
+    fit how far it may lie from the fit to all the rows.
+
+    Parameters
+    ----------
+    formula : str or list of str
+        The largest model of interest. Several formulas for one outcome are all prepared in the same pass, on the rows
+        that are complete for all of them.
+    source : frame, path, glob, Dask frame, or iterable of frames or paths
+    family : {"cumulative", "multinomial", "ovr"}
+        The family to prepare for. With two levels, any serves all three.
+    levels, freq_weights, sampling_weights, offset, subset, missing, eval_env
+        As for the models.
+    keep : int, optional
+        About how many rows to keep. The default grows from 2,000 to 20,000 with the source; four times as many halve
+        the distance of models far from the pilot.
+
+    Examples
+    --------
+    >>> import statsmodels_agg as sma
+    >>> from statsmodels.datasets import randhie
+    >>> rows = randhie.load_pandas().data.eval("visits = 1 * (mdvis > 0) + 1 * (mdvis > 3)")
+    >>> cells = sma.aggregate("visits ~ lncoins + disea", rows)
+    >>> fit, exact = (sma.formula.ologit("visits ~ lncoins + disea", data).fit() for data in (cells, rows))
+    >>> bool(((fit.params - exact.params).abs() < 0.1 * exact.bse).all())
+    True
+    """
+    check_choice("family", family, FAMILIES)
+    if keep is not None and not (isinstance(keep, Integral) and keep >= _LEAST_KEEP):
+        raise ValueError(f"keep must be a whole number of rows, at least {_LEAST_KEEP:,}; got {keep!r}.")
+    formulas = [Formula.parse(text) for text in (formula if isinstance(formula, list | tuple) else [formula])]
+    options = levels, freq_weights, sampling_weights, offset, subset, missing
+    request = Request(_covering(formulas), capture_namespace(eval_env), family, *options)
+    scan = open_scan(source, request)
+    header = scan.header
+    if any(factor.kind == "bracket" for factor in header.factors.values()):
+        raise UnsupportedError("aggregate needs exact covariates. Fit a model with binned() terms to the frame itself.")
+    if family == Cumulative.key and len(header.outcome.observed) > 2:
+        header.outcome.check(ordered=True)
+    bases = [Basis.of(right, header) for right in dict.fromkeys(formula.right for formula in formulas)]
+    for basis in bases:
+        check_size(basis, header, family)
+    # Models try the views in order, so that nested ones share the widest where they can and its errors cancel in tests.
+    bases.sort(key=lambda basis: -basis.width)
+    return MomentCells(header, family, _views(scan, bases, family, keep), (Origin.of(source, request),))
+
+
+def _covering(formulas: Sequence[Formula]) -> str:
+    """Return a formula with all the terms of these."""
+    outcomes = dict.fromkeys(formula.outcome for formula in formulas)
+    if len(outcomes) != 1:
+        raise ValueError(f"aggregate needs formulas for one outcome; got {listing(outcomes) or 'none'}.")
+    if len(formulas) == 1:
+        return formulas[0].text
+    terms = joined(*(formula.right for formula in formulas)).terms
+    return f"{formulas[0].outcome} ~ {' + '.join(map(':'.join, terms)) or '1'}"
+
+
+def _views(scan: Scan, bases: Sequence[Basis], family: str, keep: int | None) -> tuple[View, ...]:
+    """Slice for each basis, and again for any whose own model comes out too far from the pilot."""
+    header = scan.header
+    sample = draw_pilot(scan, bases[0].width, 1 if family == Cumulative.key else header.level_totals.size - 1)
+    plans = []
+    for basis in bases:
+        pilot, size = Pilot(header, basis, *sample), keep or default_keep(basis, header)
+        aims = [pilot.aim(family)]
+        if scan.n_rows > size and _may_relax(aims[0]) and (relaxed := pilot.relaxed(aims[0])):
+            aims.append(relaxed)
+        plans += [(aim, size, aim is not aims[0], Slicing.plan(pilot, aim, size)) for aim in aims]
+    aims, sizes, relaxed_flags, slicings = (list(column) for column in zip(*plans, strict=True))
+    parts = slice_source(scan, header, slicings, "Aggregating")
+    views = [View((part,), flag) for part, flag in zip(parts, relaxed_flags, strict=True)]
+
+    pending = list(range(len(views)))
+    for extra in range(_EXTRA_PASSES):
+        better = {i: aim for i in pending if (aim := _improved(views[i], aims[i], header))}
+        if not (pending := list(better)):
+            break
+        pilots = {i: Pilot(header, views[i].basis, *views[i].kept()) for i in pending}
+        slicings = [Slicing.plan(pilots[i], better[i], sizes[i] * (1 + extra)) for i in pending]
+        for i, part in zip(pending, slice_source(scan, header, slicings, "Slicing again"), strict=True):
+            views[i], aims[i] = replace(views[i], parts=(part,)), better[i]
+    return tuple(views)
+
+
+def _may_relax(aim: Aim) -> bool:
+    family = aim.family
+    size = len(family.equations) * len(family.columns)
+    return isinstance(family, Cumulative) and len(family.levels) > 2 and 0 < size <= _RELAXED_PARAMETERS
+
+
+def _improved(view: View, aim: Aim, header: Header) -> Aim | None:
+    """Return a better aim if the view is too coarse for its own model."""
+    if len(aim.family.levels) < 2 or not view.parts[0].moments.y.size:
+        return None
+    try:
+        estimate = newton(Objective(aim.family, view.term(aim.coding, aim.family.key)), aim.theta)
+    except EstimationError:
+        return None
+    if distance(estimate, sampling=header.sampling) <= (LIMIT if view.relaxed else TARGET):
+        return None
+    if estimate.converged:
+        return replace(aim, theta=estimate.theta)
+    return Pilot(header, view.basis, *view.kept()).fitted(aim.coding, aim.family)

@@ -1,0 +1,246 @@
+"""Moment cells as the data of a model."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.data.cells.accuracy import LIMIT, TARGET, distance
+from statsmodels_agg.data.cells.averages import calibrated_weights
+from statsmodels_agg.data.cells.basis import Basis, joined
+from statsmodels_agg.data.cells.origin import same_rows
+from statsmodels_agg.data.cells.part import Part, View
+from statsmodels_agg.data.cells.pilot import Aim, Pilot
+from statsmodels_agg.data.cells.slicing import Slicing, check_size, default_keep, slice_source
+from statsmodels_agg.data.dataset import Assessment, Dataset, Facts
+from statsmodels_agg.data.schema import Schema
+from statsmodels_agg.errors import UnsupportedError
+from statsmodels_agg.estimation.covariance import CovarianceSpec, Meat, Sampling, ScoreSums, Units, meat_from_sums
+from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
+from statsmodels_agg.likelihood.cells import NO_UNITS, Pool
+from statsmodels_agg.likelihood.families import Family
+from statsmodels_agg.likelihood.objective import Objective, Term
+from statsmodels_agg.likelihood.rows import Rows
+
+if TYPE_CHECKING:
+    from statsmodels_agg.data.cells.summary import MomentCells
+
+#: A slicing made for one fit is not stored, so it can afford to keep more rows.
+_FRESH_KEEP, _FRESH_PASSES = 2, 3
+
+
+class _Fit(NamedTuple):
+    estimate: Estimate
+    distance: float
+    view: View
+
+
+@dataclass(eq=False)
+class _SummaryDataset(Dataset):
+    schema: Schema
+    facts: Facts
+    summary: "MomentCells"
+
+    @cached_property
+    def representative(self) -> Rows:
+        return self.summary.views[0].kept()[0].rows(self.schema)
+
+    def _frame(self, part: Part) -> pd.DataFrame:
+        if lost := [name for name in self.schema.variables if name not in part.kept.variables]:
+            raise UnsupportedError(f"The summary does not hold the values of {lost[0]!r}; give values instead.")
+        columns = {name: part.kept.variables[name] for name in self.schema.variables}
+        return pd.DataFrame(columns, pd.RangeIndex(len(part.kept)))
+
+    def _refuse_groups(self, spec: CovarianceSpec) -> None:
+        if spec.groups is not None or spec.strata is not None:
+            super().units(spec)
+
+
+class KeptRows(_SummaryDataset):
+    """A summary of so few rows that it kept them all, and so serves any model exactly."""
+
+    @property
+    def term(self) -> Rows:
+        return self.representative
+
+    def assess(self, estimate: Estimate) -> Assessment:
+        return Assessment(("The summary holds every row, so this is the exact fit.",), {"distance": 0.0})
+
+    def units(self, spec: CovarianceSpec) -> Units:
+        self._refuse_groups(spec)
+        return Units(self.facts.nobs, self.frequencies())
+
+    def frequencies(self) -> FloatArray:
+        chunks = [part.kept for part in self.summary.views[0].parts]
+        return np.concatenate([np.ones(len(c)) if c.frequencies is None else c.frequencies for c in chunks])
+
+    def covariates(self) -> Iterator[tuple[pd.DataFrame, FloatArray, FloatArray | None]]:
+        return ((self._frame(part), part.draw.weights, part.kept.offset) for part in self.summary.views[0].parts)
+
+
+@dataclass(eq=False)
+class CellDataset(_SummaryDataset):
+    """Serves each model from the first view that is accurate enough for it, or else slices the source again.
+
+    Attributes
+    ----------
+    family_key : str
+        The `Family.key` of the models.
+    fresh : View or None
+        The latest slicing made for one of them.
+    """
+
+    family_key: str
+    fresh: View | None = None
+    _terms: dict[View, Pool | None] = field(default_factory=dict)
+    _fits: dict[tuple[Any, ...], _Fit] = field(default_factory=dict)
+
+    def _candidates(self) -> Iterator[tuple[View, Pool]]:
+        for view in (*self.summary.views, *filter(None, [self.fresh])):
+            if (term := self._term(view)) is not None:
+                yield view, term
+
+    def _term(self, view: View) -> Pool | None:
+        if view not in self._terms:
+            coding = view.basis.coding(self.schema)
+            self._terms[view] = coding and view.term(coding, self.family_key)
+        return self._terms[view]
+
+    @property
+    def term(self) -> Term:
+        return next(self._candidates())[1]
+
+    def objective(self, family: Family) -> Objective:
+        if (fit := self._fits.get(_identity(family))) is not None:
+            return Objective(family, fit.estimate.objective.term)
+        if next(self._candidates(), None) is None:
+            self._slice_again(family, None, "The cells do not hold the columns of this formula")
+        return Objective(family, self.term)
+
+    def maximise(self, family: Family, start: FloatArray | None = None, optimiser: Optimiser = newton) -> Estimate:
+        def attempt(view: View, term: Pool) -> _Fit:
+            estimate = optimiser(Objective(family, term), theta)
+            return _Fit(estimate, self._distance(estimate), view)
+
+        theta = family.start(self.facts.level_totals) if start is None else start
+        self.objective(family)
+        fits: list[_Fit] = []
+        for view, term in self._candidates():
+            fits.append(attempt(view, term))
+            if fits[-1].distance <= TARGET:
+                break
+        best = min(fits, key=lambda fit: fit.distance)
+        for _ in range(_FRESH_PASSES):
+            if best.distance <= TARGET or (best.distance <= LIMIT and not self.summary.at_hand):
+                break
+            try:
+                latest = attempt(*self._slice_again(family, best.estimate, _too_far(best.distance)))
+            except _SourceLost:
+                if best.distance > LIMIT:
+                    raise
+                break
+            best, improved = min(latest, best, key=lambda fit: fit.distance), latest.distance < 0.7 * best.distance
+            if not improved:
+                break
+        self._check(best.distance)
+        self._fits[_identity(family)] = best
+        return best.estimate
+
+    def assess(self, estimate: Estimate) -> Assessment:
+        family = estimate.objective.family
+        fit = self._fits.get(_identity(family))
+        if fit is None or fit.estimate is not estimate:
+            view = next((v for v, term in self._terms.items() if term is estimate.objective.term), fit and fit.view)
+            assert view is not None
+            fit = _Fit(estimate, self._distance(estimate), view)
+            self._check(fit.distance)
+            self._fits[_identity(family)] = fit
+        notes = [
+            f"From moment cells: the estimates lie within about {fit.distance:.2g} standard errors of the fit to all "
+            "the rows (a 95% bound)."
+        ]
+        if fit.view not in self.summary.views:
+            notes.append("The summary was too coarse for this model, so its source was sliced again.")
+        return Assessment(tuple(notes), {"distance": fit.distance})
+
+    def _distance(self, estimate: Estimate) -> float:
+        return distance(estimate, sampling=self.summary.header.sampling)
+
+    def _check(self, estimated: float) -> None:
+        if not estimated <= LIMIT:
+            raise UnsupportedError(f"{_too_far(estimated)}. {self._remedy}")
+
+    @property
+    def _remedy(self) -> str:
+        family = "" if self.family_key == self.summary.family else f" and family={self.family_key!r}"
+        return (
+            f"Aggregate again with this formula{family} (a list of formulas takes one pass) or with a larger keep=, or "
+            "fit the rows themselves."
+        )
+
+    def _slice_again(self, family: Family, estimate: Estimate | None, why: str) -> tuple[View, Pool]:
+        """Slice the sources along an estimate, in a basis that spans both this model and the summary."""
+        summary, header, formula = self.summary, self.summary.header, self.schema.formula
+        if not summary.at_hand:
+            raise _SourceLost(f"{why}, and their source is not at hand. {self._remedy}")
+        assert formula is not None
+        basis = Basis.of(joined(header.formula.right, formula.right, formula.scale), header)
+        check_size(basis, header, self.family_key)
+        pilot, coding = Pilot(header, basis, *summary.views[0].kept()), basis.coding(self.schema)
+        assert coding is not None
+        aim = Aim(coding, family, estimate.theta) if estimate and estimate.converged else pilot.fitted(coding, family)
+        keep = _FRESH_KEEP * max(len(pilot.chunk), default_keep(basis, header))
+        slicing = Slicing.plan(pilot, aim, keep)
+        try:
+            parts = [slice_source(o.scan(), header, [slicing], "Slicing again")[0] for o in summary.origins]
+        except (OSError, ValueError, KeyError) as error:
+            raise _SourceLost(f"{why}, and their source can no longer be read as it was. {self._remedy}") from error
+        pairs = (pair for view in summary.views for pair in zip(view.parts, parts, strict=True))
+        if not all(same_rows(old, new, len(family.levels)) for old, new in pairs):
+            raise _SourceLost(f"{why}, and their source has changed since it was aggregated. {self._remedy}")
+        self._terms.pop(self.fresh, None)  # type: ignore[arg-type]
+        self.fresh = View(tuple(parts))
+        self._terms[self.fresh] = term = self.fresh.term(coding, self.family_key)
+        return self.fresh, term
+
+    def meat(self, objective: Objective, theta: FloatArray, spec: CovarianceSpec) -> Meat:
+        self._refuse_groups(spec)
+        assert isinstance(objective.term, Pool)
+        n, outer = self.facts.nobs, objective.term.score_variance(objective.family, theta)
+        sums = ScoreSums(outer * n / (n - 1), objective.evaluate(theta, 1).score[None])
+        return meat_from_sums(sums, spec, Sampling(np.array([n], dtype=float)))
+
+    def frequencies(self) -> FloatArray:
+        raise UnsupportedError(NO_UNITS)
+
+    def covariates(self) -> Iterator[tuple[pd.DataFrame, FloatArray, FloatArray | None]]:
+        return iter(self._covariates)
+
+    @cached_property
+    def _covariates(self) -> list[tuple[pd.DataFrame, FloatArray, FloatArray | None]]:
+        if not self._fits:
+            return list(super().covariates())
+        estimate, _, view = next(iter(self._fits.values()))
+        coding, family = view.basis.coding(self.schema), estimate.objective.family
+        assert coding is not None
+        return [
+            (self._frame(part), calibrated_weights(part, coding, family, estimate.theta), part.kept.offset)
+            for part in view.parts
+        ]
+
+
+class _SourceLost(UnsupportedError):
+    """The source is gone or has changed."""
+
+
+def _identity(family: Family) -> tuple[Any, ...]:
+    return type(family), family.names, getattr(family, "link", None)
+
+
+def _too_far(estimated: float) -> str:
+    gap = f"{estimated:.2g} standard errors" if np.isfinite(estimated) else "any distance"
+    return f"The cells are too coarse for this model: it could lie {gap} from the fit to all the rows"

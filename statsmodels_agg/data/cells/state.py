@@ -1,0 +1,143 @@
+"""Moment cells as plain data, and back. What comes back from a file is checked before any kernel sees it."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from statsmodels_agg.data.cells.basis import Basis
+from statsmodels_agg.data.cells.part import Part, View
+from statsmodels_agg.data.design import Coded, RightSide, Value
+from statsmodels_agg.data.header import Header
+from statsmodels_agg.data.sources import Chunk
+from statsmodels_agg.likelihood.cells import Moments
+from statsmodels_agg.likelihood.cells_expansion import Expansion, basis_family
+from statsmodels_agg.likelihood.objective import Evaluation
+
+_PER_ROW = ("weights", "frequencies", "offset")
+
+
+def view_state(view: View) -> dict[str, Any]:
+    right = view.basis.right
+    return {
+        "terms": [list(term) for term in right.terms],
+        "intercept": right.intercept,
+        "relaxed": view.relaxed,
+        "parts": [_part_state(part) for part in view.parts],
+    }
+
+
+def stored_view(state: dict[str, Any], header: Header) -> View:
+    basis = Basis.of(RightSide(tuple(map(tuple, state["terms"])), bool(state["intercept"])), header)
+    return View(tuple(_stored_part(part, basis, header) for part in state["parts"]), bool(state["relaxed"]))
+
+
+def _part_state(part: Part) -> dict[str, Any]:
+    return {
+        "kept": _kept_state(part.kept),
+        "chances": part.chances,
+        "cells": part.cells,
+        "index": part.index,
+        "moments": _moments_state(part.moments),
+        "squared": part.squared and _moments_state(part.squared),
+        "expansion": part.expansion and _expansion_state(part.expansion),
+    }
+
+
+def _stored_part(state: dict[str, Any], basis: Basis, header: Header) -> Part:
+    kept, moments = _stored_kept(state["kept"], header), _stored_moments(state["moments"], basis, header)
+    squared = state["squared"] and _stored_moments(state["squared"], basis, header)
+    chances, cells = _numbers(state["chances"], len(kept)), _codes(state["cells"], len(kept), -1, moments.y.size)
+    if not np.all((chances > 0) & (chances <= 1) & ((chances == 1) == (cells < 0))):
+        raise ValueError("the chances of its kept rows are not valid")
+    if header.sampling != bool(squared) or (squared and not np.array_equal(squared.y, moments.y)):
+        raise ValueError("its squared weights do not match its cells")
+    expansion = state["expansion"] and _stored_expansion(state["expansion"], basis, header)
+    return Part(basis, kept, chances, cells, moments, _numbers(state["index"], moments.y.size), squared, expansion)
+
+
+def _kept_state(kept: Chunk) -> dict[str, Any]:
+    variables: dict[str, Any] = {}
+    for name, column in kept.variables.items():
+        if isinstance(kept.values.get(name), np.ndarray):
+            continue
+        codes, levels = pd.factorize(column)
+        if all(isinstance(level, str | int | float) for level in levels.tolist()):
+            numeric = levels.dtype.kind == "f"
+            variables[name] = {"codes": codes, "levels": np.asarray(levels, float) if numeric else levels.tolist()}
+    return {
+        "y": kept.y,
+        "values": {code: value.codes if isinstance(value, Coded) else value for code, value in kept.values.items()},
+        "variables": variables,
+        **{name: getattr(kept, name) for name in _PER_ROW},
+    }
+
+
+def _stored_kept(state: dict[str, Any], header: Header) -> Chunk:
+    n_rows = len(state["y"])
+    values: dict[str, Value] = {}
+    for code, factor in header.factors.items():
+        array = state["values"][code]
+        if factor.kind == "categorical":
+            values[code] = Coded(_codes(array, n_rows, 0, len(factor.levels)), factor.levels)
+        else:
+            values[code] = _numbers(array, *((n_rows,) if factor.width == 1 else (n_rows, factor.width)))
+    variables: dict[str, Any] = {code: value for code, value in values.items() if isinstance(value, np.ndarray)}
+    for name, column in state["variables"].items():
+        codes = _codes(column["codes"], n_rows, -1, len(column["levels"]))
+        variables[name] = pd.Series(column["levels"]).reindex(codes).to_numpy()
+    weights, frequencies, offset = (None if state[key] is None else _numbers(state[key], n_rows) for key in _PER_ROW)
+    if (offset is None) == bool(header.offset) or any(w is not None and (w <= 0).any() for w in (weights, frequencies)):
+        raise ValueError("the weights or the offset of its kept rows are not valid")
+    y = _codes(state["y"], n_rows, 0, len(header.outcome.observed))
+    return Chunk(y, values, weights, frequencies, offset, variables)
+
+
+def _moments_state(moments: Moments) -> dict[str, Any]:
+    rows, columns = np.tril_indices(moments.means.shape[1] - 1)
+    return {
+        "y": moments.y,
+        "weights": moments.weights,
+        "means": moments.means[:, 1:],
+        "covariances": moments.covariances[:, rows + 1, columns + 1],
+    }
+
+
+def _stored_moments(state: dict[str, Any], basis: Basis, header: Header) -> Moments:
+    count, width = len(state["y"]), basis.width
+    y, weights = _codes(state["y"], count, 0, len(header.outcome.observed)), _numbers(state["weights"], count)
+    means = np.column_stack([np.ones(count), _numbers(state["means"], count, width - 1)])
+    packed = _numbers(state["covariances"], count, width * (width - 1) // 2)
+    if (weights <= 0).any():
+        raise ValueError("a cell's weight is not positive")
+    rows, columns = np.tril_indices(width - 1)
+    covariances = np.zeros((count, width, width))
+    covariances[:, rows + 1, columns + 1] = covariances[:, columns + 1, rows + 1] = packed
+    return Moments(y, weights, means, covariances)
+
+
+def _expansion_state(expansion: Expansion) -> dict[str, Any]:
+    family, totals = expansion.family, expansion.totals
+    point = {"family": family.key, "centre": family.centre, "theta": expansion.theta}
+    return {**point, "value": totals.value, "score": totals.score, "hessian": totals.hessian, "outer": expansion.outer}
+
+
+def _stored_expansion(state: dict[str, Any], basis: Basis, header: Header) -> Expansion:
+    centre = _numbers(state["centre"], basis.width - basis.offset)
+    family = basis_family(state["family"], len(header.outcome.observed), centre)
+    size = len(family.equations) * centre.size
+    theta, score = (_numbers(state[key], size) for key in ("theta", "score"))
+    hessian, outer = (_numbers(state[key], size, size) for key in ("hessian", "outer"))
+    return Expansion(family, basis.offset, theta, Evaluation(float(state["value"]), score, hessian), outer)
+
+
+def _numbers(array: Any, *shape: int) -> Any:
+    if array.shape != shape or not np.isfinite(array).all():
+        raise ValueError("an array of its cells has the wrong shape, or is not finite")
+    return np.ascontiguousarray(array, dtype=float)
+
+
+def _codes(array: Any, length: int, low: int, high: int) -> Any:
+    if array.shape != (length,) or array.dtype.kind not in "iu" or not np.all((array >= low) & (array < high)):
+        raise ValueError("a code in its cells is out of range")
+    return np.ascontiguousarray(array, dtype=np.int32)

@@ -1,0 +1,141 @@
+"""The correction for nominal outcomes: the exact value, score and Hessian of all the rows at the pilot's estimate.
+
+With three or more levels a row's probability depends on several indices, and no small set of cells is narrow in all of
+them. The expansion in the coefficients is the limit in which each row is its own cell.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.likelihood.cells import Coding, Corrected, Draw, outer_scores, row_scores
+from statsmodels_agg.likelihood.families import Family, Multinomial, Nominal, OneVsRest
+from statsmodels_agg.likelihood.laws import Law, SoftmaxLaw
+from statsmodels_agg.likelihood.objective import Evaluation, Objective
+from statsmodels_agg.likelihood.rows import Rows
+
+NOMINAL_FAMILIES: dict[str, type[Multinomial | OneVsRest]] = {cls.key: cls for cls in (Multinomial, OneVsRest)}
+
+_STEP = 1e-3
+_LARGEST_INDEX = 600.0
+_BLOCK_CELLS = 1 << 17
+
+
+def basis_family(key: str, n_levels: int, centre: FloatArray) -> Nominal:
+    """Return the nominal family whose covariates are the columns of a basis; the first entry of `centre` is 0."""
+    return NOMINAL_FAMILIES[key](tuple(map(str, range(centre.size))), tuple(map(str, range(n_levels))), centre, 0)
+
+
+def lift(own_centre: FloatArray, matrix: FloatArray, centre: FloatArray) -> FloatArray:
+    """Return the map from the coefficients of ``basis @ matrix - centre`` to those of ``basis - own_centre``."""
+    result = matrix[: own_centre.size].copy()
+    result[0] += own_centre @ result - centre
+    return result
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """Totals over rows at one `theta` of a `basis_family`: the derivatives, and the outer products of the scores.
+
+    With an offset, the basis's last column is that and has no coefficient.
+    """
+
+    family: Nominal
+    offset: bool
+    theta: FloatArray
+    totals: Evaluation
+    outer: FloatArray
+
+    @classmethod
+    def of(cls, family: Nominal, theta: FloatArray, rows: Rows, squared: Rows) -> "Expansion":
+        """Take the derivatives over `rows`, and the outer products over `squared`."""
+        totals = Objective(family, rows).evaluate(theta) if len(rows) else Evaluation.zeros(family.size, 2)
+        return cls(family, rows.offset is not None, theta, totals, _outer(family, theta, squared))
+
+    def __add__(self, other: "Expansion") -> "Expansion":
+        return replace(self, totals=self.totals + other.totals, outer=self.outer + other.outer)
+
+    @cached_property
+    def coding(self) -> Coding:
+        width = self.family.centre.size
+        return Coding(np.eye(width + self.offset, width), None, self.offset)
+
+    def less(self, draw: Draw) -> "Expansion":
+        """Return the totals less a sample's estimates of them."""
+        rows = self.coding.rows(draw.y, draw.basis, -draw.weights)
+        sample = Expansion.of(self.family, self.theta, rows, rows.reweighted(draw.squares))
+        return replace(self, totals=self.totals + sample.totals, outer=self.outer - sample.outer)
+
+    def stacked_lift(self, matrix: FloatArray, centre: FloatArray) -> FloatArray:
+        """Return `lift` for all the equations at once."""
+        return np.kron(np.eye(len(self.family.equations)), lift(self.family.centre, matrix, centre))
+
+    def mapped(self, matrix: FloatArray) -> "Expansion":
+        """Return the expansion in the basis ``basis @ matrix``, which spans this one."""
+        matrix = matrix[: self.family.centre.size, : matrix.shape[1] - self.offset]
+        centre = np.r_[0.0, (np.r_[1.0, self.family.centre[1:]] @ matrix)[1:]]
+        chain = self.stacked_lift(matrix, centre)
+        totals = Evaluation(self.totals.value, self.totals.score @ chain, chain.T @ self.totals.hessian @ chain)
+        family = basis_family(self.family.key, len(self.family.levels), centre)
+        return Expansion(family, self.offset, np.linalg.pinv(chain) @ self.theta, totals, chain.T @ self.outer @ chain)
+
+
+def _outer(family: Nominal, theta: FloatArray, rows: Rows) -> FloatArray:
+    """Return `outer_scores` several times faster, from each score being a residual times the covariates."""
+    outer = np.zeros((family.size, family.size))
+    levels = np.arange(len(family.levels) - len(family.equations), len(family.levels))
+    for block in rows.blocks(max(256, _BLOCK_CELLS // family.size)):
+        x = np.ascontiguousarray((block.x - family.centre).T)
+        odds = theta.reshape(levels.size, -1) @ x + (0.0 if block.offset is None else block.offset)
+        odds = np.exp(np.minimum(odds, _LARGEST_INDEX))
+        shares = odds / (1 + (odds.sum(axis=0) if family.is_likelihood else odds))
+        residuals = ((block.y == levels[:, None]) - shares) * np.sqrt(block.unit_weights)
+        scores = (residuals[:, None] * x).reshape(family.size, len(block))
+        outer += scores @ scores.T
+    return outer
+
+
+@dataclass(frozen=True, eq=False)
+class ExpansionTerm(Corrected):
+    """A sample corrected by `difference`, from `Expansion.less`. It serves the expansion's family alone."""
+
+    difference: Expansion
+
+    def evaluate(self, law: Law, coefficients: FloatArray, order: int) -> Evaluation:
+        difference, totals = self.difference, self.difference.totals
+        if isinstance(law, SoftmaxLaw):
+            chain, block, value = difference.stacked_lift(self.coding.x, law.centre), slice(None), totals.value
+        else:
+            # One level against the rest, whose cut is a negative intercept. The parts share the constant equally.
+            chain = lift(difference.family.centre, self.coding.x, law.centre)
+            first = int(law.classes.argmax()) * len(chain)
+            block, value = slice(first, first + len(chain)), totals.value / law.classes.size
+            chain = np.column_stack([chain, -np.eye(len(chain), 1)])
+        step, score = chain @ coefficients - difference.theta[block], totals.score[block]
+        hessian = totals.hessian[block, block]
+        change, sample = hessian @ step, self.sample.evaluate(law, coefficients, order)
+        return Evaluation(
+            sample.value + value + float((score + change / 2) @ step),
+            sample.score + (score + change) @ chain if order >= 1 else sample.score,
+            sample.hessian + chain.T @ hessian @ chain if order >= 2 else sample.hessian,
+        )
+
+    def score_variance(self, family: Family, theta: FloatArray) -> FloatArray:
+        chain = self.difference.stacked_lift(self.coding.x, family.centre)
+        sampled = outer_scores(family, theta, self.sample.reweighted(self.squares))
+        return sampled + chain.T @ self.difference.outer @ chain
+
+    def score_error(self, family: Family, theta: FloatArray) -> FloatArray:
+        full, pilot = self.difference.family, self.difference.theta
+        chain = self.difference.stacked_lift(self.coding.x, family.centre)
+        step = chain @ theta - pilot
+        error = np.zeros((full.size, full.size))
+        for block in self.uncertain.blocks(full.size):
+            draw = self.uncertain.take(block)
+            rows = self.difference.coding.rows(draw.y, draw.basis)
+            start, near, end = (row_scores(full, pilot + share * step, rows) for share in (0, _STEP, 1))
+            remainders = (end - start - (near - start) / _STEP) * draw.error_weights[:, None]
+            error += remainders.T @ remainders
+        return chain.T @ error @ chain
