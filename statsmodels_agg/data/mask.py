@@ -165,9 +165,9 @@ class Sample:
                         f"{name} has a missing value in {mask.first(incomplete)}. Pass missing='drop' to leave such "
                         "rows out."
                     )
-        keep = ~incomplete & counted
-        if keep.all():
+        if not incomplete.any() and np.all(counted):
             return cls(mask, None, 0, **{option: np.array(values) for option, values in numbers.items()})
+        keep = ~incomplete & counted
         kept = {option: values[keep] for option, values in numbers.items()}
         return cls(mask.narrowed(keep), keep, int(incomplete.sum()), **kept)
 

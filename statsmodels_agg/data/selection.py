@@ -1,17 +1,21 @@
 """A formula evaluated on a frame: the step that every kind of data starts from."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from statsmodels_agg._threads import ordered_map
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.data.design import Coded, Expression, Factor, Formula, Value, missing_rows, take, to_coded
+from statsmodels_agg.data.design.values import surely_finite
 from statsmodels_agg.data.mask import RowMask, Sample, apply_subset
 from statsmodels_agg.data.outcome import Outcome, code_outcome
 from statsmodels_agg.data.request import Request
+
+_THREADED_ROWS = 1 << 19
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +32,8 @@ class Complete:
         The value of each expression that has no stateful transform.
     missing : list
         (name, flags) for each source of missing values, on the rows examined.
+    finite : set
+        The codes of the values that are known to be finite numbers.
     """
 
     formula: Formula
@@ -37,6 +43,7 @@ class Complete:
     variables: dict[str, Any]
     values: dict[str, Value]
     missing: list[tuple[str, BoolArray]]
+    finite: set[str]
 
     @classmethod
     def of(cls, frame: pd.DataFrame, request: Request) -> "Complete":
@@ -55,10 +62,13 @@ class Complete:
         missing = [
             (repr(e.code), flags) for e in (response, *expressions.values()) for flags in e.missing_inputs(variables)
         ]
+        looks = (ordered_map if len(mask) > _THREADED_ROWS else map)(surely_finite, values.values())
+        finite = {code for code, sure in zip(values, looks, strict=True) if sure}
         for code, value in [(response.code, y), *values.items()]:
             if len(value) != len(mask):
                 raise ValueError(f"{code!r} in the formula has {len(value):,} values for {len(mask):,} rows.")
-            missing.append((repr(code), missing_rows(value)))
+            if value is y or code not in finite:
+                missing.append((repr(code), missing_rows(value)))
 
         sample = Sample.of(mask, request, missing)
         if sample.keep is not None:
@@ -66,7 +76,7 @@ class Complete:
             variables = {name: column.take(rows, axis=0) for name, column in variables.items()}
             values, y = {code: take(value, rows) for code, value in values.items()}, take(y, rows)
         outcome = code_outcome(y, response.code, request.levels)
-        return cls(formula, sample, outcome, expressions, variables, values, missing)
+        return cls(formula, sample, outcome, expressions, variables, values, missing, finite)
 
     def value(self, expression: Expression) -> Value:
         """Return the value of a learnt expression on these rows."""
@@ -97,6 +107,7 @@ class Selection:
     factors: dict[str, Factor]
     values: dict[str, Value]
     variables: dict[str, Any]
+    finite: Collection[str] = ()
 
     def __len__(self) -> int:
         return self.y.size
@@ -117,7 +128,7 @@ def select(frame: pd.DataFrame, request: Request) -> Selection:
         factors[code] = Factor.of(expression, value)
         values[code] = factors[code].conform(value)
     y = outcome.codes(rows.outcome)
-    return Selection(rows.formula, sample, outcome, y, totals[totals > 0], factors, values, rows.variables)
+    return Selection(rows.formula, sample, outcome, y, totals[totals > 0], factors, values, rows.variables, rows.finite)
 
 
 def _variables(mask: RowMask, formula: Formula, namespace: Mapping[str, Any]) -> dict[str, Any]:

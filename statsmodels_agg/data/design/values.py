@@ -14,6 +14,8 @@ from statsmodels_agg.errors import listing
 _NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal", "empty")
 #: Whole numbers below this are coded by counting, which is several times faster than hashing.
 _SMALL_INTEGERS = 1 << 12
+#: With more rows than this, up to so many levels are counted by comparing bytes, which beats `bincount`.
+_MANY_ROWS, _FEW_LEVELS = 50_000, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +37,9 @@ class Coded:
 
     def counts(self, weights: FloatArray | None = None) -> FloatArray:
         """Return the weight of each level. No code may be missing."""
+        if weights is None and len(self.levels) <= _FEW_LEVELS and len(self) > _MANY_ROWS:
+            codes = self.codes.astype(np.int8)
+            return np.array([np.count_nonzero(codes == k) for k in range(len(self.levels))], dtype=float)
         return np.bincount(self.codes, weights, len(self.levels)).astype(float)
 
     def recoded(self, levels: tuple[Any, ...], name: str) -> "Coded":
@@ -92,7 +97,7 @@ def to_numbers(column: Any) -> FloatArray:
     if np.ma.isMaskedArray(column):
         return np.ma.filled(column.astype(float), np.nan)
     if isinstance(column.dtype, np.dtype) and column.dtype.kind != "O":
-        return np.asarray(column, dtype=float)
+        return np.asarray(column.to_numpy() if isinstance(column, pd.Series) else column, dtype=float)
     return pd.Series(column).to_numpy(float, na_value=np.nan)
 
 
@@ -126,6 +131,12 @@ def sort_order(levels: list[Any]) -> list[int]:
         return sorted(range(len(levels)), key=levels.__getitem__)
     except TypeError:
         return sorted(range(len(levels)), key=lambda i: SortAnythingKey(levels[i]))
+
+
+def surely_finite(value: Value) -> bool:
+    """Whether these are numbers with none missing or infinite. A sum is the quickest look; overflow gives False."""
+    with np.errstate(all="ignore"):
+        return isinstance(value, np.ndarray) and bool(np.isfinite(np.einsum("i...->...", value)).all())
 
 
 def missing_rows(value: Value) -> BoolArray:
