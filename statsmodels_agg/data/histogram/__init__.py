@@ -1,11 +1,6 @@
-"""Placeholder."""
+"""Joint histograms: the symbolic and the mixed likelihood."""
 
-from typing import Any
+from statsmodels_agg.data.histogram.builder import histogram
+from statsmodels_agg.data.histogram.summary import Histogram
 
-
-class Histogram:
-    pass
-
-
-def histogram(*args: Any, **kwargs: Any) -> Any:
-    raise NotImplementedError
+__all__ = ["Histogram", "histogram"]

@@ -8,7 +8,7 @@ import numpy as np
 
 from statsmodels_agg import _kernels
 from statsmodels_agg._typing import FloatArray, IntArray
-from statsmodels_agg.errors import UnsupportedError
+from statsmodels_agg.data.header import incompatible
 
 
 def count_below(values: FloatArray, limits: FloatArray) -> IntArray:
@@ -76,9 +76,9 @@ class Axis:
         if self.exact and other.exact:
             both = replace(both, edges=np.union1d(self.edges, other.edges))
         elif self.exact != other.exact or not np.array_equal(self.edges, other.edges):
-            raise UnsupportedError(
-                f"The histograms have different bins for {self.name!r}, so they do not add. Build every part with the "
-                f"same edges, as in bins={{{self.name!r}: [-np.inf, ..., np.inf]}}."
+            raise incompatible(
+                f"their edges for {self.name!r} differ",
+                f"Build every part with the same edges, as in bins={{{self.name!r}: [-np.inf, ..., np.inf]}}.",
             )
         if both.exact:
             return both, both.locate(self.edges), both.locate(other.edges)
@@ -92,5 +92,5 @@ class Axis:
         edges, low, high = np.asarray(state["edges"], dtype=float), float(state["low"]), float(state["high"])
         axis = cls(str(state["name"]), edges, low, high, bool(state["exact"]))
         if edges.ndim != 1 or axis.size < 1 or not (edges[1:] >= edges[:-1]).all() or not np.isfinite(high - low):
-            raise ValueError(f"The edges of {axis.name!r} are damaged.")
+            raise ValueError(f"the edges of {axis.name!r} are not valid")
         return axis

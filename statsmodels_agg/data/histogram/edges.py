@@ -11,7 +11,7 @@ from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.data.design import Factor
 from statsmodels_agg.data.histogram.axis import Axis
 from statsmodels_agg.data.histogram.quantiles import Column, Profile, profiles, quantiles
-from statsmodels_agg.data.sources.scan import Scan
+from statsmodels_agg.data.sources import Scan
 from statsmodels_agg.errors import UnsupportedError, listing
 
 DEFAULT_BINS = 12

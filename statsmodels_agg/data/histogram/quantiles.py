@@ -12,14 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from statsmodels_agg._typing import FloatArray, IntArray
-from statsmodels_agg.data.sources.scan import Chunk, Scan
+from statsmodels_agg.data.design.values import to_numbers
+from statsmodels_agg.data.sources import Chunk, Scan
 
 _SAMPLE_ROWS = 1 << 13
 OFFSET = "(offset)"
 
 
 class Column(NamedTuple):
-    """A numeric factor's column number `part` (or the `OFFSET`), on the rows of one outcome `level` or on all."""
+    """A numeric factor's column `part`, a variable or the `OFFSET`, on the rows of one outcome `level` or on all."""
 
     code: str
     part: int = 0
@@ -27,7 +28,9 @@ class Column(NamedTuple):
 
     def values(self, chunk: Chunk) -> FloatArray:
         """Return the column on every row, whatever its level."""
-        values = chunk.offset if self.code == OFFSET else chunk.values[self.code]
+        values = chunk.offset if self.code == OFFSET else chunk.values.get(self.code)
+        if values is None:
+            return to_numbers(chunk.variables[self.code])
         assert isinstance(values, np.ndarray)
         return values if values.ndim == 1 else values[:, self.part]
 

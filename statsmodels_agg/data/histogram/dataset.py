@@ -1,0 +1,258 @@
+"""A joint histogram prepared for one model: the symbolic and the mixed likelihood."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from statsmodels_agg._typing import BoolArray, FloatArray
+from statsmodels_agg.data.brackets.judgement import Move
+from statsmodels_agg.data.dataset import CHUNK_ROWS, Assessment, Dataset, Facts
+from statsmodels_agg.data.header import Header
+from statsmodels_agg.data.histogram import checks
+from statsmodels_agg.data.histogram.counts import Counts
+from statsmodels_agg.data.histogram.density import smooth_spreads, uniform_spreads
+from statsmodels_agg.data.histogram.frames import variables_frame
+from statsmodels_agg.data.histogram.table import Table
+from statsmodels_agg.data.histogram.terms import Cells, exact_rows
+from statsmodels_agg.data.schema import Schema
+from statsmodels_agg.errors import EstimationError, UnsupportedError, listing
+from statsmodels_agg.estimation.covariance import Covariance, CovarianceSpec, Units
+from statsmodels_agg.estimation.linalg import inverse
+from statsmodels_agg.estimation.newton import Estimate, newton
+from statsmodels_agg.likelihood.boxes import Boxes
+from statsmodels_agg.likelihood.laws import IntervalLaw
+from statsmodels_agg.likelihood.objective import Objective, Sum, Term
+from statsmodels_agg.likelihood.rows import Rows
+
+#: A test is refused if the density alone would make it reject a true null this often at the 5% level. A uniform
+#: density has to be asked for, and gets more latitude.
+_WORST_SIZE = {"smooth": 0.07, "uniform": 0.12}
+
+_NOTES = {
+    "smooth": "The density inside a bin is smooth, and estimated from the bins' own moments, pooled over the outcome. "
+    "Standard errors allow for the error of estimating it.",
+    "uniform": "The density inside a bin is assumed to be uniform.",
+}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HistogramSchema(Schema):
+    """`conditioning` identifies the cells and the density that the likelihood averages over."""
+
+    conditioning: tuple[Any, ...]
+
+    def shares_density(self, other: Schema) -> bool:
+        return isinstance(other, HistogramSchema) and other.conditioning == self.conditioning
+
+
+@dataclass(eq=False)
+class HistogramDataset(Dataset):
+    """The units of its term are the bins of each level, then the kept rows."""
+
+    schema: Schema
+    header: Header
+    table: Table
+    within: str
+
+    @classmethod
+    def of(cls, schema: Schema, header: Header, table: Table, within: str) -> "HistogramDataset":
+        table = table.margin(table.grid.needed(schema.factors.values()))
+        edges = tuple((axis.name, axis.edges.tobytes()) for dimension in table.grid for axis in dimension.axes)
+        given = {field.name: getattr(schema, field.name) for field in fields(schema)}
+        conditioning = (within, table.threshold.least.tobytes(), edges)
+        dataset = cls(HistogramSchema(**given, conditioning=conditioning), header, table, within)
+        dataset._check()
+        return dataset
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the nodes, which are many times the size of the table."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def _check(self) -> None:
+        grid, scale = self.table.grid, self.schema.scale
+        if not self._averages:
+            return
+        if scale and (binned := [code for code, factor in scale.factors.items() if grid.varies(factor)]):
+            raise UnsupportedError(
+                f"scale= needs its terms exactly, and {listing(binned)} is binned. Give it as many bins as it has "
+                "values, or use sma.aggregate or the rows."
+            )
+        if self.within == "smooth" and not self.table.moments:
+            raise UnsupportedError(
+                "A smooth density is pooled over the outcome, so it needs edges that all levels share. Fit with "
+                "within='uniform', or share the edges."
+            )
+        for j in grid.binned:
+            if not np.ptp(self.table.counts.keys[j]):
+                raise UnsupportedError(
+                    f"Every row is in one bin of {grid[j].name!r}, so its effect cannot be estimated. {checks.FINER}"
+                )
+
+    @cached_property
+    def _thin(self) -> BoolArray:
+        return self.table.threshold.thin(self.table.counts)
+
+    @cached_property
+    def _averages(self) -> bool:
+        """Whether any unit has a covariate that is known only by its bin."""
+        return any(map(self.table.grid.varies, self.schema.factors.values())) and not self._thin.all()
+
+    @cached_property
+    def facts(self) -> Facts:  # type: ignore[override]
+        table, grid = self.table, self.table.grid
+        if not self._averages:
+            return self.header.facts("exact")
+        facts = self.header.facts(f"{'mixed' if len(table.kept) else 'symbolic'}, {self.within} bins")
+        sizes = ", ".join(f"{grid[j].name} ({max(axis.size for axis in grid[j].axes)})" for j in grid.binned)
+        notes = [f"Binned: {sizes}. {_NOTES[self.within]}"]
+        if opened := [grid[j].name for j in grid.binned if any(axis.is_open for axis in grid[j].axes)]:
+            notes.append(f"The open bins of {listing(opened)} end at the most extreme value in the data.")
+        if len(table.kept):
+            notes.append(f"{table.kept.observations.sum():,.10g} observations in thin bins are exact.")
+        if grid.per_class or (table.threshold.per_class and len(table.kept)):
+            what = "edges" if grid.per_class else "a min_count"
+            why = f"with {what} for each level, the error of binning differs between levels and can invent effects"
+            facts = replace(facts, inference="none", why=why)
+        return replace(facts, notes=tuple(notes))
+
+    def _cells(self, within: str) -> Cells:
+        grid, counts = self.table.grid, self.table.counts
+        used = grid.needed(self.schema.factors.values())
+        if within == "smooth" and self._averages:
+            spreads = smooth_spreads(grid, counts, self.table.moments)
+        else:
+            spreads = uniform_spreads(grid, counts)
+        cells = Cells(self.schema, grid, counts, {j: spread for j, spread in spreads.items() if j in used})
+        return cells.take(np.flatnonzero(~self._thin)) if self._thin.any() else cells
+
+    @cached_property
+    def cells(self) -> Cells:
+        return self._cells(self.within)
+
+    @cached_property
+    def _kept(self) -> list[Rows]:
+        kept = self.table.kept
+        return [exact_rows(self.schema, self.table.grid, kept, kept.values)] if len(kept) else []
+
+    def _term(self, cells: Cells, within: str) -> Term:
+        terms: list[Term] = [*self._kept]
+        if self._averages:
+            terms.insert(0, cells.boxes() if within == "uniform" and cells.is_linear else cells.mixture(cells.nodes()))
+        elif len(cells.counts):
+            terms.insert(0, cells.centres)
+        return terms[0] if len(terms) == 1 else Sum(tuple(terms))
+
+    @cached_property
+    def term(self) -> Term:
+        return self._term(self.cells, self.within)
+
+    @cached_property
+    def _smooth_term(self) -> Term:
+        return self._term(self._cells("smooth"), "smooth")
+
+    @cached_property
+    def representative(self) -> Rows:
+        if not len(self.table.kept):
+            return self.cells.centres
+        counts, kept = self.cells.counts, self.table.kept
+        units = Counts.joined([replace(counts, values=self.cells.means), kept])
+        return exact_rows(self.schema, self.table.grid, units, units.values)
+
+    def nested(self, restricted: Dataset) -> Dataset:
+        if absent := [code for code in restricted.schema.factors if code not in self.schema.factors]:
+            raise UnsupportedError(f"The restricted model has {listing(absent)}, so it is not nested in the full one.")
+        return replace(self, schema=restricted.schema)
+
+    def units(self, spec: CovarianceSpec) -> Units:
+        if self.facts.weighting != "sampling" or spec.groups is not None or spec.strata is not None:
+            return super().units(spec)
+        weights, _, squares = np.hstack([self.cells.counts.totals, self.table.kept.totals])
+        return Units(self.facts.nobs, weights**2 / squares)
+
+    @property
+    def _count_per_weight(self) -> float:
+        return self.facts.nobs / float(self.facts.level_totals.sum())
+
+    def _rival_step(self, estimate: Estimate) -> FloatArray:
+        """Return the move in theta under the rival density. Both the notes and the covariance ask for it."""
+        last = vars(self).get("_last_step")
+        if last is None or last[0] is not estimate:
+            gap = checks.rival_gap(self.cells, estimate.objective.family, estimate.theta)
+            last = vars(self)["_last_step"] = estimate, inverse(-estimate.hessian) @ gap
+        return last[1]
+
+    def _smooth_fit(self, estimate: Estimate) -> Estimate | None:
+        """Return the smooth counterpart of a uniform fit, if there is one."""
+        if self.table.moments:
+            objective = Objective(estimate.objective.family, self._smooth_term)
+            with suppress(EstimationError):
+                smooth = newton(objective, estimate.theta, maxiter=20, tolerance=0.1 / self._count_per_weight)
+                return smooth if smooth.converged else None
+        return None
+
+    def assess(self, estimate: Estimate) -> Assessment:
+        if not self._averages:
+            return Assessment()
+        if self.within == "smooth":
+            move = Move.to(estimate, estimate.theta + self._rival_step(estimate), self._count_per_weight)
+            return checks.judge_smooth(move, estimate.objective.family)
+        assessment = Assessment(("These bins give no smooth fit to compare with.",))
+        if (smooth := self._smooth_fit(estimate)) is not None:
+            move = Move.to(estimate, smooth.theta, self._count_per_weight)
+            assessment = move.assessment("A smooth density (within='smooth')", "distance_from_smooth")
+        return replace(assessment, notes=(*assessment.notes, *self._crossing(estimate)))
+
+    def _crossing(self, estimate: Estimate) -> list[str]:
+        boxes = self.term.terms[0] if isinstance(self.term, Sum) else self.term
+        for part in estimate.objective.family.parts:
+            if isinstance(boxes, Boxes) and isinstance(part.law, IntervalLaw) and part.law.free.any():
+                if count := boxes.crossed(part.law, part.coefficients(estimate.theta)).sum():
+                    return [f"The non-parallel curves cross inside {count:,} of the bins."]
+        return []
+
+    def covariance(self, estimate: Estimate, spec: CovarianceSpec) -> Covariance:
+        """Add the square of the move under the rival density, which stands for the error in the density's form.
+
+        The sampling error of the bins' moments adds nothing: they are those of the very rows that are fitted, so they
+        cancel part of the noise that the information already counts.
+        """
+        covariance = super().covariance(estimate, spec)
+        if self.within != "smooth" or not self._averages or not estimate.converged:
+            return covariance
+        step = self._rival_step(estimate)
+        return replace(covariance, matrix=covariance.matrix + np.outer(step, step))
+
+    def check_test(self, method: str, restricted: Estimate) -> None:
+        super().check_test(method, restricted)
+        if not self._averages:
+            return
+        free, theta = checks.freed(restricted)
+        if self.within == "smooth":
+            gap, remedy = checks.rival_gap(self.cells, free, theta), checks.FINER
+        else:
+            smooth, remedy = self._smooth_fit(restricted), "Fit with within='smooth'."
+            if smooth is None:
+                raise UnsupportedError(f"These bins cannot support a test of proportional odds. {checks.FINER}")
+            gap = Objective(free, self.term).evaluate(theta, 1).score
+            gap -= Objective(free, self._smooth_term).evaluate(checks.freed(smooth)[1], 1).score
+        if (size := checks.distorted_size(restricted, gap, self._count_per_weight)) > _WORST_SIZE[self.within]:
+            raise UnsupportedError(
+                f"These bins cannot support a test of proportional odds: the {self.within} density assumed inside them "
+                f"could make it reject a true null {size:.0%} of the time at the 5% level. {remedy}"
+            )
+
+    def covariates(self) -> Iterator[tuple[pd.DataFrame, FloatArray, FloatArray | None]]:
+        grid, kept, cells = self.table.grid, self.table.kept, self.cells
+        parts = [(kept.values, kept.weights)]
+        if len(cells.counts):
+            nodes = cells.nodes()
+            parts.append((cells.at(nodes), (nodes.shares * cells.counts.weights).ravel()))
+        for numbers, weights in parts:
+            for start in range(0, weights.size, CHUNK_ROWS):
+                own = numbers[:, start : start + CHUNK_ROWS]
+                yield variables_frame(self.schema, grid, own), weights[start : start + CHUNK_ROWS], grid.offset(own)

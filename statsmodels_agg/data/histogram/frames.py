@@ -1,0 +1,65 @@
+"""A histogram as pandas frames."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.data.design import Coded, Factor
+from statsmodels_agg.data.header import Header
+from statsmodels_agg.data.histogram.counts import Counts
+from statsmodels_agg.data.histogram.grid import Dimension, Grid
+from statsmodels_agg.data.histogram.table import Table
+from statsmodels_agg.data.schema import Schema
+from statsmodels_agg.errors import UnsupportedError
+
+
+def counts_frame(header: Header, table: Table) -> pd.DataFrame:
+    """Return a row per occupied bin and level, then one per kept row, whose bins have no width."""
+    bins = table.counts.take(~table.threshold.thin(table.counts))
+    units = Counts.joined([bins, Counts(table.kept.keys, table.kept.totals, table.kept.values[:0])])
+    columns: list[tuple[str, Any]] = [(header.outcome.name, pd.Index(header.outcome.observed).take(units.y))]
+    for j, dimension in enumerate(table.grid):
+        if dimension.exact:
+            columns.append((dimension.name, _points(dimension, header.factors.get(dimension.name))[units.keys[j]]))
+            continue
+        for suffix, limits in (("lo", dimension.lo), ("hi", dimension.hi)):
+            columns.append((f"{dimension.name}_{suffix}", np.append(limits[bins.keys[j]], table.kept.values[j])))
+    taken = {name for name, _ in columns}
+    for name, totals in [("count", units.observations), ("weight", units.weights)][: 1 + header.sampling]:
+        while name in taken:
+            name += "_"
+        columns.append((name, totals))
+    return pd.concat([pd.Series(values, name=name) for name, values in columns], axis=1)
+
+
+def variables_frame(schema: Schema, grid: Grid, numbers: FloatArray) -> pd.DataFrame:
+    """Return the formula's variables, given a row of numbers per dimension."""
+    columns = {}
+    for dimension, own in zip(grid, numbers, strict=True):
+        factor = schema.factors.get(dimension.name)
+        if factor is None or _is_its_variable(factor, dimension):
+            name = dimension.name if factor is None else factor.expression.variables[0]
+            columns[name] = _points(dimension, factor)[own.astype(np.intp)] if dimension.categorical else own
+    for name in schema.variables:
+        if name not in columns:
+            raise UnsupportedError(
+                f"The histogram holds a term computed from {name!r}, not {name!r} itself, so it cannot average over "
+                "that. Give values instead."
+            )
+    return pd.DataFrame({name: columns[name] for name in schema.variables}, pd.RangeIndex(numbers.shape[1]))
+
+
+def _points(dimension: Dimension, factor: Factor | None) -> Any:
+    return pd.Index(factor.levels) if factor is not None and dimension.categorical else dimension.lo
+
+
+def _is_its_variable(factor: Factor, dimension: Dimension) -> bool:
+    """Whether a factor has the values of the column that it reads, as ``x``, ``C(x)`` and ``Q("x")`` do."""
+    if len(factor.expression.variables) == 1:
+        with suppress(ValueError), np.errstate(all="ignore"):
+            value = factor.evaluate({factor.expression.variables[0]: pd.Series(_points(dimension, factor))})
+            return np.array_equal(value.codes if isinstance(value, Coded) else np.asarray(value), dimension.lo)
+    return False

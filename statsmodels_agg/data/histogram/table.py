@@ -1,0 +1,165 @@
+"""The contents of a joint histogram."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from statsmodels_agg._typing import IntArray
+from statsmodels_agg.data.header import incompatible
+from statsmodels_agg.data.histogram.axis import Axis
+from statsmodels_agg.data.histogram.counts import Counts, Threshold, group
+from statsmodels_agg.data.histogram.grid import Dimension, Grid
+from statsmodels_agg.data.histogram.moments import (
+    N_POWERS,
+    Moments,
+    Units,
+    feature_positions,
+    feature_starts,
+    features,
+    n_bands,
+)
+from statsmodels_agg.data.sources import Chunk
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Counts on a grid.
+
+    Attributes
+    ----------
+    counts : Counts
+        Every row, pooled.
+    kept : Counts
+        The rows of the units that are thin by `threshold`, one by one.
+    moments : dict
+        By the position of each binned dimension; empty where the levels have their own edges.
+    """
+
+    grid: Grid
+    threshold: Threshold
+    counts: Counts
+    kept: Counts
+    moments: dict[int, Moments]
+
+    @classmethod
+    def of(cls, grid: Grid, threshold: Threshold, chunk: Chunk) -> "Table":
+        values = [dimension.read(chunk) for dimension in grid]
+        keys = [*(dimension.locate(own, chunk.y) for dimension, own in zip(grid, values, strict=True)), chunk.y]
+        unit_of, examples = group(keys, len(chunk))
+        counts = Counts(_take(keys, examples, np.int32), _totals(chunk, unit_of), np.zeros((0, examples.size)))
+        thin = threshold.thin(counts)
+        rows = np.flatnonzero(thin[unit_of] if thin.any() else False)
+        totals = _totals(chunk.take(rows), np.arange(rows.size))
+        kept = Counts(_take(keys, rows, np.int32), totals, _take(values, rows, float))
+        units = Units(unit_of, counts.keys, features(grid, counts.keys))
+        weights = None if chunk.weights is None else np.ascontiguousarray(chunk.weights)
+        smooth = [] if grid.per_class else grid.binned
+        moments = {j: Moments.of(grid, j, values[j], keys[j], weights, units) for j in smooth}
+        return cls(grid, threshold, counts, kept, moments)
+
+    @classmethod
+    def pooled(cls, tables: Sequence["Table"]) -> "Table":
+        """Add tables on one grid: merge equal units, and let go of the rows of those that are no longer thin."""
+        first, threshold = tables[0], reduce(Threshold.merged, (table.threshold for table in tables))
+        counts = Counts.joined([table.counts for table in tables]).pooled()
+        kept = threshold.still_kept(counts, Counts.joined([table.kept for table in tables]))
+        moments = {j: reduce(add, (table.moments[j] for table in tables)) for j in first.moments}
+        return cls(first.grid, threshold, counts, kept, moments)
+
+    def merged(self, other: "Table") -> "Table":
+        """Add a table whose exact dimensions may have other values."""
+        if [(d.name, len(d.axes)) for d in self.grid] != [(d.name, len(d.axes)) for d in other.grid]:
+            raise incompatible("their bins differ", "Build every part with the same edges.")
+        triples = list(map(Dimension.merged, self.grid, other.grid))
+        grid = Grid(tuple(triple[0] for triple in triples))
+        mine, theirs = ([*(triple[side] for triple in triples), None] for side in (1, 2))
+        return Table.pooled([self.regridded(grid, mine), other.regridded(grid, theirs)])
+
+    def regridded(self, grid: Grid, positions: list[Any]) -> "Table":
+        """Move to a grid with more exact values or levels; `positions` is as in `Counts.recoded`."""
+        kept, starts = self.kept.recoded(positions), feature_starts(grid)
+        values, moved = kept.values.copy(), []
+        for j, dimension in enumerate(grid):
+            if dimension.categorical:
+                values[j] = kept.keys[j]
+            moved.extend(starts[j] + positions[j] if dimension.categorical else range(starts[j], starts[j + 1]))
+        moments = {}
+        for j, old in self.moments.items():
+            moments[j] = Moments(old.powers, np.zeros((len(old.products), starts[-1])))
+            moments[j].products[:, moved] = old.products
+        return Table(grid, self.threshold, self.counts.recoded(positions), replace(kept, values=values), moments)
+
+    def margin(self, dimensions: list[int]) -> "Table":
+        """Return the table that would have been built with only these dimensions."""
+        if len(dimensions) == len(self.grid.dimensions):
+            return self
+        columns = feature_positions(self.grid, dimensions)
+        moments = {
+            new: replace(self.moments[old], products=self.moments[old].products[:, columns])
+            for new, old in enumerate(dimensions)
+            if old in self.moments
+        }
+        grid = Grid(tuple(self.grid[j] for j in dimensions))
+        counts, kept = self.counts.margin(dimensions), self.kept.margin(dimensions)
+        return Table.pooled([Table(grid, self.threshold, counts, kept, moments)])
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "dimensions": [{"axes": [a.state() for a in d.axes], "categorical": d.categorical} for d in self.grid],
+            "threshold": vars(self.threshold),
+            "counts": vars(self.counts),
+            "kept": vars(self.kept),
+            "moments": [vars(moments) for moments in self.moments.values()],
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], n_levels: int) -> "Table":
+        grid = Grid(
+            tuple(
+                Dimension(tuple(map(Axis.from_state, d["axes"])), bool(d["categorical"])) for d in state["dimensions"]
+            )
+        )
+        threshold = Threshold(state["threshold"]["least"].astype(float), bool(state["threshold"]["per_class"]))
+        if threshold.least.shape != (n_levels if threshold.per_class else 1,):
+            raise ValueError("its min_count does not match its levels")
+        sizes = np.array([*(dimension.size for dimension in grid), n_levels])
+        counts, kept = _checked(state["counts"], sizes, 0), _checked(state["kept"], sizes, sizes.size - 1)
+        moments = {}
+        for j, own in zip([] if grid.per_class else grid.binned, state["moments"], strict=True):
+            moments[j] = Moments(_numbers(own["powers"], (grid[j].size, N_POWERS)), own["products"])
+            _numbers(own["products"], (n_bands(grid[j]), int(feature_starts(grid)[-1])))
+        return cls(grid, threshold, counts, kept, moments)
+
+
+def _take(vectors: list[Any], rows: IntArray, dtype: type) -> Any:
+    return np.array([vector[rows] for vector in vectors], dtype=dtype).reshape(len(vectors), rows.size)
+
+
+def _totals(chunk: Chunk, unit_of: IntArray) -> Any:
+    """Return `Counts.totals` of the units."""
+    observations = np.bincount(unit_of, chunk.frequencies).astype(float)
+    if chunk.weights is chunk.frequencies:
+        return np.array([observations] * 3)
+    assert chunk.weights is not None
+    squares = chunk.weights**2 / (1.0 if chunk.frequencies is None else chunk.frequencies)
+    return np.array([np.bincount(unit_of, chunk.weights), observations, np.bincount(unit_of, squares)])
+
+
+def _numbers(array: Any, shape: tuple[int, ...]) -> Any:
+    if array.shape != shape or array.dtype != float or not np.isfinite(array).all():
+        raise ValueError("its sums are not valid")
+    return array
+
+
+def _checked(state: dict[str, Any], sizes: IntArray, n_values: int) -> Counts:
+    keys = state["keys"]
+    if keys.dtype != np.int32 or keys.ndim != 2 or len(keys) != sizes.size or ((keys < 0) | (keys.T >= sizes).T).any():
+        raise ValueError("its counts lie outside its bins")
+    totals = _numbers(state["totals"], (3, keys.shape[1]))
+    if (totals[:2] <= 0).any():
+        raise ValueError("its counts are not positive")
+    return Counts(keys, totals, _numbers(state["values"], (n_values, keys.shape[1])))
