@@ -12,6 +12,8 @@ from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.data.schema import Node, Schema
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.estimation.covariance import Covariance, CovarianceSpec, Meat, Units, covariance, unit_meat
+from statsmodels_agg.estimation.folds import split_units
+from statsmodels_agg.estimation.moments import ColumnMoments, column_moments
 from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
 from statsmodels_agg.estimation.resampling import bootstrap_multipliers
 from statsmodels_agg.likelihood.families import Family
@@ -164,6 +166,16 @@ class Dataset(ABC):
         """Return the term of one bootstrap replicate, drawing clusters within strata where `spec` has them."""
         multipliers = bootstrap_multipliers(rng, self.frequencies(), self.units(spec), survey=spec.kind == "survey")
         return self.term.reweighted(self.term.unit_weights * multipliers)
+
+    def folds(self, rng: np.random.Generator, count: int, spec: CovarianceSpec) -> Iterator[tuple[Term, Term]]:
+        """Return the training and held-out terms for cross-validation, keeping the spec's groups whole."""
+        frequencies = self.frequencies()
+        groups = None if spec.groups is None else self.units(spec).groups
+        return split_units(rng, self.term, frequencies, self.representative.y, groups, count)
+
+    def column_moments(self) -> ColumnMoments:
+        """Return the covariates' means and spreads, which scale a standardised penalty and the default priors."""
+        return column_moments(self.representative)
 
     def covariates(self) -> Iterator[tuple[pd.DataFrame, FloatArray, FloatArray | None]]:
         """Yield the covariates' distribution in bounded chunks, as (frame, weights, offset), for average effects.
