@@ -38,7 +38,7 @@ def level_colours(count: int, *, ordered: bool) -> list[Any]:
     """Return a colour per level of an outcome: a gradient if the levels have an order or are many."""
     maps = require("matplotlib", "plot").colormaps
     if count > 10 or (ordered and count > 2):
-        return list(maps["viridis"](np.linspace(0, 0.9, count)))
+        return list(maps["viridis"](np.linspace(0, 0.85, count)))
     return list(maps["tab10"].colors[:count])
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from statsmodels_agg._keywords import check_choice, strict_keywords, suggestion
 from statsmodels_agg._threads import ordered_map
@@ -17,7 +16,7 @@ from statsmodels_agg.limits import check_memory
 from statsmodels_agg.results.derivatives import Surface
 from statsmodels_agg.results.intervals import delta_covariance
 from statsmodels_agg.results.margins import MarginalEffects
-from statsmodels_agg.results.population import Population, plain_factor, reference_first, variables_of
+from statsmodels_agg.results.population import Population, plain_factor, variables_of
 from statsmodels_agg.results.scenarios import Chunk, Scenario
 
 if TYPE_CHECKING:
@@ -56,6 +55,11 @@ class Sums:
     weights: FloatArray
     #: The weight of all rows, with those left out because their curves cross.
     total: float
+
+    @classmethod
+    def empty(cls, count: int, family: Family, scenario: Scenario) -> "Sums":
+        shape = (count, len(family.levels))
+        return cls(np.empty(shape), np.empty((*shape, family.size)), np.empty(count), row_weights(scenario).sum())
 
     def __add__(self, other: "Sums") -> "Sums":
         return Sums(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
@@ -228,9 +232,8 @@ def _effects(
         elif target in population.continuous:
             effects.append(Slope(target, population.spread(target) if _is_transformed(population, target) else 0.0))
         else:
-            factor = plain_factor(schema, target) if target in population.discrete else schema.factors[target]
-            base, *others = population.levels(target) if factor is None else reference_first(factor)
-            code = target if factor is None else factor.code
+            base, *others = population.levels(target)
+            code = getattr(plain_factor(schema, target), "code", target)
             effects += [Change(f"{code}[T.{level}]", target, base, level) for level in others]
     return effects, _notes(effects, [] if dummy else binary)
 
@@ -271,8 +274,7 @@ def row_weights(scenario: Scenario, *surfaces: Surface) -> FloatArray:
 def _sums(
     family: Family, theta: FloatArray, scenario: Scenario, effects: Sequence[Slope | Change], method: str
 ) -> Sums:
-    shape = (len(effects), len(family.levels))
-    sums = Sums(np.empty(shape), np.empty((*shape, family.size)), np.empty(len(effects)), row_weights(scenario).sum())
+    sums = Sums.empty(len(effects), family, scenario)
     logged = method.startswith("ey")
     here = Surface.of(family, theta, *scenario.arrays()) if any(isinstance(e, Slope) for e in effects) else None
     bases: Mapping[str, Surface] = {}

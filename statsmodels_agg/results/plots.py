@@ -1,15 +1,232 @@
-"""Placeholder."""
+"""Plots of a fit. These functions are methods of the results, and each returns the matplotlib figure."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from statsmodels_agg._keywords import check_choice, strict_keywords
+from statsmodels_agg._plotting import axes, level_colours, panels, plain
+from statsmodels_agg._typing import BoolArray, FloatArray
+from statsmodels_agg.errors import SeparationError, UnsupportedError, listing, warn
+from statsmodels_agg.results.derivatives import Surface
+from statsmodels_agg.results.effects import Sums, population_of, row_weights, sum_over, targets_of
+from statsmodels_agg.results.estimates import Estimates, choose, column_label, level_label, text_labels
+from statsmodels_agg.results.intervals import Prediction, delta_covariance, labelled
+from statsmodels_agg.results.population import Population
+from statsmodels_agg.results.relaxation import Relaxation
+from statsmodels_agg.results.scenarios import Scenario
+
+if TYPE_CHECKING:
+    from statsmodels_agg.results.base import LogitResults
+
+_GRID_POINTS = 50
+_MAX_COEFFICIENTS = 200
+#: More levels than this get a sample of themselves in a legend or along an axis.
+_MAX_LABELS = 12
+_GUIDE = {"color": "0.45", "linewidth": 0.8, "zorder": 0}
 
 
-def plot_coefficients(*args: Any, **kwargs: Any) -> Any:
-    raise NotImplementedError
+@strict_keywords
+def plot_coefficients(
+    self: Any,
+    *,
+    odds_ratios: bool = False,
+    alpha: float = 0.05,
+    keep: str | Sequence[str] | None = None,
+    drop: str | Sequence[str] | None = None,
+    labels: Mapping[Any, str] | None = None,
+    ax: Any = None,
+) -> Any:
+    """Plot the slopes and scale effects with their 1 - alpha intervals, and return the figure.
+
+    `odds_ratios`, `keep`, `drop` and `labels` are as for `summary_table`. Cuts and intercepts appear only if `keep`
+    names them.
+    """
+    source = Estimates.of(self, alpha, odds_ratios=odds_ratios)
+    (figures,) = choose([source], keep, drop)
+    figures = [figure for figure in figures if keep is not None or figure.role in ("slope", "scale")]
+    if not 0 < len(figures) <= _MAX_COEFFICIENTS:
+        raise ValueError(f"The plot needs 1 to {_MAX_COEFFICIENTS} coefficients, not {len(figures)}; see keep=.")
+    for note in source.notes:
+        warn(note)
+    columns = list(dict.fromkeys((figure.role, figure.column) for figure in figures))
+    figures.sort(key=lambda figure: columns.index((figure.role, figure.column)))
+    # Half a row of space sets each column's slopes apart from the next column's.
+    sizes = [len(list(run)) for _, run in groupby(figures, key=lambda figure: (figure.role, figure.column))]
+    rows = np.arange(len(figures)) + np.repeat(np.arange(len(sizes)), sizes) * (max(sizes) > 1) / 2
+    ax = axes(ax, size=(6.4, 1.2 + 0.26 * (rows[-1] + 1)))
+    ax.hlines(rows, [figure.low for figure in figures], [figure.high for figure in figures], color="C0")
+    ax.plot([figure.value for figure in figures], rows, "o", color="C0", markersize=5)
+    ax.axvline(float(odds_ratios), **_GUIDE)
+    ax.set_yticks(rows, [plain(figure.name(text_labels(labels))) for figure in figures])
+    ax.set_ylim(rows[-1] + 0.7, -0.7)
+    interval = "" if np.isnan(figures[0].low) else f", with {100 * (1 - alpha):g}% interval"
+    ax.set_xlabel(("Odds ratio" if odds_ratios else "Coefficient") + interval)
+    if odds_ratios:
+        _log_axis(ax)
+    return ax.figure
 
 
-def plot_probabilities(*args: Any, **kwargs: Any) -> Any:
-    raise NotImplementedError
+def _log_axis(ax: Any) -> None:
+    """Use a logarithmic x axis that is labelled with plain numbers, however narrow its range."""
+    ax.set_xscale("log")
+    low, high = ax.get_xlim()
+    if high / low < 1e4:
+        steps = np.outer(10.0 ** np.arange(-4, 5), [1, 2, 5] if high / low < 300 else [1]).ravel()
+        ticks = steps if high / low > 8 else ax.xaxis.get_minor_locator().tick_values(low, high)
+        ticks = np.unique(np.append(ticks[(ticks >= low) & (ticks <= high)], 1.0).round(12))
+        ax.set_xticks(ticks, [f"{tick:.12g}" for tick in ticks])
+        ax.minorticks_off()
 
 
-def plot_slopes_by_cut(*args: Any, **kwargs: Any) -> Any:
-    raise NotImplementedError
+@strict_keywords
+def plot_probabilities(
+    self: "LogitResults",
+    variable: str | None = None,
+    *,
+    values: Sequence[Any] | None = None,
+    at: str = "mean",
+    atexog: Any = None,
+    alpha: float = 0.05,
+    labels: Mapping[Any, str] | None = None,
+    ax: Any = None,
+) -> Any:
+    """Plot each level's probability against one variable, with pointwise 1 - alpha bands, and return the figure.
+
+    Parameters
+    ----------
+    variable : str, optional
+        By default the model's first numeric variable. A factor gets points with intervals.
+    values : list, optional
+        By default the variable's range in the data, or its levels.
+    at : {"mean", "median", "overall", "zero"}
+        Where the other variables are held, as for `get_margeff`; "overall" averages over the rows.
+    atexog : dict or frame, optional
+        Values for other variables, as for `get_margeff`.
+    alpha : float
+    labels : dict, optional
+        Text for the variable, the outcome and their levels.
+    ax : Axes, optional
+    """
+    check_choice("at", at, ("mean", "median", "overall", "zero"))
+    if isinstance(atexog, Mapping) and values is not None and len(values) and variable in self.schema.variables:
+        atexog = {**atexog, variable: next(iter(values))}
+    population, names = population_of(self, atexog), text_labels(labels)
+    targets = targets_of(population, variable)
+    target = next((name for name in targets if name in population.continuous), targets[0])
+    smooth = target in population.continuous
+    if values is None:
+        values = np.linspace(*population.extent(target), _GRID_POINTS).tolist() if smooth else population.levels(target)
+    grid = sorted(values) if smooth else list(values)
+    curves = _curves(self, population, at, target, grid)
+    ax = axes(ax)
+    _draw_levels(ax, self, curves, alpha, names, smooth)
+    if not smooth:
+        ax.set_xticks(range(len(grid)), [plain(names.get(str(value), value)) for value in grid])
+    ax.set_xlabel(plain(names.get(target, target)))
+    ax.set_ylabel("Average predicted probability" if at == "overall" else "Predicted probability")
+    ax.set_ylim(0, min(ax.get_ylim()[1], 1))
+    return ax.figure
+
+
+def _curves(results: "LogitResults", population: Population, at: str, target: str, grid: list[Any]) -> Prediction:
+    """Return the mean probabilities with the target set to each value; NaN where any row's curves cross."""
+    if not grid:
+        raise ValueError("values is empty.")
+    family, covariance = results.family, delta_covariance(results)
+
+    def along_grid(scenario: Scenario) -> Sums:
+        sums = Sums.empty(len(grid), family, scenario)
+        for i, value in enumerate(grid):
+            surface = Surface.of(family, results.theta, *scenario.set({target: value}).arrays())
+            weights = row_weights(scenario, surface)
+            (sums.values[i], sums.gradients[i]), sums.weights[i] = surface.level(weights), weights.sum()
+        return sums
+
+    sums = sum_over(replace(population, fixed={**population.fixed, target: grid[0]}), at, family, along_grid)
+    crossed = sums.weights < sums.total * (1 - 1e-12)
+    if crossed.any():
+        warn(f"The non-parallel curves cross at {crossed.sum()} of these values of {target!r}, which are left blank.")
+    totals = np.where(crossed, np.nan, sums.total)[:, None]
+    return labelled(results, sums.values / totals, sums.gradients / totals[:, None], covariance, pd.Index(grid))
+
+
+def _draw_levels(
+    ax: Any, results: "LogitResults", curves: Prediction, alpha: float, names: Mapping[str, str], smooth: bool
+) -> None:
+    outcome, (low, high) = results.schema.outcome, curves.bounds(alpha)
+    n_levels, lines = len(outcome.observed), []
+    colours = level_colours(n_levels, ordered=results.family.key == "cumulative")
+    for k, (level, label, colour) in enumerate(zip(outcome.observed, outcome.labels, colours, strict=True)):
+        if smooth:
+            x = curves.predicted.index.to_numpy(float)
+            ax.fill_between(x, low[level], high[level], color=colour, alpha=0.2, linewidth=0)
+        else:
+            x = np.arange(len(low)) + 0.6 * (k - (n_levels - 1) / 2) / n_levels
+            ax.vlines(x, low[level], high[level], color=colour)
+        text = plain(names.get(label, label))
+        lines += ax.plot(x, curves.predicted[level].to_numpy(), "-" if smooth else "o", color=colour, label=text)
+    shown = [lines[k] for k in _some(n_levels)]
+    title = plain(names.get(outcome.name, outcome.name))
+    # A space keeps matplotlib from hiding a label that starts with an underscore.
+    texts = [" " * line.get_label().startswith("_") + line.get_label() for line in shown]
+    ax.legend(shown, texts, title=title, frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+
+
+def _some(count: int) -> list[int]:
+    return np.unique(np.linspace(0, count - 1, min(count, _MAX_LABELS)).round().astype(int)).tolist()
+
+
+@strict_keywords
+def plot_slopes_by_cut(
+    self: "LogitResults",
+    terms: str | Sequence[str] | None = None,
+    *,
+    alpha: float = 0.05,
+    labels: Mapping[Any, str] | None = None,
+    ax: Any = None,
+) -> Any:
+    """Plot each column's slope at each cut against its common slope, with 1 - alpha intervals; return the figure.
+
+    The points come from a refit with these `terms` (by default all) non-parallel, and the line and band from
+    proportional odds. Both use this fit's kind of covariance. `ax` is a list with axes for each column.
+    """
+    relaxation, names = Relaxation.of(self), text_labels(labels)
+    family = relaxation.family
+    chosen = np.ones_like(family.free) if terms is None else self.schema.design.select(terms, "terms")
+    grid = panels(int(chosen.sum()), ax, remedy="Choose some with terms=.")
+    critical, cuts = self.critical_value(alpha), np.arange(len(family.equations))
+    try:
+        slopes, errors = _slopes(relaxation, family.free | chosen)
+    except SeparationError as error:
+        raise UnsupportedError(
+            f"The non-parallel model has no finite estimate of {listing(error.parameters)}; plot other terms with terms=."
+        ) from None
+    common, common_errors = (figures[0] for figures in _slopes(relaxation, np.zeros_like(chosen)))
+    ticks = _some(len(cuts))
+    texts = [plain(level_label(family.equations[k], names)) for k in ticks]
+    tilt = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if sum(map(len, texts)) > 24 else {}
+    for panel, j in zip(grid, np.flatnonzero(chosen), strict=True):
+        half = critical * common_errors[j]
+        panel.axhspan(common[j] - half, common[j] + half, color="C1", alpha=0.2, linewidth=0)
+        panel.axhline(common[j], color="C1", label="Common slope")
+        panel.errorbar(cuts, slopes[:, j], critical * errors[:, j], fmt="o-", color="C0", label="Slope at the cut")
+        panel.set_xticks(ticks, texts, **tilt)
+        panel.set(title=plain(column_label(family.columns[j], names)), xlabel="Cut", xlim=(-0.5, len(cuts) - 0.5))
+    if ax is None:
+        grid[0].figure.legend(*grid[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
+    else:
+        grid[0].legend(frameon=False)
+    return grid[0].figure
+
+
+def _slopes(relaxation: Relaxation, free: BoolArray) -> tuple[FloatArray, FloatArray]:
+    """Return the slopes and their errors, by cut and column, in the fit with these columns free."""
+    estimate, results = relaxation.fit(free), relaxation.results
+    covariance = results.model.dataset.covariance(estimate, results.cov_spec).matrix
+    positions = replace(relaxation.family, free=free).slope_positions
+    return estimate.theta[positions], np.sqrt(np.diag(covariance))[positions]

@@ -14,8 +14,8 @@ from statsmodels_agg._keywords import suggestion
 from statsmodels_agg._threads import slices
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.data.dataset import Dataset
-from statsmodels_agg.data.design import Factor, to_coded
-from statsmodels_agg.data.design.values import is_numeric, missing_rows, sort_order
+from statsmodels_agg.data.design import Bracket, Factor, to_coded
+from statsmodels_agg.data.design.values import is_numeric, missing_rows, sort_order, to_numbers
 from statsmodels_agg.data.mask import RowMask
 from statsmodels_agg.data.schema import Schema
 from statsmodels_agg.errors import UnsupportedError
@@ -134,6 +134,15 @@ class Population:
         sample = self.fitted.sample
         return float(sample[target].max()) - float(sample[target].min()) if target in sample else 0.0
 
+    def extent(self, target: str) -> tuple[float, float]:
+        """Return the least and greatest value of a continuous target; for a bracket, of its finite limits."""
+        ends = []
+        for frame, _, _ in self.fitted.chunks():
+            value = to_numbers(frame[target]) if target in frame else self.schema.factors[target].evaluate(frame)
+            numbers = np.append(value.lo, value.hi) if isinstance(value, Bracket) else np.asarray(value)
+            ends += [numbers[np.isfinite(numbers)].min(), numbers[np.isfinite(numbers)].max()]
+        return min(ends), max(ends)
+
     def satisfying(self, names: Collection[str], test: Callable[[FloatArray], Any]) -> list[str]:
         """Return the numeric variables that pass an elementwise test on every fitted row."""
         passing = [name for name in names if name in self.sample]
@@ -145,8 +154,8 @@ class Population:
         return passing
 
     def levels(self, name: str) -> tuple[Any, ...]:
-        """Return a discrete variable's values, with the reference first."""
-        if factor := plain_factor(self.schema, name):
+        """Return the values of a discrete variable or a step, with the reference first."""
+        if factor := plain_factor(self.schema, name) if name in self.discrete else self.schema.factors[name]:
             return reference_first(factor)
         found: dict[Any, None] = {}
         for chunk in self.fitted.chunks():

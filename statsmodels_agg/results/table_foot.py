@@ -1,0 +1,127 @@
+"""What a side-by-side table says about its fits: the rows at its foot, and its notes."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from statsmodels_agg._keywords import check_choice
+from statsmodels_agg.errors import EstimationError, UnsupportedError
+from statsmodels_agg.likelihood.families import Cumulative, Multinomial
+from statsmodels_agg.results.estimates import Estimates
+from statsmodels_agg.results.margins import MarginalEffects
+from statsmodels_agg.results.markup import Figure, count, fixed, number
+
+Entries = dict[str, str]
+
+
+def _pvalue(value: float) -> str:
+    return Figure("<0.001") if value < 0.001 else fixed(value)
+
+
+_STATISTICS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "nobs": ("Observations", count),
+    "llf": ("Log-likelihood", partial(fixed, digits=2)),
+    "llnull": ("Null log-likelihood", partial(fixed, digits=2)),
+    "prsquared": ("Pseudo R-squared", fixed),
+    "llr": ("LR chi2", partial(fixed, digits=2)),
+    "llr_pvalue": ("LR p-value", _pvalue),
+    "df_model": ("Model df", count),
+    "aic": ("AIC", partial(fixed, digits=2)),
+    "bic": ("BIC", partial(fixed, digits=2)),
+}
+_TESTS = {"score": "score", "wald": "Wald", "lr": "LR", "brant": "Brant"}
+#: Descriptions that go without saying when every fit has them.
+_USUAL = {("Likelihood", "exact"), ("Weights", "none"), ("Covariance", "nonrobust"), ("Estimator", "ML")}
+
+
+def foot(
+    sources: Sequence[Estimates], names: Sequence[str], statistics: Sequence[str], test: bool | str
+) -> tuple[dict[str, list[str]], list[str]]:
+    """Return the rows by label, each with an entry per result, and the notes.
+
+    A description that the fits share, such as the outcome, goes into a note; one in which they differ gets a row.
+    """
+    descriptions = _rows([_description(source) for source in sources])
+    shared = {label: max(row) for label, row in descriptions.items() if len(set(row) - {""}) == 1}
+    tests = [_test(source, test) for source in sources]
+    rows = {label: row for label, row in descriptions.items() if label not in shared}
+    rows |= _rows([_statistics(source.fit, statistics) for source in sources]) | _rows([own for own, _ in tests])
+    common = " ".join(f"{label}: {text}." for label, text in shared.items() if (label, text) not in _USUAL)
+    remarks = [[*source.notes, *_remarks(source.fit), *own] for source, (_, own) in zip(sources, tests, strict=True)]
+    return rows, [common] * bool(common) + _attributed(remarks, names)
+
+
+def _rows(entries: Sequence[Entries]) -> dict[str, list[str]]:
+    labels = dict.fromkeys(label for own in entries for label in own)
+    rows = {label: [own.get(label, "") for own in entries] for label in labels}
+    return {label: row for label, row in rows.items() if any(row)}
+
+
+def _description(source: Estimates) -> Entries:
+    if (fit := source.fit) is None:
+        return {}
+    family = getattr(fit, "layout", fit.family)
+    has_base = isinstance(family, Multinomial) and len(family.equations) < len(family.levels)
+    estimator = fit.settings.description if hasattr(fit, "L1_wt") else "Bayes" if hasattr(fit, "idata") else "ML"
+    return {
+        "Outcome": fit.schema.outcome.name,
+        "Model": f"{fit.model.title} {getattr(family, 'link', 'logit')}",
+        "Base level": family.levels[0] if has_base and not isinstance(source.origin, MarginalEffects) else "",
+        "Estimator": estimator,
+        "Likelihood": fit.facts.likelihood,
+        "Weights": fit.facts.weighting,
+        "Covariance": fit.covariance.description if estimator == "ML" else "",
+    }
+
+
+def _statistics(fit: Any, statistics: Sequence[str]) -> Entries:
+    entries = {}
+    for name in [statistics] if isinstance(statistics, str) else statistics:
+        check_choice("Each of statistics", name, _STATISTICS)
+        label, form = _STATISTICS[name]
+        text = form(getattr(fit, name, np.nan))
+        if name == "llf" and fit is not None:
+            true = fit.family.is_likelihood and fit.facts.inference == "likelihood"
+            entries |= {label: text if true else "", "Log pseudo-likelihood": "" if true else text}
+        else:
+            entries[label] = text
+    entries["Penalty (alpha)"] = number(getattr(fit, "alpha", np.nan), 3)
+    entries["Distance from full data (SE)"] = number(getattr(fit, "diagnostics", {}).get("distance", np.nan), 2)
+    return entries
+
+
+def _test(source: Estimates, method: bool | str) -> tuple[Entries, list[str]]:
+    """Return the rows for the test of proportional odds, and the reason if the user's choice is refused."""
+    fit, chosen = source.origin, "score" if isinstance(method, bool) else method
+    check_choice("proportional_odds", chosen, _TESTS)
+    if not (method and hasattr(fit, "test_proportional_odds") and isinstance(fit.family, Cumulative)):
+        return {}, []
+    try:
+        test = fit.test_proportional_odds(chosen)
+    except (EstimationError, UnsupportedError) as error:
+        return {}, [] if method is True else [f"No {_TESTS[chosen]} test of proportional odds. {error}"]
+    rows = {
+        f"Proportional odds, {_TESTS[chosen]} chi2 (df)": Figure(f"{fixed(test.statistic, 2)} ({test.df})"),
+        "Proportional odds, p-value": "separated" if np.isnan(test.pvalue) else _pvalue(test.pvalue),
+    }
+    partly = bool(fit.family.free.any() and not fit.family.free.all())
+    return rows, ["The test of proportional odds covers the terms that are still parallel."] * partly
+
+
+def _remarks(fit: Any) -> list[str]:
+    if fit is None:
+        return []
+    remarks = ["Posterior means, with SDs or credible intervals."] * hasattr(fit, "idata")
+    remarks += [f"No tests or intervals are given: {fit.facts.why}."] * (fit.facts.inference == "none")
+    return [*remarks, *fit.notes]
+
+
+def _attributed(remarks: Sequence[Sequence[str]], names: Sequence[str]) -> list[str]:
+    """Give each remark once, after the names of the results that it is about unless it is about all."""
+    owners: dict[str, list[str]] = {}
+    for name, own in zip(names, remarks, strict=True):
+        for remark in dict.fromkeys(own):
+            owners.setdefault(remark, []).append(name)
+    return [text if len(own) == len(names) else f"{', '.join(own)}: {text}" for text, own in owners.items()]

@@ -1,0 +1,79 @@
+"""The plots draw the right numbers."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from statsmodels.datasets import anes96
+
+import statsmodels_agg as sma
+import statsmodels_agg.formula as smaf
+
+pyplot = pytest.importorskip("matplotlib.pyplot")
+pyplot.switch_backend("Agg")
+
+FORMULA = "party ~ selfLR + age + old"
+
+
+@pytest.fixture(autouse=True)
+def _closed():
+    yield
+    pyplot.close("all")
+
+
+@pytest.fixture(scope="module")
+def data():
+    frame = anes96.load_pandas().data
+    return frame.assign(party=pd.cut(frame.PID, [-1, 1, 4, 6], labels=[r"$\bad$", "_b", "c"]), old=frame.age > 60)
+
+
+@pytest.fixture(scope="module")
+def fit(data):
+    return smaf.ologit(FORMULA, data).fit()
+
+
+def test_coefficients(fit):
+    (ax,) = fit.plot_coefficients(odds_ratios=True, labels={"age": "Age"}).axes
+    ratios = fit.odds_ratios()
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["old[T.True]", "selfLR", "Age"]
+    np.testing.assert_allclose(ax.lines[0].get_xdata(), ratios["odds_ratio"])
+    np.testing.assert_allclose(np.array(ax.collections[0].get_segments())[:, :, 0], ratios[["ci_lower", "ci_upper"]])
+
+
+def test_probabilities_along_a_number(data, fit):
+    figure = fit.plot_probabilities("selfLR", atexog={"old": True})
+    figure.savefig(io.BytesIO())
+    (ax,) = figure.axes
+    grid = np.linspace(1, 7, 50)
+    expected = fit.get_prediction({"selfLR": grid, "age": data.age.mean(), "old": True})
+    np.testing.assert_allclose(np.transpose([line.get_ydata() for line in ax.lines]), expected.predicted)
+    assert ax.collections[0].get_paths()[0].vertices[:, 1].max() == pytest.approx(expected.conf_int()[:, 0].max())
+    assert len(ax.get_legend().get_texts()) == 3
+
+
+def test_average_probabilities_by_category(data):
+    res = smaf.mnlogit(FORMULA, data).fit()
+    ax = pyplot.subplots()[1]
+    assert res.plot_probabilities("old", at="overall", ax=ax) is ax.figure
+    expected = [res.predict(data.assign(old=value)).mean() for value in (False, True)]
+    np.testing.assert_allclose(np.transpose([line.get_ydata() for line in ax.lines]), expected)
+
+
+def test_probabilities_stop_where_curves_cross():
+    counts = pd.DataFrame({"x": np.repeat([0, 1, 2], 3), "y": [0, 1, 2] * 3, "w": [20, 30, 10, 25, 10, 25, 29, 2, 29]})
+    res = smaf.ologit("y ~ x", counts, freq_weights="w", nonparallel=True).fit()
+    with pytest.warns(sma.ModelWarning, match="cross"):
+        figure = res.plot_probabilities(values=[0, 1, 4])
+    assert np.isnan(figure.axes[0].lines[1].get_ydata()).tolist() == [False, False, True]
+
+
+def test_slopes_by_cut(data, fit):
+    figure = fit.plot_slopes_by_cut(["selfLR", "age"])
+    figure.savefig(io.BytesIO())
+    free = smaf.ologit(FORMULA, data, nonparallel=["selfLR", "age"]).fit()
+    for ax, name in zip(figure.axes, ["selfLR", "age"], strict=True):
+        assert ax.lines[0].get_ydata()[0] == pytest.approx(fit.params[name])
+        np.testing.assert_allclose(ax.lines[1].get_ydata().astype(float), free.slopes.loc[name], atol=1e-7)
+    with pytest.raises(sma.UnsupportedError, match="cumulative"):
+        smaf.mnlogit(FORMULA, data).fit().plot_slopes_by_cut()
