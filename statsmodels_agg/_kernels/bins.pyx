@@ -39,25 +39,44 @@ def locate(const double[:] values, const double[::1] limits, int[::1] out):
 
 
 def add_powers(const double[:] values, const int[::1] bins, const double[::1] weights, const double[::1] origins,
-               double reach, const Py_ssize_t[::1] units, double[:, ::1] powers, double[::1] by_unit):
-    """Add up each value's distance d from its bin's origin, and c, which is d clipped to +-`reach`.
+               double reach, double[:, ::1] powers, double[::1] near):
+    """Find each value's distance d from its bin's origin, and set `near` to c, which is d clipped to +-`reach`.
 
-    A bin's row of `powers` takes the weighted d, d^2, d^3, c, c^2 and c != d; a unit's entry of `by_unit` takes c.
+    A bin's row of `powers` takes the weighted sums of the first four powers of c; then, over the values beyond reach,
+    the sums of d^k - c^k and the weight.
     """
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, k
     cdef bint weighted = weights is not None
-    cdef double d, c, w
+    cdef double d, c, w, near_power, far_power
     cdef double* row
     with nogil:
         for i in range(values.shape[0]):
             w = weights[i] if weighted else 1.0
             d = values[i] - origins[bins[i]]
-            c = min(max(d, -reach), reach)
+            near[i] = c = min(max(d, -reach), reach)
             row = &powers[bins[i], 0]
-            row[0] += w * d
-            row[1] += w * d * d
-            row[2] += w * d * d * d
-            row[3] += w * c
-            row[4] += w * c * c
-            row[5] += w * (c != d)
-            by_unit[units[i]] += w * c
+            row[0] += w * c
+            row[1] += w * c * c
+            row[2] += w * c * c * c
+            row[3] += w * c * c * c * c
+            if c != d:
+                near_power = far_power = w
+                for k in range(4):
+                    near_power *= c
+                    far_power *= d
+                    row[4 + k] += far_power - near_power
+                row[8] += w
+
+
+def add_products(const double[:, ::1] near, Py_ssize_t own, const int[::1] bins, const double[::1] weights,
+                 const Py_ssize_t[::1] units, double[:, ::1] by_bin, double[::1] by_unit):
+    """Add row `own` of `near`, weighted, to `by_unit`; and its products with every row of `near` to `by_bin`."""
+    cdef Py_ssize_t i, k
+    cdef bint weighted = weights is not None
+    cdef double term
+    with nogil:
+        for i in range(near.shape[1]):
+            term = near[own, i] * (weights[i] if weighted else 1.0)
+            by_unit[units[i]] += term
+            for k in range(near.shape[0]):
+                by_bin[bins[i], k] += term * near[k, i]

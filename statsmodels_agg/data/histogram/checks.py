@@ -4,11 +4,11 @@ import numpy as np
 from scipy import special
 
 from statsmodels_agg._typing import FloatArray
-from statsmodels_agg.data.brackets.judgement import Move
 from statsmodels_agg.data.dataset import Assessment
-from statsmodels_agg.data.histogram.terms import Cells, Nodes
+from statsmodels_agg.data.density.move import Move
+from statsmodels_agg.data.histogram.terms import Cells
 from statsmodels_agg.errors import UnsupportedError
-from statsmodels_agg.estimation.linalg import inverse
+from statsmodels_agg.estimation.covariance import Meat
 from statsmodels_agg.estimation.newton import Estimate
 from statsmodels_agg.estimation.parallel import Departures
 from statsmodels_agg.likelihood.families import Cumulative, Family
@@ -21,40 +21,14 @@ FINER = "Use more bins, with the default edges; or sma.aggregate, which needs no
 
 
 def rival_gap(cells: Cells, family: Family, theta: FloatArray) -> FloatArray:
-    """Return the change in the score under a density with the measured skewness and correlation inside cells.
-
-    To first order the dimensions' changes add, so each is found with a rule in that dimension alone.
-    """
-    gap, correlations = np.zeros(family.size), _correlations(cells)
-    for j, spread in cells.spreads.items():
-        own, rival = cells.rule(j), spread.rival_rule((cells.rule_size or 2) + 1)
-        # Each of a pair of dimensions carries half of their correlation.
-        slants = {other: correlations[min(j, other), max(j, other)] / 2 for other in cells.spreads if other != j}
-        points = {other: slant * rival.points.clip(-3, 3) for other, slant in slants.items()}
-        before, after = (
-            Objective(family, cells.mixture(nodes)).evaluate(theta, 1)
-            for nodes in (
-                Nodes({j: own.points} | dict.fromkeys(slants, np.zeros((1, 1))), own.shares),
-                Nodes({j: rival.points} | points, rival.shares),
-            )
-        )
+    """Return the change in the score under the rival density. To first order, the dimensions' changes add."""
+    gap = np.zeros(family.size)
+    for pair in cells.density.rivals(cells.rule_size):
+        before, after = (Objective(family, cells.mixture(nodes)).evaluate(theta, 1) for nodes in pair)
         # Non-parallel curves may cross at a far node, which says nothing of the density.
         if np.isfinite(before.value + after.value):
             gap += after.score - before.score
     return gap
-
-
-def _correlations(cells: Cells) -> dict[tuple[int, int], FloatArray]:
-    """Return each pair's correlation inside the cells, were the variables normal with their overall covariance."""
-    positions, shares = list(cells.spreads), cells.counts.weights / cells.counts.weights.sum()
-    means = cells.means[positions] - (cells.means[positions] @ shares)[:, None]
-    deviations = np.array([spread.deviations for spread in cells.spreads.values()])
-    precision = np.nan_to_num(inverse((means * shares) @ means.T + np.diag(deviations**2 @ shares)))
-    narrowed = np.minimum(deviations, 1 / np.sqrt(precision.diagonal().clip(min=1e-300))[:, None])
-    return {
-        (positions[a], positions[b]): -precision[a, b] * narrowed[a] * narrowed[b]
-        for a, b in zip(*np.triu_indices(len(positions), 1), strict=True)
-    }
 
 
 def judge_smooth(move: Move, family: Family) -> Assessment:
@@ -63,7 +37,7 @@ def judge_smooth(move: Move, family: Family) -> Assessment:
             "The bins are too wide to support this estimate: another density inside them, which fits the histogram "
             f"equally well, would move {move.describe(position)}. {FINER}"
         )
-    return move.assessment("Another plausible density, more skewed and correlated inside bins,", "sensitivity")
+    return move.assessment("Another plausible density, with the same means and variances,", "sensitivity")
 
 
 def freed(estimate: Estimate) -> tuple[Cumulative, FloatArray]:
@@ -73,7 +47,7 @@ def freed(estimate: Estimate) -> tuple[Cumulative, FloatArray]:
     return family.with_free(np.ones_like(family.free), estimate.theta)
 
 
-def distorted_size(restricted: Estimate, gap: FloatArray, count_per_weight: float) -> float:
+def distorted_size(restricted: Estimate, gap: FloatArray, count_per_weight: float, meat: Meat | None = None) -> float:
     """Return how often a 5% test of proportional odds would reject a true null if the score were off by `gap`.
 
     The answer is 5% where the evidence against the null is far beyond what the gap could make.
@@ -83,7 +57,7 @@ def distorted_size(restricted: Estimate, gap: FloatArray, count_per_weight: floa
     evaluation = Objective(free, restricted.objective.term).evaluate(theta)
     try:
         shift, found = (
-            Departures.of(null, free, score, evaluation.hessian, None).test(free.free)
+            Departures.of(null, free, score, evaluation.hessian, meat).test(free.free)
             for score in (gap, evaluation.score)
         )
     except UnsupportedError:

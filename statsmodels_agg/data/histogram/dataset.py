@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from statsmodels_agg._typing import BoolArray, FloatArray
-from statsmodels_agg.data.brackets.judgement import Move
 from statsmodels_agg.data.dataset import CHUNK_ROWS, Assessment, Dataset, Facts
+from statsmodels_agg.data.density.move import Move
 from statsmodels_agg.data.header import Header
 from statsmodels_agg.data.histogram import checks
 from statsmodels_agg.data.histogram.counts import Counts
-from statsmodels_agg.data.histogram.density import smooth_spreads, uniform_spreads
+from statsmodels_agg.data.histogram.density import Density
 from statsmodels_agg.data.histogram.frames import variables_frame
 from statsmodels_agg.data.histogram.table import Table
 from statsmodels_agg.data.histogram.terms import Cells, exact_rows
@@ -122,13 +122,10 @@ class HistogramDataset(Dataset):
 
     def _cells(self, within: str) -> Cells:
         grid, counts = self.table.grid, self.table.counts
-        used = grid.needed(self.schema.factors.values())
-        if within == "smooth" and self._averages:
-            spreads = smooth_spreads(grid, counts, self.table.moments)
-        else:
-            spreads = uniform_spreads(grid, counts)
-        cells = Cells(self.schema, grid, counts, {j: spread for j, spread in spreads.items() if j in used})
-        return cells.take(np.flatnonzero(~self._thin)) if self._thin.any() else cells
+        smooth = within == "smooth" and self._averages
+        density = Density.smooth(grid, counts, self.table.moments) if smooth else Density.uniform(grid, counts)
+        binned = np.flatnonzero(~self._thin)
+        return Cells(self.schema, grid, counts.take(binned), density.of_units(binned))
 
     @cached_property
     def cells(self) -> Cells:
@@ -196,7 +193,7 @@ class HistogramDataset(Dataset):
         return None
 
     def assess(self, estimate: Estimate) -> Assessment:
-        if not self._averages:
+        if not self._averages or getattr(estimate, "penalised", False):
             return Assessment()
         if self.within == "smooth":
             move = Move.to(estimate, estimate.theta + self._rival_step(estimate), self._count_per_weight)
@@ -249,9 +246,11 @@ class HistogramDataset(Dataset):
     def covariates(self) -> Iterator[tuple[pd.DataFrame, FloatArray, FloatArray | None]]:
         grid, kept, cells = self.table.grid, self.table.kept, self.cells
         parts = [(kept.values, kept.weights)]
-        if len(cells.counts):
+        if self._averages:
             nodes = cells.nodes()
             parts.append((cells.at(nodes), (nodes.shares * cells.counts.weights).ravel()))
+        else:
+            parts.append((cells.means, cells.counts.weights))
         for numbers, weights in parts:
             for start in range(0, weights.size, CHUNK_ROWS):
                 own = numbers[:, start : start + CHUNK_ROWS]

@@ -1,156 +1,206 @@
-"""The density of each binned variable inside each cell: uniform, or smooth.
+"""The density of the binned variables inside each cell: uniform, or smooth.
 
-The smooth density is a beta in each bin, with the bin's own mean and variance. From cell to cell its mean follows a
-regression on the other dimensions, since among the rows of one bin those with more of a correlated variable lie higher.
+The smooth density is, in each bin, the beta with the first four moments of the bin's rows. From cell to cell its mean
+follows a regression on the other dimensions, since among the rows of one bin those with more of a correlated variable
+lie higher. What the regressions leave of the variances and covariances is spread inside the cells.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.data.histogram.counts import Counts
 from statsmodels_agg.data.histogram.grid import Dimension, Grid
-from statsmodels_agg.data.histogram.moments import Moments, band_of, features, n_bands, origins, reach
+from statsmodels_agg.data.histogram.moments import Moments, band_of, feature_starts, features, n_bands, origins, reach
+from statsmodels_agg.data.histogram.rules import SIGNS, Nodes, Rule, beta_rule, beta_with_shape
+from statsmodels_agg.estimation.linalg import inverse
 
 #: Values beyond reach are strays, and are pulled in, if they are at most this share of their bin.
 _STRAYS = 0.02
-_RIDGE, _TINY = 1e-9, 1e-9
-
-
-class Rule(NamedTuple):
-    """Points of mean 0 and variance 1 and their shares, each with a row per point."""
-
-    points: FloatArray
-    shares: FloatArray
-
-    def take(self, columns: IntArray) -> "Rule":
-        return Rule(self.points.take(columns, axis=1), self.shares.take(columns, axis=1))
+_RIDGE = 1e-9
+#: A variance below this share of the mean square is rounding.
+_NO_VARIANCE = 1e-9
+_MAX_CORRELATION = 0.99
 
 
 @dataclass(frozen=True, eq=False)
 class Spread:
-    """How one binned variable lies inside the units' cells.
+    """How one binned variable lies inside the cells.
 
     Attributes
     ----------
-    bins : int array
-        Each unit's bin.
-    means, deviations : float array
-        For each unit.
-    shapes : float matrix
-        The two parameters of the beta, with a column per bin.
-    measured : float matrix
-        The mean, deviation and skewness of each bin's rows, strays included, in units of the beta's deviation.
+    bins, means, deviations : array
+        An entry per cell.
+    shape, rival_shape : float matrix
+        The mean and the concentration of each bin's beta. The rival is the one that runs from edge to edge.
+    strays : float matrix
+        For each bin, the share of strays and how many deviations they were pulled in.
     """
 
     bins: IntArray
     means: FloatArray
     deviations: FloatArray
-    shapes: FloatArray
-    measured: FloatArray
+    shape: FloatArray
+    rival_shape: FloatArray
+    strays: FloatArray
 
-    def take(self, units: IntArray) -> "Spread":
-        return replace(self, bins=self.bins[units], means=self.means[units], deviations=self.deviations[units])
-
-    def rule(self, size: int) -> Rule:
-        """Return each unit's Gauss rule, from the beta's recurrence in its canonical moments."""
-        (a, b), k = self.shapes, np.arange(size)[:, None]
-        odd, even = (a + k) / (a + b + 2 * k), k / (a + b + np.maximum(2 * k - 1, 0))
-        up, down = (1 - even) * odd, np.vstack([0 * a, (1 - odd[:-1]) * even[1:]])
-        variance = odd[0] * (1 - odd[0]) / (a + b + 1)
-        return gauss_rule((up + down - odd[0]) / np.sqrt(variance), up[:-1] * down[1:] / variance).take(self.bins)
+    def rule(self, size: int | None) -> Rule:
+        return SIGNS if size is None else beta_rule(*self.shape, size).take(self.bins)
 
     def rival_rule(self, size: int) -> Rule:
-        """Return the Gauss rule of another plausible density: a shifted gamma with the `measured` moments."""
-        (mean, deviation, skewness), k = self.measured, np.arange(size)[:, None]
-        points, shares = gauss_rule(k * skewness, k[1:] * (1 + k[:-1] * skewness**2 / 4))
-        return Rule(mean + deviation * points, shares).take(self.bins)
+        """Return the rule of the rival beta, with the strays put back."""
+        rule, (share, distance) = beta_rule(*self.rival_shape, size), self.strays
+        if share.any():
+            rule = Rule(np.vstack([rule.points, distance]), np.vstack([rule.shares * (1 - share), share]))
+        return rule.take(self.bins)
 
 
-def gauss_rule(diagonal: FloatArray, squares: FloatArray) -> Rule:
-    """Return a rule for each column of a three-term recurrence (Golub and Welsch, 1969)."""
-    size, steps = len(diagonal), np.arange(len(diagonal))
-    jacobi = np.zeros((diagonal.shape[1], size, size))
-    jacobi[:, steps, steps], jacobi[:, steps[1:], steps[:-1]] = diagonal.T, np.sqrt(squares).T
-    points, vectors = np.linalg.eigh(jacobi)
-    return Rule(points.T, vectors[:, 0].T ** 2)
+@dataclass(frozen=True, eq=False)
+class Density:
+    """The density in each occupied cell.
+
+    Attributes
+    ----------
+    cell_of : int array
+        The cell of each unit.
+    weights : float array
+        The weight of each cell.
+    spreads : dict
+        By the position of each binned dimension.
+    correlations : float array or None
+        For each pair of those and each of the first one's bins, their correlation inside cells. None for zero.
+    """
+
+    cell_of: IntArray
+    weights: FloatArray
+    spreads: dict[int, Spread]
+    correlations: dict[int, FloatArray] | None = None
+
+    @classmethod
+    def uniform(cls, grid: Grid, counts: Counts) -> "Density":
+        cell_of, examples = counts.cells()
+        spreads = {}
+        for j in grid.binned:
+            lo, widths, bins = grid[j].lo, grid[j].hi - grid[j].lo, counts.keys[j, examples]
+            flat = np.outer([0.5, 2.0], np.ones(lo.size))
+            spreads[j] = Spread(bins, (lo + widths / 2)[bins], widths[bins] / np.sqrt(12), flat, flat, 0 * flat)
+        return cls(cell_of, np.bincount(cell_of, counts.weights), spreads)
+
+    @classmethod
+    def smooth(cls, grid: Grid, counts: Counts, moments: dict[int, Moments]) -> "Density":
+        """Estimate the density from all the rows, whatever their outcome."""
+        cell_of, examples = counts.cells()
+        keys, weights = counts.keys.take(examples, axis=1), np.bincount(cell_of, counts.weights)
+        spreads, near = {}, []
+        for (j, sums), tilts in zip(moments.items(), _tilts(grid, moments, keys, weights), strict=True):
+            spreads[j] = _spread(grid[j], sums, keys[j], weights, tilts)
+            near.append(_ratio(sums.powers[:, 0], np.bincount(keys[j], weights, grid[j].size))[keys[j]] + tilts)
+        deviations, correlations = [spread.deviations for spread in spreads.values()], {}
+        for a, (j, sums) in enumerate(moments.items()):
+            explained, possible = (
+                np.array([np.bincount(keys[j], weights * own[a] * other, grid[j].size) for other in own])
+                for own in (near, deviations)
+            )
+            correlations[j] = _ratio(sums.pairs.T - explained, possible).clip(-_MAX_CORRELATION, _MAX_CORRELATION)
+        return cls(cell_of, weights, spreads, correlations)
+
+    def of_units(self, units: IntArray) -> "Density":
+        return replace(self, cell_of=self.cell_of[units])
+
+    def cell_correlations(self) -> FloatArray:
+        """Return a matrix per cell (the last axis): the mean of what the two bins of each pair show."""
+        assert self.correlations is not None
+        one_way = np.array([self.correlations[j].take(spread.bins, axis=1) for j, spread in self.spreads.items()])
+        return (one_way + one_way.swapaxes(0, 1)) / 2
+
+    def nodes(self, size: int | None) -> Nodes:
+        """Return the units' nodes: a grid with `size` points a side or, for None, a few that all cells share."""
+        spreads = self.spreads.values()
+        nodes = Nodes.signs(len(spreads)) if size is None else Nodes.product([spread.rule(size) for spread in spreads])
+        if self.correlations is not None:
+            correlations = self.cell_correlations()
+            if size is None:
+                correlations = np.average(correlations, axis=2, weights=self.weights, keepdims=True)
+            nodes = nodes.correlated(correlations)
+        return nodes.take(self.cell_of)
+
+    def rivals(self, size: int | None) -> Iterator[tuple[Nodes, Nodes]]:
+        """Yield, for each dimension alone, the rule that `nodes` has and that of a rival density.
+
+        The rival has the same means and variances, with the shape and the correlations that one would guess from them.
+        """
+        # Each of a pair of dimensions carries half of the change in their correlation.
+        slants = (self._normal_correlations() - self.cell_correlations()) / 2
+        for a, spread in enumerate(self.spreads.values()):
+            own, rival = spread.rule(size), spread.rival_rule((size or 2) + 1)
+            before, after = np.zeros((len(slants), *own.points.shape)), slants[a, :, None] * rival.points.clip(-3, 3)
+            before[a], after[a] = own.points, rival.points
+            yield Nodes(before, own.shares).take(self.cell_of), Nodes(after, rival.shares).take(self.cell_of)
+
+    def _normal_correlations(self) -> FloatArray:
+        """Return about what `cell_correlations` would be if the variables were normal."""
+        means = np.array([spread.means for spread in self.spreads.values()])
+        deviations = np.array([spread.deviations for spread in self.spreads.values()])
+        inside = np.diag(np.average(deviations**2, axis=1, weights=self.weights))
+        precision = np.nan_to_num(inverse(np.cov(means, aweights=self.weights, ddof=0) + inside))
+        narrowed = deviations / np.sqrt(1 + precision.diagonal()[:, None] ** 2 * deviations**4) ** 0.5
+        return -precision[:, :, None] * narrowed[:, None] * narrowed
 
 
-def uniform_spreads(grid: Grid, counts: Counts) -> dict[int, Spread]:
-    spreads = {}
-    for j in grid.binned:
-        lo, widths, bins = grid[j].lo, grid[j].hi - grid[j].lo, counts.keys[j]
-        shapes, measured = np.ones((2, lo.size)), np.outer([0.0, 1.0, 0.0], np.ones(lo.size))
-        spreads[j] = Spread(bins, (lo + widths / 2)[bins], widths[bins] / np.sqrt(12), shapes, measured)
-    return spreads
+def _ratio(sums: FloatArray, weights: FloatArray) -> FloatArray:
+    """Divide, with zero where there is no weight."""
+    return sums / np.where(weights > 0, weights, np.inf)
 
 
-def smooth_spreads(grid: Grid, counts: Counts, moments: dict[int, Moments]) -> dict[int, Spread]:
-    """Estimate the density from all the rows, whatever their outcome."""
-    cell_of, examples = counts.cells()
-    keys, weights = counts.keys.take(examples, axis=1), np.bincount(cell_of, counts.weights)
-    described = features(grid, keys).toarray()
-    spreads = {}
+def _tilts(grid: Grid, moments: dict[int, Moments], keys: IntArray, weights: FloatArray) -> Iterator[FloatArray]:
+    """Yield, by dimension, each cell's mean less its bin's: the least-squares fit of the rows' positions in each band."""
+    table, starts = features(grid, keys), feature_starts(grid)
+    # Exact numbers are brought to the dummies' scale.
+    shifts, scales = np.zeros(starts[-1]), np.ones(starts[-1])
+    for dimension, start in zip(grid, starts, strict=False):
+        if dimension.exact and not dimension.categorical:
+            shifts[start], scales[start] = dimension.lo[0], np.ptp(dimension.lo) or 1.0
+    table.data = (table.data - shifts[table.indices]) / scales[table.indices]
+    width, per_cell = table.shape[1], len(grid.dimensions)
+    weighted = sparse.csr_array((table.data * np.repeat(weights, per_cell), table.indices, table.indptr), table.shape)
     for j, sums in moments.items():
-        tilts = _tilts(grid[j], sums, keys[j], weights, described)
-        spreads[j] = _spread(grid[j], sums, keys[j], weights, tilts).take(cell_of)
-    return spreads
-
-
-def bin_means(values: FloatArray, bins: IntArray, weights: FloatArray, size: int) -> FloatArray:
-    return per_weight(np.bincount(bins, weights * values, size), np.bincount(bins, weights, size))
-
-
-def per_weight(sums: FloatArray, weights: FloatArray) -> FloatArray:
-    """Divide, with zero for an empty bin."""
-    return sums / np.where(weights > 0, weights, 1.0)
-
-
-def _tilts(dimension: Dimension, sums: Moments, bins: IntArray, weights: FloatArray, table: FloatArray) -> FloatArray:
-    """Return each cell's mean less its bin's: the least-squares fit of the rows' positions, band by band."""
-    order = np.argsort(bins, kind="stable")
-    present, firsts = np.unique(bins[order], return_index=True)
-    table, weights = table[order], weights[order]
-    centres = np.add.reduceat(table * weights[:, None], firsts) / np.add.reduceat(weights, firsts)[:, None]
-    scales = np.ptp(table, axis=0)
-    scales[scales == 0] = np.inf
-    table = (table - np.repeat(centres, np.diff(firsts, append=bins.size), axis=0)) / scales
-    products = sums.products.copy()
-    np.subtract.at(products, band_of(dimension, present), centres * sums.powers[present, 3:4])
-    ends = np.searchsorted(band_of(dimension, bins[order]), np.arange(n_bands(dimension) + 1))
-    tilts = np.empty(bins.size)
-    for band in np.flatnonzero(np.diff(ends)):
-        own = slice(ends[band], ends[band + 1])
-        gram = (table[own].T * weights[own]) @ table[own] + _RIDGE * weights[own].sum() * np.eye(scales.size)
-        tilts[order[own]] = table[own] @ np.linalg.solve(gram, products[band] / scales)
-    return tilts
+        present, bins = np.unique(keys[j], return_inverse=True)
+        bands, totals, firsts = band_of(grid[j], present), np.bincount(bins, weights), sums.powers[present, 0]
+        flat = np.repeat(bins * width, per_cell) + table.indices
+        centres = np.bincount(flat, weighted.data, present.size * width).reshape(-1, width) / totals[:, None]
+        # Giving each band columns of its own makes all their normal equations in one product.
+        layout = (table.data, np.repeat(bands[bins] * width, per_cell) + table.indices, table.indptr)
+        by_band = sparse.csr_array(layout, (weights.size, n_bands(grid[j]) * width))
+        grams, slopes = by_band.T.tocsr() @ weighted, np.zeros((n_bands(grid[j]), width))
+        for band in np.unique(bands):
+            own = bands == band
+            gram = grams[band * width : (band + 1) * width].toarray() - (centres[own].T * totals[own]) @ centres[own]
+            gram.flat[:: width + 1] += _RIDGE * totals[own].sum()
+            products = (sums.products[band] - shifts * firsts[own].sum()) / scales - firsts[own] @ centres[own]
+            slopes[band] = np.linalg.solve(gram, products)
+        yield by_band @ slopes.ravel() - (centres * slopes[bands]).sum(axis=1)[bins]
 
 
 def _spread(dimension: Dimension, sums: Moments, bins: IntArray, weights: FloatArray, tilts: FloatArray) -> Spread:
-    size, origin = dimension.size, origins(dimension)
-    first, second, third, near_first, near_second, far = per_weight(sums.powers.T, np.bincount(bins, weights, size))
-    strays = far <= _STRAYS
-    limit = np.where(strays, reach(dimension), np.inf)
+    origin, totals = origins(dimension), np.bincount(bins, weights, dimension.size)
+    near, beyond, (far,) = np.split(_ratio(sums.powers.T, totals), [4, 8])
+    pulled = far <= _STRAYS
+    limit = np.where(pulled, reach(dimension), np.inf)
     lo, hi = np.maximum(dimension.lo - origin, -limit), np.minimum(dimension.hi - origin, limit)
-    mean = np.where(strays, near_first, first)
-    variance = np.maximum(np.where(strays, near_second, second) - mean**2, 0)
+    mean, second, third, fourth = np.where(pulled, near, near + beyond)
+    variance = np.where(second - mean**2 > _NO_VARIANCE * second, second - mean**2, 0.0)
+    skewness = _ratio(third - 3 * mean * variance - mean**3, variance**1.5)
+    kurtosis = _ratio(fourth - 4 * mean * third + 6 * mean**2 * second - 3 * mean**4, variance**2)
 
     means = np.clip(mean[bins] + tilts, lo[bins], hi[bins])
-    left = np.maximum(variance - bin_means((means - mean[bins]) ** 2, bins, weights, size), 0)
-    # There is less room to spread near an edge; in a tail this makes the spread proportional to the mean.
-    room = ((means - lo[bins]) * (hi[bins] - means)) ** POWER
-    deviations = room * np.sqrt(per_weight(left, bin_means(room**2, bins, weights, size)))[bins]
+    left = np.maximum(variance - _ratio(np.bincount(bins, weights * (means - mean[bins]) ** 2, lo.size), totals), 0)
+    # As in a beta, there is less room to spread when the mean is near an edge.
+    room = (means - lo[bins]) * (hi[bins] - means)
+    deviations = np.sqrt(room * _ratio(left * totals, np.bincount(bins, weights * room, lo.size))[bins])
 
-    position = np.clip(per_weight(mean - lo, hi - lo), _TINY, 1 - _TINY)
-    share = np.clip(per_weight(left, (mean - lo) * (hi - mean)), _TINY, 1 - _TINY)
-    shapes = np.array([position, 1 - position]) * (1 / share - 1)
-
-    whole = np.maximum(second - first**2, 0)
-    skewness = per_weight(third - 3 * first * whole - first**3, whole**1.5).clip(-1 / _TINY, 1 / _TINY)
-    in_deviations = per_weight(np.array([first - mean, np.sqrt(np.abs(left + whole - variance))]), np.sqrt(left))
-    return Spread(bins, origin[bins] + means, deviations, shapes, np.vstack([in_deviations, skewness]))
-
-
-POWER = 1.0
+    rival = np.array([_ratio(mean - lo, hi - lo), _ratio((mean - lo) * (hi - mean), variance) - 1])
+    strays = np.where(pulled, [far, _ratio(beyond[0], far * np.sqrt(variance))], 0.0)
+    return Spread(bins, origin[bins] + means, deviations, beta_with_shape(skewness, kurtosis), rival, strays)

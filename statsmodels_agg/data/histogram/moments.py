@@ -1,6 +1,6 @@
-"""Sums that show how each variable lies inside its own bins, pooled over the outcome and the other variables.
+"""Sums that show how each variable lies inside its own bins, pooled over the outcome.
 
-They add like the counts, and their number grows with the bins of one variable, not with the cells of the grid.
+They add like the counts, and their number grows with the pairs of variables, not with the cells of the grid.
 """
 
 from collections.abc import Sequence
@@ -13,8 +13,7 @@ from statsmodels_agg import _kernels
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.data.histogram.grid import Dimension, Grid
 
-#: The columns of `Moments.powers`.
-N_POWERS = 6
+_N_POWERS = 9
 #: Beyond this many bins, neighbours share their dependence on the other dimensions.
 _MAX_BANDS = 32
 
@@ -26,39 +25,51 @@ class Moments:
     Attributes
     ----------
     powers : float matrix
-        A row per bin: the sums of d, d^2, d^3, c and c^2, and the weight beyond reach.
+        A row per bin: the sums of c^k for k = 1 to 4, those of d^k - c^k, and the weight beyond reach.
+    pairs : float matrix
+        A row per bin: the sums of c times the c of each binned dimension.
     products : float matrix
         A row per band of bins: the sums of c times each of the grid's `features`.
     """
 
     powers: FloatArray
+    pairs: FloatArray
     products: FloatArray
 
     def __add__(self, other: "Moments") -> "Moments":
-        return Moments(self.powers + other.powers, self.products + other.products)
+        return Moments(self.powers + other.powers, self.pairs + other.pairs, self.products + other.products)
 
     @classmethod
-    def of(
-        cls, grid: Grid, j: int, values: FloatArray, bins: IntArray, weights: FloatArray | None, units: "Units"
-    ) -> "Moments":
-        """Add up the rows' `values` in dimension `j`."""
-        dimension, n_units = grid[j], units.keys.shape[1]
-        powers, by_unit = np.zeros((dimension.size, N_POWERS)), np.zeros(n_units)
-        _kernels.load("bins").add_powers(
-            values, bins, weights, origins(dimension), reach(dimension), units.of_rows, powers, by_unit
-        )
-        bands = band_of(dimension, units.keys[j])
-        by_band = sparse.csc_array((by_unit, bands, np.arange(n_units + 1)), (n_bands(dimension), n_units))
-        return cls(powers, (by_band @ units.features).toarray())
+    def zeros(cls, grid: Grid, j: int) -> "Moments":
+        return cls(*map(np.zeros, shapes(grid, j)))
 
 
-@dataclass(frozen=True, eq=False)
-class Units:
-    """The unit of each row of a chunk, and the units' keys and `features`."""
+def shapes(grid: Grid, j: int) -> list[tuple[int, int]]:
+    """Return the shapes of the `Moments` of dimension `j`."""
+    size = grid[j].size
+    return [(size, _N_POWERS), (size, len(grid.binned)), (n_bands(grid[j]), int(feature_starts(grid)[-1]))]
 
-    of_rows: IntArray
-    keys: IntArray
-    features: sparse.csr_array
+
+def add_up(
+    grid: Grid,
+    values: list[FloatArray],
+    bins: list[IntArray],
+    weights: FloatArray | None,
+    units: IntArray,
+    keys: IntArray,
+) -> dict[int, Moments]:
+    """Return the moments of rows with these `values` and `bins` in each dimension, and in `units` with these `keys`."""
+    kernels, n_units = _kernels.load("bins"), keys.shape[1]
+    moments, near = {j: Moments.zeros(grid, j) for j in grid.binned}, np.empty((len(grid.binned), units.size))
+    for row, (j, sums) in zip(near, moments.items(), strict=True):
+        kernels.add_powers(values[j], bins[j], weights, origins(grid[j]), reach(grid[j]), sums.powers, row)
+    described = features(grid, keys)
+    for own, (j, sums) in enumerate(moments.items()):
+        by_unit = np.zeros(n_units)
+        kernels.add_products(near, own, bins[j], weights, units, sums.pairs, by_unit)
+        layout = (by_unit, band_of(grid[j], keys[j]), np.arange(n_units + 1))
+        sums.products[:] = (sparse.csc_array(layout, (n_bands(grid[j]), n_units)).tocsr() @ described).toarray()
+    return moments
 
 
 def origins(dimension: Dimension) -> FloatArray:
@@ -84,7 +95,7 @@ def band_of(dimension: Dimension, bins: IntArray) -> IntArray:
 
 def feature_starts(grid: Grid) -> IntArray:
     """Return the position of each dimension's first feature, then the number of features."""
-    return np.cumsum([0, *(d.size if d.categorical else 1 if d.exact else 2 for d in grid)])
+    return np.cumsum([0, *(d.size if d.categorical else 1 if d.exact else n_bands(d) for d in grid)])
 
 
 def feature_positions(grid: Grid, dimensions: Sequence[int]) -> IntArray:
@@ -93,10 +104,7 @@ def feature_positions(grid: Grid, dimensions: Sequence[int]) -> IntArray:
 
 
 def features(grid: Grid, keys: IntArray) -> sparse.csr_array:
-    """Describe cells by a dummy per level, each exact number, and the rank of each bin with its square.
-
-    None of these changes when histograms are added.
-    """
+    """Describe cells by a dummy for each level and each band of bins, and by each exact number."""
     starts, n = feature_starts(grid), keys.shape[1]
     entries: list[tuple[IntArray | int, FloatArray | float]] = []
     for dimension, start, key in zip(grid, starts, keys, strict=False):
@@ -105,8 +113,7 @@ def features(grid: Grid, keys: IntArray) -> sparse.csr_array:
         elif dimension.exact:
             entries.append((start, dimension.lo[key]))
         else:
-            rank = (2 * key + 1) / dimension.size - 1
-            entries += [(start, rank), (start + 1, rank**2)]
+            entries.append((start + band_of(dimension, key), 1.0))
     columns, numbers = np.empty((n, len(entries)), dtype=np.intp), np.empty((n, len(entries)))
     for i, entry in enumerate(entries):
         columns[:, i], numbers[:, i] = entry

@@ -13,15 +13,7 @@ from statsmodels_agg.data.header import incompatible
 from statsmodels_agg.data.histogram.axis import Axis
 from statsmodels_agg.data.histogram.counts import Counts, Threshold, group
 from statsmodels_agg.data.histogram.grid import Dimension, Grid
-from statsmodels_agg.data.histogram.moments import (
-    N_POWERS,
-    Moments,
-    Units,
-    feature_positions,
-    feature_starts,
-    features,
-    n_bands,
-)
+from statsmodels_agg.data.histogram.moments import Moments, add_up, feature_positions, feature_starts, shapes
 from statsmodels_agg.data.sources import Chunk
 
 
@@ -55,10 +47,8 @@ class Table:
         rows = np.flatnonzero(thin[unit_of] if thin.any() else False)
         totals = _totals(chunk.take(rows), np.arange(rows.size))
         kept = Counts(_take(keys, rows, np.int32), totals, _take(values, rows, float))
-        units = Units(unit_of, counts.keys, features(grid, counts.keys))
         weights = None if chunk.weights is None else np.ascontiguousarray(chunk.weights)
-        smooth = [] if grid.per_class else grid.binned
-        moments = {j: Moments.of(grid, j, values[j], keys[j], weights, units) for j in smooth}
+        moments = {} if grid.per_class else add_up(grid, values, keys, weights, unit_of, counts.keys)
         return cls(grid, threshold, counts, kept, moments)
 
     @classmethod
@@ -89,7 +79,7 @@ class Table:
             moved.extend(starts[j] + positions[j] if dimension.categorical else range(starts[j], starts[j + 1]))
         moments = {}
         for j, old in self.moments.items():
-            moments[j] = Moments(old.powers, np.zeros((len(old.products), starts[-1])))
+            moments[j] = replace(old, products=Moments.zeros(grid, j).products)
             moments[j].products[:, moved] = old.products
         return Table(grid, self.threshold, self.counts.recoded(positions), replace(kept, values=values), moments)
 
@@ -97,11 +87,11 @@ class Table:
         """Return the table that would have been built with only these dimensions."""
         if len(dimensions) == len(self.grid.dimensions):
             return self
-        columns = feature_positions(self.grid, dimensions)
+        pairs, columns = np.isin(self.grid.binned, dimensions), feature_positions(self.grid, dimensions)
         moments = {
-            new: replace(self.moments[old], products=self.moments[old].products[:, columns])
-            for new, old in enumerate(dimensions)
-            if old in self.moments
+            dimensions.index(j): Moments(sums.powers, sums.pairs[:, pairs], sums.products[:, columns])
+            for j, sums in self.moments.items()
+            if j in dimensions
         }
         grid = Grid(tuple(self.grid[j] for j in dimensions))
         counts, kept = self.counts.margin(dimensions), self.kept.margin(dimensions)
@@ -113,7 +103,7 @@ class Table:
             "threshold": vars(self.threshold),
             "counts": vars(self.counts),
             "kept": vars(self.kept),
-            "moments": [vars(moments) for moments in self.moments.values()],
+            "moments": [list(vars(moments).values()) for moments in self.moments.values()],
         }
 
     @classmethod
@@ -128,10 +118,8 @@ class Table:
             raise ValueError("its min_count does not match its levels")
         sizes = np.array([*(dimension.size for dimension in grid), n_levels])
         counts, kept = _checked(state["counts"], sizes, 0), _checked(state["kept"], sizes, sizes.size - 1)
-        moments = {}
-        for j, own in zip([] if grid.per_class else grid.binned, state["moments"], strict=True):
-            moments[j] = Moments(_numbers(own["powers"], (grid[j].size, N_POWERS)), own["products"])
-            _numbers(own["products"], (n_bands(grid[j]), int(feature_starts(grid)[-1])))
+        stored = zip([] if grid.per_class else grid.binned, state["moments"], strict=True)
+        moments = {j: Moments(*map(_numbers, sums, shapes(grid, j))) for j, sums in stored}
         return cls(grid, threshold, counts, kept, moments)
 
 
@@ -157,7 +145,7 @@ def _numbers(array: Any, shape: tuple[int, ...]) -> Any:
 
 def _checked(state: dict[str, Any], sizes: IntArray, n_values: int) -> Counts:
     keys = state["keys"]
-    if keys.dtype != np.int32 or keys.ndim != 2 or len(keys) != sizes.size or ((keys < 0) | (keys.T >= sizes).T).any():
+    if keys.dtype != np.int32 or keys.ndim != 2 or len(keys) != sizes.size or ((keys < 0) | (sizes <= keys.T).T).any():
         raise ValueError("its counts lie outside its bins")
     totals = _numbers(state["totals"], (3, keys.shape[1]))
     if (totals[:2] <= 0).any():
