@@ -10,7 +10,7 @@ from statsmodels_agg._threads import ordered_sum, slices
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.likelihood.laws import IntervalLaw, Law
 from statsmodels_agg.likelihood.objective import Evaluation, Term
-from statsmodels_agg.likelihood.rows import Rows
+from statsmodels_agg.likelihood.rows import Rows, outputs_of
 
 #: Nodes in one thread's piece of a pass: a millisecond or two.
 _PIECE_NODES = 200_000
@@ -65,8 +65,7 @@ class Mixture(Term):
 
         def evaluate_piece(piece: Mixture) -> Evaluation:
             out = Evaluation.zeros(wide.size, order)
-            outputs = dict(zip(("score", "hessian"), (out.score, out.hessian)[:order], strict=False))
-            return replace(out, value=piece._run(wide, coefficients[source], **outputs))
+            return replace(out, value=piece._run(wide, coefficients[source], **outputs_of(out, order)))
 
         total = ordered_sum(evaluate_piece, list(self.blocks(max(256, _PIECE_NODES // len(self.shares)))))
         score = _fold(total.score, source) if order >= 1 else total.score
@@ -96,6 +95,18 @@ class Mixture(Term):
         """Start from the base rows, which cost a fraction of the nodes."""
         return self.base if self.shares.size > 5000 else None
 
+    def crossed(self, law: IntervalLaw, coefficients: FloatArray) -> BoolArray:
+        """Return which units have a node where non-parallel curves are out of order."""
+        _, _, cuts, free_slopes = law.unpack(coefficients)
+        slopes = np.zeros((cuts.size, law.centre.size))
+        slopes[:, law.free] = free_slopes
+        flags, members = np.zeros(len(self), dtype=bool), np.eye(len(self.values))[self.dimensions]
+        for cut_gap, slope_gaps in zip(np.diff(cuts), np.diff(slopes, axis=0), strict=True):
+            by_dimension = self.loadings @ (members * slope_gaps[self.columns, None])
+            most = np.einsum("id,dqi->qi", by_dimension, self.values).max(axis=0)
+            flags |= self.base.x @ slope_gaps + most > cut_gap + law.centre @ slope_gaps
+        return flags
+
     def _unweighted(self) -> "Mixture":
         return replace(self, base=replace(self.base, weights=None))
 
@@ -115,11 +126,11 @@ def _widen(law: Law, columns: IntArray) -> tuple[Law, IntArray]:
     positions = np.arange(law.size)
     if not isinstance(law, IntervalLaw):
         return replace(law, centre=centre), positions.reshape(law.n_levels - 1, -1)[:, every].ravel()
-    common, gamma, cuts, by_cut = law.unpack(positions)
+    common, gamma, cuts, by_cut = law.unpack(positions.astype(float))
     free = law.free[every]
     rank = np.where(law.free, np.cumsum(law.free), np.cumsum(~law.free))[every] - 1
     source = [common[rank[~free]], gamma, np.column_stack([cuts, by_cut[:, rank[free]]]).ravel()]
-    return replace(law, centre=centre, free=free), np.concatenate(source)
+    return replace(law, centre=centre, free=free), np.concatenate(source).astype(np.intp)
 
 
 def _fold(array: FloatArray, source: IntArray) -> FloatArray:

@@ -13,9 +13,10 @@ from statsmodels_agg.data.brackets.features import exact_design
 from statsmodels_agg.data.brackets.nodes import Layout, Rule
 from statsmodels_agg.data.brackets.regression import Conditional, Regression
 from statsmodels_agg.data.brackets.schema import BracketSchema, check_limits
-from statsmodels_agg.data.brackets.uncertainty import Response, TwoStage, score_response
-from statsmodels_agg.data.brackets.within import Smooth, Uniform, brackets_in
+from statsmodels_agg.data.brackets.uncertainty import Response, TwoStage
+from statsmodels_agg.data.brackets.within import Smooth, Uniform, all_exact, brackets_in
 from statsmodels_agg.data.dataset import Assessment, Dataset
+from statsmodels_agg.data.density.move import Move, against_smooth, with_crossing
 from statsmodels_agg.data.design import Value, take
 from statsmodels_agg.data.request import Request
 from statsmodels_agg.data.rows import SampleDataset, check_finite, sample_facts
@@ -25,7 +26,6 @@ from statsmodels_agg.errors import EstimationError, UnsupportedError
 from statsmodels_agg.estimation.covariance import Covariance, CovarianceSpec, Meat, covariance
 from statsmodels_agg.estimation.newton import Estimate
 from statsmodels_agg.likelihood.boxes import Boxes
-from statsmodels_agg.likelihood.families import Family
 from statsmodels_agg.likelihood.mixture import Mixture
 from statsmodels_agg.likelihood.objective import Objective, Term
 from statsmodels_agg.likelihood.rows import Rows, column_ranges
@@ -39,6 +39,8 @@ def bracket_dataset(selection: Selection, request: Request) -> "BracketDataset":
     sample, brackets = selection.sample, brackets_in(selection.values)
     for code, bracket in brackets.items():
         check_limits(code, bracket, sample.mask.first)
+        if "," not in code and all_exact(bracket):
+            raise ValueError(f"{code!r} needs a column of pandas intervals, or two limits, as in binned(lo, hi).")
         if schema.scale is not None and code in schema.scale.factors:
             raise UnsupportedError(
                 f"scale= cannot hold {code!r}: the scale's covariates must be known exactly. Use the brackets as a "
@@ -104,7 +106,7 @@ class UniformDataset(BracketDataset):
         return self.layout.at({code: b.lo + (b.hi - b.lo) / 2 for code, b in brackets_in(self.values).items()})
 
     @cached_property
-    def term(self) -> Term:
+    def term(self) -> Boxes | Mixture:
         layout, brackets = self.layout, brackets_in(self.values)
         if any(len(product) > 1 for product in layout.products):
             # A product of two bracketed variables does not fill a box evenly.
@@ -118,11 +120,14 @@ class UniformDataset(BracketDataset):
         return SmoothDataset.of(self)
 
     def assess(self, estimate: Estimate) -> Assessment:
+        if getattr(estimate, "penalised", False):
+            return Assessment()
         try:
             other = self.smooth.maximise(estimate.objective.family, estimate.theta)
         except (EstimationError, UnsupportedError):
-            return judgement.against_smooth(estimate, None, self.count_per_weight)
-        return judgement.against_smooth(estimate, other, self.count_per_weight)
+            other = None
+        assessment = against_smooth(estimate, other, self.count_per_weight, "brackets")
+        return with_crossing(assessment, estimate, self.term, "brackets")
 
     def check_test(self, method: str, restricted: Estimate) -> None:
         other = self.smooth.maximise(restricted.objective.family, restricted.theta)
@@ -165,29 +170,33 @@ class SmoothDataset(BracketDataset):
         return (density or self.density).rules_at(brackets_in(self.values), locations)
 
     def assess(self, estimate: Estimate) -> Assessment:
-        if not self._responses:
+        brackets = {code: bracket for code, bracket in brackets_in(self.values).items() if not all_exact(bracket)}
+        slopes = {
+            code: estimate.objective.family.slope_positions[:, self.layout.leading_column(code)] for code in brackets
+        }
+        for code, bracket in brackets.items():
+            if judgement.has_proxy(fit := self.regressions[code]):
+                alone = Rule(*Conditional(fit.density().margin, 1.0).rule(bracket, np.zeros(len(bracket)), 2))
+                judgement.check_proxy(code, fit, self._move(estimate, self.rules() | {code: alone}), slopes[code])
+        if getattr(estimate, "penalised", False) or not brackets:
             return Assessment()
-        for code, fit in self.regressions.items():
-            if judgement.has_proxy(fit):
-                bracket = brackets_in(self.values)[code]
-                alone = Conditional(fit.density().margin, 1.0).rule(bracket, np.zeros(len(bracket)), 2)
-                other = self.layout.mixture(self.rules() | {code: Rule(*alone)})
-                judgement.check_proxy(code, fit, estimate, other, self.count_per_weight)
-        other = self.layout.mixture(self.rules(self.density.with_heavier_tails()))
-        return judgement.against_heavier_tails(estimate, other, self.layout.columns, self.count_per_weight)
+        move = self._move(estimate, self.rules(self.density.with_heavier_tails()))
+        assessment = judgement.against_heavier_tails(move, np.concatenate(list(slopes.values())))
+        return with_crossing(assessment, estimate, self.mixture, "brackets")
 
     def covariance(self, estimate: Estimate, spec: CovarianceSpec) -> Covariance:
         if spec.kind != "nonrobust" or self.facts.inference == "sandwich":
             return super().covariance(estimate, spec)
-        # Given the brackets, the outcome's score has mean zero, so it is uncorrelated with the first stage's.
-        stages = self._score_responses(estimate.objective.family, estimate.theta)
+        # Given the brackets, the outcome's score has mean zero, so it is uncorrelated with a first stage's.
+        # Two first stages bear mostly on different slopes, and are taken as uncorrelated; the sandwiches do not assume it.
+        stages = self._score_responses(estimate.objective, estimate.theta)
         added = sum((response @ fit.covariance @ response.T for fit, response in stages), np.zeros(()))
         return covariance(estimate.hessian, Meat(added - estimate.hessian, spec.kind))
 
     def meat(self, objective: Objective, theta: FloatArray, spec: CovarianceSpec) -> Meat:
         stages = tuple(
             (fit, self.count_per_weight * fit.covariance @ response.T)
-            for fit, response in self._score_responses(objective.family, theta)
+            for fit, response in self._score_responses(objective, theta)
         )
         return super().meat(TwoStage(objective.family, objective.term, stages), theta, spec)
 
@@ -204,13 +213,13 @@ class SmoothDataset(BracketDataset):
             raise EstimationError(str(error)) from None
         return replace(self.layout, rows=rows).mixture(density.rules(values, rows.offset))
 
-    @cached_property
-    def _responses(self) -> dict[str, Response]:
-        brackets = brackets_in(self.values)
-        return {code: Response.of(self.regressions[code], b) for code, b in brackets.items() if (b.lo < b.hi).any()}
+    def _move(self, estimate: Estimate, rules: Mapping[str, Rule]) -> Move:
+        return Move.under(estimate, self.layout.mixture(rules), self.count_per_weight)
 
-    def _score_responses(self, family: Family, theta: FloatArray) -> list[tuple[Regression, FloatArray]]:
-        return [
-            (response.regression, score_response(family, theta, self.layout, self.means, code, response))
-            for code, response in self._responses.items()
-        ]
+    @cached_property
+    def _responses(self) -> list[Response]:
+        brackets = brackets_in(self.values).items()
+        return [Response.of(code, self.regressions[code], b) for code, b in brackets if not all_exact(b)]
+
+    def _score_responses(self, objective: Objective, theta: FloatArray) -> list[tuple[Regression, FloatArray]]:
+        return [(r.regression, r.of_score(objective, theta, self.layout, self.means)) for r in self._responses]

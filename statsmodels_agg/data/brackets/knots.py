@@ -42,10 +42,12 @@ class Knots:
     @classmethod
     def of(cls, name: str, bracket: Bracket, weights: FloatArray | None) -> "Knots":
         """Choose the knots, or refuse brackets that cannot show the variable's spread."""
-        codes, found = pd.factorize(np.column_stack([bracket.lo, bracket.hi]).view(complex)[:, 0])
-        if found.size == 1:
+        (lo_codes, lows), (hi_codes, highs) = pd.factorize(bracket.lo), pd.factorize(bracket.hi)
+        codes, pairs = pd.factorize(lo_codes * highs.size + hi_codes)
+        if pairs.size == 1:
             raise CollinearityError(f"{name!r} is the same in every row, so its effect cannot be estimated.")
-        distinct, totals = _close_gaps(found.real.copy(), found.imag.copy()), np.bincount(codes, weights).astype(float)
+        distinct = _close_gaps(lows[pairs // highs.size], highs[pairs % highs.size])
+        totals = np.bincount(codes, weights).astype(float)
         knots = cls(codes, distinct, totals, _choose_edges(distinct, totals))
         if knots.edges.size < 2 and not (knots.edges.size and np.isfinite(knots.limits).all()):
             raise UnsupportedError(
@@ -70,19 +72,21 @@ class Knots:
         counts = np.where(counts > 0, counts, self.weights.sum() * 1e-3)
         return special.ndtri(np.cumsum(counts)[:-1] / counts.sum())
 
-    def positions(self, margin: Margin | None) -> tuple[FloatArray, FloatArray]:
-        """Return each distinct bracket's limits on a scale where knot k is k, and the tails are infinitely far.
+    def positions(self, margin: Margin | None) -> FloatArray:
+        """Return the distinct brackets' limits, as two rows, on a scale where knot k is k and a tail is infinitely far.
 
         Between knots the scale follows the margin's normal score, or without one the variable itself.
         """
         lo, hi, last = self.distinct.lo, self.distinct.hi, self.edges.size - 1
         warp = np.asarray if margin is None else margin.score
-        lower, upper = (np.interp(warp(limit), warp(self.edges), np.arange(last + 1.0)) for limit in (lo, hi))
+        lower, upper = np.interp(warp(np.array([lo, hi])), warp(self.edges), np.arange(last + 1.0)).round(9)
         lower[lo < self.edges[0]], upper[hi > self.edges[-1]] = -np.inf, np.inf
+        # A value on a knot belongs to the piece below it, as when the knots were chosen.
         narrow = upper - lower < _NARROW
-        lower[narrow] = np.clip(lower[narrow] - _NARROW / 2, 0, last - _NARROW)
-        upper[narrow] = lower[narrow] + _NARROW
-        return lower, upper
+        pieces = np.maximum(np.ceil(upper[narrow]) - 1, 0)
+        upper[narrow] = np.clip(upper[narrow], pieces + _NARROW, last)
+        lower[narrow] = upper[narrow] - _NARROW
+        return np.array([lower, upper])
 
 
 def _close_gaps(lo: FloatArray, hi: FloatArray) -> Bracket:

@@ -83,6 +83,10 @@ class Layout:
     def loadings(self) -> FloatArray:
         return self.rows.x[:, self.columns]
 
+    def leading_column(self, code: str) -> int:
+        """Return the first column that holds a variable: its main effect, if it has one."""
+        return int(self.columns[[code in self.products[d] for d in self.dimensions]].min())
+
     def take(self, piece: slice) -> "Layout":
         return replace(self, rows=self.rows.take(piece))
 

@@ -38,6 +38,7 @@ class Conditional:
 
     def rule(self, bracket: Bracket, location: FloatArray, size: int) -> tuple[FloatArray, FloatArray]:
         """Return the points and shares, of shape (size, n), of a Gauss rule for each row's law in its bracket."""
+        location = location.clip(*self._reach)
         a, b = (self.scale * self.margin.score(limit) - location for limit in (bracket.lo, bracket.hi))
         z, shares = truncated_normal_rule(a, b, size)
         z += location
@@ -47,6 +48,12 @@ class Conditional:
 
     def mean(self, bracket: Bracket, location: FloatArray) -> FloatArray:
         return np.einsum("qi,qi->i", *self.rule(bracket, location, 3))
+
+    @property
+    def _reach(self) -> tuple[float, float]:
+        """The bounds on a location. A group that lies wholly in an outer bracket does not show how far out it is."""
+        spread, (first, last) = np.sqrt(self.scale**2 - 1), self.scale * self.margin.scores[[0, -1]]
+        return min(first - 1, -3 * spread), max(last + 1, 3 * spread)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +82,7 @@ class Limits(Term):
     def of(
         cls, positions: FloatArray, knots: Knots, x: FloatArray, correlation: FloatArray, weights: FloatArray | None
     ) -> "Limits":
-        """`positions` holds the lower and upper `Knots.positions` as two rows."""
+        """Build the term from `Knots.positions`, and the features x with their correlation."""
         p, n_knots, closed = x.shape[1], knots.edges.size, np.isfinite(positions)
         pieces = np.floor(positions.clip(-1, n_knots))
         fractions = np.where(closed, positions, pieces) - pieces
@@ -108,7 +115,7 @@ class Limits(Term):
         inner = self.rows.evaluate(self.law, self.expansion @ coefficients + self.constants, 2)
         pull = self.penalty @ coefficients
         hessian = self.expansion.T @ inner.hessian @ self.expansion - self.penalty
-        return Evaluation(inner.value - pull @ coefficients / 2, inner.score @ self.expansion - pull, hessian)
+        return Evaluation(inner.value - float(pull @ coefficients) / 2, inner.score @ self.expansion - pull, hessian)
 
     def projected_scores(self, coefficients: FloatArray, rows: slice, directions: FloatArray) -> FloatArray:
         """Return these rows' unweighted scores times `directions`."""
@@ -133,8 +140,6 @@ class Regression:
         The inverse information of theta.
     choice : str
         The key of the chosen model in `Features.candidates`.
-    unresolved : float
-        The share of the variance of e that remains once the bracket is known.
     """
 
     knots: Knots
@@ -142,7 +147,6 @@ class Regression:
     theta: FloatArray
     covariance: FloatArray
     choice: str
-    unresolved: float
 
     @property
     def gamma(self) -> FloatArray:
@@ -182,7 +186,7 @@ def regress(name: str, knots: Knots, features: Features, x: FloatArray, weights:
     scores = theta[p:]
     # Limits between knots are placed by the margin, so they are placed again once it is better known.
     for _ in range(2):
-        term = Limits.of(np.array(knots.positions(knots.margin(scores))), knots, x, features.correlation, weights)
+        term = Limits.of(knots.positions(knots.margin(scores)), knots, x, features.correlation, weights)
         estimate = _maximise(name, Objective(family, term), theta, n_knots)
         theta = estimate.theta
         scores = theta[p:] / np.sqrt(1 + theta @ term.penalty @ theta)
@@ -193,8 +197,7 @@ def regress(name: str, knots: Knots, features: Features, x: FloatArray, weights:
         for choice, kept in features.candidates().items()
     }
     choice = min(fits, key=lambda key: fits[key][0] if (np.diff(fits[key][1][p:]) > 0).all() else np.inf)
-    unresolved = 1 + estimate.hessian[p:, p:].sum() / term.total_weight
-    return Regression(knots, term, *fits[choice][1:], choice, float(unresolved))
+    return Regression(knots, term, *fits[choice][1:], choice)
 
 
 def _maximise(name: str, objective: Objective, start: FloatArray, n_knots: int) -> Estimate:

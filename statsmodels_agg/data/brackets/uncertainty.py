@@ -2,23 +2,23 @@
 
 The first stage's parameters alpha move the model's score by C = d score / d alpha, so an observation's influence is its
 own score plus C V g, where V is the covariance of alpha and g its first-stage score (Murphy & Topel 1985). C is taken
-through each row's mean in its bracket; the rest of the density acts at second order in the slope.
+through the mean and the spread of each row's law in its bracket; the rest of it acts at third order in the slope.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from statsmodels_agg._threads import ordered_sum, slices
 from statsmodels_agg._typing import FloatArray, IntArray
-from statsmodels_agg.data.brackets.nodes import Layout
-from statsmodels_agg.data.brackets.regression import Regression
+from statsmodels_agg.data.brackets.nodes import Layout, Rule
+from statsmodels_agg.data.brackets.regression import Conditional, Regression
 from statsmodels_agg.data.design import Bracket
-from statsmodels_agg.likelihood.families import Family
+from statsmodels_agg.likelihood.mixture import Mixture
 from statsmodels_agg.likelihood.objective import Objective
 
-#: Forward differences: in the cuts, and in the variable as a share of the distance between its outer knots.
+#: The relative size of forward differences.
 _STEP = 1e-4
 #: Rows are pooled by bracket and by their location, rounded to at most this many half standard deviations.
 _LOCATION_STEPS = 6
@@ -27,73 +27,82 @@ _BLOCK_CELLS = 1 << 17
 
 @dataclass(frozen=True, eq=False)
 class Response:
-    """How the rows' means in their brackets respond to a first stage's parameters.
+    """How the rows' laws in their brackets respond to a first stage's parameters.
+
+    The first axis of `to_location` and `to_cuts` runs over the law's mean, in units of `spread`, and the log of its
+    standard deviation.
 
     Attributes
     ----------
+    spread : float
+        The distance between the variable's outer knots.
     pools : int array
         Rows with like brackets and locations respond alike, and share a pool.
-    to_location : (pools,) float array
-    to_cuts : (pools, knots) float array
+    to_location : (2, pools) float array
+    to_cuts : (2, pools, knots) float array
     """
 
+    code: str
     regression: Regression
+    spread: float
     pools: IntArray
     to_location: FloatArray
     to_cuts: FloatArray
 
     @classmethod
-    def of(cls, regression: Regression, bracket: Bracket) -> "Response":
-        location, weights = regression.location, regression.term.rows.weights
+    def of(cls, code: str, regression: Regression, bracket: Bracket) -> "Response":
+        location, weights, cuts = regression.location, regression.term.rows.weights, regression.cuts
         steps = np.rint(location * (2 / regression.scale)).clip(-_LOCATION_STEPS, _LOCATION_STEPS).astype(np.intp)
-        # Exact values do not respond, and go to pool 0.
-        pools = ((2 * _LOCATION_STEPS + 1) * regression.classes + steps + _LOCATION_STEPS + 1) * (
-            bracket.lo < bracket.hi
-        )
+        pools = (2 * _LOCATION_STEPS + 1) * regression.classes + steps + _LOCATION_STEPS + 1
+        pools[bracket.lo == bracket.hi] = 0  # exact values do not respond
         totals = np.bincount(pools, weights)
         filled = np.flatnonzero(totals[1:]) + 1
         lo, hi, middle = (
             np.bincount(pools, values if weights is None else weights * values)[filled] / totals[filled]
             for values in (bracket.lo, bracket.hi, location)
         )
-        typical, cuts = Bracket(lo, hi), regression.cuts
-        mean = regression.density().mean(typical, middle)
-        changes = np.zeros((totals.size, cuts.size + 1))
-        changes[filled, 0] = regression.density().mean(typical, middle + _STEP) - mean
-        step = min(_STEP, _STEP * np.diff(cuts).min(initial=1.0))
-        for k, moved in enumerate(cuts + step * np.eye(cuts.size)):
-            changes[filled, k + 1] = regression.density(moved).mean(typical, middle) - mean
-        return cls(regression, pools, changes[:, 0] / _STEP, changes[:, 1:] / step)
+        density = regression.density()
+        spread = float(np.ptp(density.margin.edges))
 
-    def weighted_sum(self, piece: slice, factors: FloatArray) -> FloatArray:
-        """Return the sum over these rows of each row of `factors` times d mean / d alpha."""
-        pools = self.pools[piece]
-        by_pool = np.array([np.bincount(pools, row, self.to_location.size) for row in factors])
-        return np.hstack([(factors * self.to_location[pools]) @ self.regression.x[piece], by_pool @ self.to_cuts])
+        def moments(density: Conditional, location: FloatArray) -> FloatArray:
+            rule = Rule(*density.rule(Bracket(lo, hi), location, 3))
+            variance = (rule.shares * ((rule.points - rule.mean) / spread) ** 2).sum(axis=0)
+            return np.array([rule.mean / spread, np.log(variance + _STEP**2) / 2])
 
+        step = _STEP * np.diff(cuts).min(initial=1.0)
+        moved = [moments(density, middle + step)]
+        moved += [moments(regression.density(other), middle) for other in cuts + step * np.eye(cuts.size)]
+        slopes = np.zeros((2, totals.size, 1 + cuts.size))
+        slopes[:, filled] = np.moveaxis(moved - moments(density, middle), 0, -1) / step
+        return cls(code, regression, spread, pools, slopes[:, :, 0], slopes[:, :, 1:])
 
-def score_response(
-    family: Family, theta: FloatArray, layout: Layout, means: Mapping[str, FloatArray], code: str, response: Response
-) -> FloatArray:
-    """Return C for one variable's first stage, with a row per parameter of the family."""
-    step = _STEP * np.ptp(response.regression.density().margin.edges)
+    def of_score(
+        self, objective: Objective, theta: FloatArray, layout: Layout, means: Mapping[str, FloatArray]
+    ) -> FloatArray:
+        """Return C, with a row per parameter of the family."""
+        family, term = objective.family, objective.term
+        assert isinstance(term, Mixture)
+        stretch = 1 + _STEP * np.array([self.code in product for product in layout.products])[layout.dimensions]
 
-    def scores(part: Layout, values: Mapping[str, FloatArray]) -> FloatArray:
-        blocks = [block.T for block, _ in Objective(family, part.at(values)).score_blocks(theta)]
-        return blocks[0] if len(blocks) == 1 else np.hstack(blocks)
+        def scores(part: Mixture) -> FloatArray:
+            return np.hstack([block.T for block, _ in Objective(family, part).score_blocks(theta)])
 
-    def piece_sum(piece: slice) -> FloatArray:
-        part, here = layout.take(piece), {name: mean[piece] for name, mean in means.items()}
-        with np.errstate(invalid="ignore"):
-            changes = scores(part, here | {code: here[code] + step})
-            changes -= scores(part, here)
-        if part.rows.weights is not None:
-            changes *= part.rows.weights
-        # Non-parallel curves may cross right at a row's mean, which says nothing about its average over the bracket.
-        changes[:, ~np.isfinite(changes.sum(axis=0))] = 0
-        return response.weighted_sum(piece, changes)
+        def piece_sum(piece: slice) -> FloatArray:
+            part, here = term.take(piece), {code: mean[piece] for code, mean in means.items()}
+            shifted = layout.take(piece).at(here | {self.code: here[self.code] + _STEP * self.spread})
+            changes = np.array(
+                [scores(replace(part, base=shifted)), scores(replace(part, loadings=part.loadings * stretch))]
+            )
+            changes -= scores(part)
+            changes *= part.unit_weights
+            pools = self.pools[piece]
+            by_location = np.einsum("mji,mi->ji", changes, self.to_location[:, pools])
+            by_pool = np.array(
+                [[np.bincount(pools, row, self.to_cuts.shape[1]) for row in moment] for moment in changes]
+            )
+            return np.hstack([by_location @ self.regression.x[piece], (by_pool @ self.to_cuts).sum(axis=0)])
 
-    return ordered_sum(piece_sum, slices(len(layout.rows), max(1024, _BLOCK_CELLS // family.size))) / step
+        return ordered_sum(piece_sum, slices(len(term), max(1024, _BLOCK_CELLS // family.size))) / _STEP
 
 
 @dataclass(frozen=True, eq=False)

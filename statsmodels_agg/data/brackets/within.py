@@ -26,8 +26,12 @@ def brackets_in(values: Mapping[str, Value]) -> dict[str, Bracket]:
     return {code: value for code, value in values.items() if isinstance(value, Bracket)}
 
 
+def all_exact(bracket: Bracket) -> bool:
+    return not (bracket.lo < bracket.hi).any()
+
+
 def _size(sizes: tuple[int, ...], count: int, bracket: Bracket) -> int:
-    if not (bracket.lo < bracket.hi).any():
+    if all_exact(bracket):
         return 1
     return sizes[count - 1] if count <= len(sizes) else 2
 

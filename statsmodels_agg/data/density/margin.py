@@ -4,7 +4,7 @@ Between two knots, and beyond the outer ones, x = a + b exp(bend * z): a shifted
 the bend is zero. So normal and lognormal margins are reproduced exactly, and shifting or rescaling x changes nothing.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,11 +14,14 @@ from statsmodels_agg import _kernels
 from statsmodels_agg._typing import FloatArray
 
 #: How far along z, in standard deviations, the knots inform the bend of a piece between knots, and that of a tail.
-_INNER_REACH, _TAIL_REACH = 0.5, 0.8
+_INNER_REACH, _TAIL_REACH = 0.5, 2.0
+#: Prior standard deviations of the parabola's slope and curvature, and the factor on the scatter that they meet. It is
+#: above one because a rough margin's lumps reach over several pieces.
+_USUAL_BEND, _USUAL_CHANGE, _CAUTION = 0.3, 0.1, 3.0
 #: Bounds on a bend. A tail of 1.5 is that of a lognormal whose 99th percentile is 33 times its median.
 _MAX_TAIL_BEND, _MAX_BEND, _MIN_BEND = 1.5, 3.0, 1e-7
 #: Scores are kept within this, beyond which no probability matters.
-MAX_SCORE = 30.0
+_MAX_SCORE = 30.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,24 +66,28 @@ class Margin:
             steps = np.arange(0.5, edges.size + 1, 0.5) if edges.size else np.array([0.25, 0.5, 0.75])
             edges, shares = (np.interp(steps, np.arange(limits.size), values) for values in (limits, shares))
             scores = special.ndtri(shares)
+        runs, middles = np.diff(scores), (scores[:-1] + scores[1:]) / 2
+        chords = np.diff(edges) / runs
         if edges.size == 2:
             rooms = np.array([edges[0] - low, high - edges[1]])
             stretches = np.log1p(np.diff(edges) / np.where(rooms > 0, rooms, np.inf))
-            bend = np.clip((stretches[0] - stretches[1]) / np.diff(scores), -_MAX_TAIL_BEND, _MAX_TAIL_BEND)
-            return cls._joined(edges, scores, np.repeat(bend, 3))
-        return cls._joined(edges, scores, _local_bends(edges, scores))
-
-    @classmethod
-    def _joined(cls, edges: FloatArray, scores: FloatArray, bends: FloatArray) -> "Margin":
-        """Give each tail the slope at which its own curve would leave the outer piece."""
-        bends = np.where(np.abs(bends) < _MIN_BEND, _MIN_BEND, bends)
-        rises, runs = np.diff(edges)[[0, -1]], np.diff(scores)[[0, -1]]
-        slopes = rises / runs / special.exprel(bends[[0, -1]] * runs * [1, -1])
-        return cls(_flat(edges), _flat(scores), bends, slopes)
+            inner = np.clip((stretches[0] - stretches[1]) / runs, -_MAX_TAIL_BEND, _MAX_TAIL_BEND)
+        else:
+            inner = _local_bends(middles, runs, chords)
+        log_slopes, ends = np.log(chords) - _log_chord_excess(inner * runs), scores[[0, -1]]
+        if runs.size > 2:
+            tail_slopes, (lower, upper) = np.transpose([_tail(end, middles, runs, log_slopes) for end in ends])
+        else:
+            lower = upper = inner[0]
+            tail_slopes = log_slopes[[0, -1]] + upper * (ends - middles[[0, -1]])
+        bends = np.array(
+            [np.clip(lower, -_MAX_TAIL_BEND, _MAX_BEND), *inner, np.clip(upper, -_MAX_BEND, _MAX_TAIL_BEND)]
+        )
+        return cls(_flat(edges), _flat(scores), bends, np.exp(tail_slopes))
 
     def with_tails(self, lower: float, upper: float) -> "Margin":
         """Return the margin with other bends in its tails."""
-        return self._joined(self.edges, self.scores, np.array([lower, *self.bends[1:-1], upper]))
+        return replace(self, bends=np.array([lower, *self.bends[1:-1], upper]))
 
     def quantile(self, z: FloatArray) -> FloatArray:
         """Return the value whose normal score is z."""
@@ -89,39 +96,61 @@ class Margin:
         return x
 
     def score(self, x: FloatArray) -> FloatArray:
-        """Return the normal score of x, which is -MAX_SCORE or MAX_SCORE beyond the margin's range."""
+        """Return the normal score of x, which is -30 or 30 beyond the margin's range."""
         z = np.empty(np.shape(x))
-        _kernels.load("density").scores(self.edges, self._pieces, MAX_SCORE, _flat(x), z.reshape(-1))
+        _kernels.load("density").scores(self.edges, self._pieces, _MAX_SCORE, _flat(x), z.reshape(-1))
         return z
 
     @cached_property
     def _pieces(self) -> FloatArray:
         """A row of (edge, score, gain, bend) per piece, on which x = edge + gain * expm1(bend * (z - score))."""
-        inner = np.diff(self.edges) / np.expm1(self.bends[1:-1] * np.diff(self.scores))
-        lower, upper = self.tail_slopes / self.bends[[0, -1]]
-        anchor = np.maximum(np.arange(self.bends.size) - 1, 0)
-        return np.column_stack([self.edges[anchor], self.scores[anchor], [lower, *inner, upper], self.bends])
+        bends = np.where(np.abs(self.bends) < _MIN_BEND, _MIN_BEND, self.bends)
+        inner = np.diff(self.edges) / np.expm1(bends[1:-1] * np.diff(self.scores))
+        lower, upper = self.tail_slopes / bends[[0, -1]]
+        anchor = np.maximum(np.arange(bends.size) - 1, 0)
+        return np.column_stack([self.edges[anchor], self.scores[anchor], [lower, *inner, upper], bends])
 
 
 def _flat(values: FloatArray) -> FloatArray:
     return np.asarray(values, dtype=float).ravel()
 
 
-def _local_bends(edges: FloatArray, scores: FloatArray) -> FloatArray:
-    """Regress the pieces' log-slopes on z near each piece and each tail, since log dx/dz = constant + bend * z."""
-    runs, middles = np.diff(scores), (scores[:-1] + scores[1:]) / 2
-    targets = np.array([middles[0], *middles, middles[-1]])[:, None]
-    reach = np.array([_TAIL_REACH, *np.full(runs.size, _INNER_REACH), _TAIL_REACH])[:, None]
-    # A piece's log-slope is as precise as its probability is large.
-    masses = runs * np.exp(-(middles**2) / 2).clip(1e-30)
-    weights = masses / (1 + ((middles - targets) / reach) ** 2) ** 2
+def _log_chord_excess(turns: FloatArray) -> FloatArray:
+    """Return the log of a piece's chord over its slope at the middle, from its bend times its run."""
+    return np.log(special.exprel(turns)) - turns / 2
+
+
+def _weights(middles: FloatArray, runs: FloatArray, distances: FloatArray) -> FloatArray:
+    """Weigh pieces by nearness and by their probability, to which the precision of a log-slope is proportional."""
+    return runs * np.exp(-(middles**2) / 2).clip(1e-30) / (1 + distances**2) ** 2
+
+
+def _local_bends(middles: FloatArray, runs: FloatArray, chords: FloatArray) -> FloatArray:
+    """Regress the pieces' log-slopes on z near each piece, since log dx/dz = constant + bend * z."""
+    weights = _weights(middles, runs, (middles - middles[:, None]) / _INNER_REACH)
     deviations = middles - (weights @ middles / weights.sum(axis=1))[:, None]
-    weights = weights * deviations / (weights * deviations**2).sum(axis=1, keepdims=True)
-    log_slopes, bends = np.log(np.diff(edges) / runs), np.zeros(len(targets))
+    weights *= deviations / (weights * deviations**2).sum(axis=1, keepdims=True)
+    bends = np.zeros(runs.size)
     for _ in range(3):
-        # A chord is steeper than the curve at its middle.
-        turns = bends[:, None] * runs
-        bends = (weights * (log_slopes - np.log(special.exprel(turns)) + turns / 2)).sum(axis=1)
-        bends = np.clip(bends, -_MAX_BEND, _MAX_BEND)
-    bends[[0, -1]] = max(bends[0], -_MAX_TAIL_BEND), min(bends[-1], _MAX_TAIL_BEND)
+        log_slopes = np.log(chords) - _log_chord_excess(bends[:, None] * runs)
+        bends = (weights * log_slopes).sum(axis=1).clip(-_MAX_BEND, _MAX_BEND)
     return bends
+
+
+def _tail(end: float, middles: FloatArray, runs: FloatArray, log_slopes: FloatArray) -> tuple[float, float]:
+    """Return log dx/dz and the bend at an outer knot, from a parabola through the nearby log-slopes.
+
+    The parabola is shrunk towards a constant, that is, a normal tail, as far as the log-slopes scatter about it. So
+    a smooth margin is followed closely, while the last lump or gap of a rough one is not taken for a trend.
+    """
+    weights = _weights(middles, runs, (middles - end) / _TAIL_REACH)
+    roots = np.sqrt(weights * weights.sum() / (weights @ weights))
+    basis, targets = np.vander(middles, 3, increasing=True) * roots[:, None], log_slopes * roots
+    span = np.linalg.qr(basis[:, : runs.size - 1])[0]
+    residuals, freedom = targets - span @ (targets @ span), roots**2 @ (1 - (span**2).sum(axis=1))
+    noise = max(_CAUTION * np.sqrt(residuals @ residuals / max(freedom, 1e-12)), 1e-6)
+    # The prior gives way to a strong skew, which no lump would explain.
+    skew = np.linalg.lstsq(basis[:, :2], targets, rcond=None)[0][1]
+    prior = np.diag([0.0, noise / np.hypot(_USUAL_BEND, skew**2 / 2), noise / _USUAL_CHANGE])
+    level, bend, change = np.linalg.lstsq(np.vstack([basis, prior]), [*targets, 0, 0, 0], rcond=None)[0]
+    return level + (bend + change * end) * end, bend + 2 * change * end

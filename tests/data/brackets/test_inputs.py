@@ -1,0 +1,104 @@
+"""The ways of writing brackets, and those that are refused."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import statsmodels_agg.formula as smaf
+from benchmarks.designs import simulate
+from statsmodels_agg.errors import CollinearityError, UnsupportedError
+
+FORMULA = "y ~ binned(lo, hi) + x1"
+
+
+def cut(edges, n=600):
+    frame = simulate(n, 2, 3, shape="lognormal").frame
+    frame["x0"] = 35 + 18 * frame["x0"]
+    position, edges = np.searchsorted(edges, frame["x0"], "right"), np.array(edges, dtype=float)
+    return frame.assign(lo=edges[position - 1], hi=edges[position])
+
+
+@pytest.fixture
+def frame():
+    return cut([0, 20, 25, 35, 50, np.inf])
+
+
+def params(formula, frame, **options):
+    return smaf.ologit(formula, frame, **options).fit().params.to_numpy()
+
+
+def test_every_spelling_gives_one_fit(frame):
+    expected = params(FORMULA, frame)
+    bands = pd.cut(frame["x0"], [0, 20, 25, 35, 50, np.inf], right=False)
+    for column in (bands, bands.astype(object), pd.arrays.IntervalArray.from_arrays(frame["lo"], frame["hi"])):
+        assert_allclose(params("y ~ binned(band) + x1", frame.assign(band=column)), expected)
+    blank = frame["hi"].replace(np.inf, np.nan)
+    for hi in (blank, blank.astype("Int64"), blank.astype(object).where(blank.notna(), None), blank.astype("category")):
+        assert_allclose(params(FORMULA, frame.assign(hi=hi)), expected)
+
+
+def test_an_open_bottom_mirrors_an_open_top(frame):
+    mirrored = frame.assign(lo=-frame["hi"].replace(np.inf, np.nan), hi=-frame["lo"])
+    assert_allclose(params(FORMULA, mirrored) * [-1, 1, 1, 1], params(FORMULA, frame), rtol=1e-6)
+
+
+def test_a_row_with_neither_limit_is_dropped(frame):
+    frame.loc[3, ["lo", "hi"]] = np.nan
+    fit = smaf.ologit(FORMULA, frame).fit()
+    assert (fit.nobs, fit.model.facts.n_dropped) == (599, 1)
+    assert_allclose(fit.params, params(FORMULA, frame.drop(3)))
+
+
+def test_whole_number_labels_leave_no_gap(frame):
+    touching = frame.assign(lo=frame["lo"] - 0.5, hi=frame["hi"] - 0.5)
+    assert_allclose(params(FORMULA, frame.assign(hi=frame["hi"] - 1))[:2], params(FORMULA, touching)[:2], rtol=0.03)
+
+
+def test_three_brackets_with_an_open_top_state_their_tail():
+    frame = cut([0, 25, 50, np.inf], 5000)
+    fit = smaf.ologit(FORMULA, frame).fit()
+    assert_allclose(fit.params[:2], params("y ~ x0 + x1", frame)[:2], rtol=0.15)
+    assert "open top is assumed" in " ".join(fit.summary().as_text().split())
+
+
+def test_two_brackets_need_closed_ends():
+    with pytest.raises(UnsupportedError, match="Replace each open end"):
+        smaf.ologit(FORMULA, cut([0, 30, np.inf]))
+    assert "shape, which is assumed" in smaf.ologit(FORMULA, cut([0, 30, 400])).fit().notes[0]
+
+
+def test_an_open_bracket_has_no_uniform_law(frame):
+    with pytest.raises(UnsupportedError, match=r"'binned\(lo, hi\)' has an open bracket"):
+        smaf.ologit(FORMULA, frame, within="uniform")
+
+
+@pytest.mark.parametrize("model", [smaf.ologit, smaf.mnlogit, smaf.ovrlogit])
+def test_reversed_limits_name_the_columns_and_the_row(frame, model):
+    fit = model(FORMULA, frame).fit()
+    frame.index += 100
+    frame.loc[107, ["lo", "hi"]] = 30, 20
+    message = r"'binned\(lo, hi\)' has a lower limit above its upper limit in row 107"
+    with pytest.raises(ValueError, match=message):
+        model(FORMULA, frame)
+    with pytest.raises(ValueError, match=message):
+        fit.predict(frame)
+
+
+def test_other_faults(frame):
+    with pytest.raises(ValueError, match="infinite value in row 0"):
+        smaf.ologit(FORMULA, frame.assign(lo=np.inf, hi=np.inf))
+    with pytest.raises(ValueError, match="'x1' has an infinite value"):
+        smaf.ologit(FORMULA, frame.assign(x1=np.inf))
+    with pytest.raises(ValueError, match="not labels"):
+        smaf.ologit("y ~ binned(band)", frame.assign(band=frame["lo"].astype(str)))
+    with pytest.raises(ValueError, match="pandas intervals"):
+        smaf.ologit("y ~ binned(lo)", frame)
+    with pytest.raises(ValueError, match="limits must be numbers"):
+        smaf.ologit(FORMULA, frame.assign(hi="top"))
+    with pytest.raises(CollinearityError, match="same in every row"):
+        smaf.ologit(FORMULA, frame.assign(lo=0, hi=5))
+    with pytest.raises(CollinearityError, match="twice"):
+        smaf.ologit(FORMULA + " + twice", frame.assign(twice=2 * frame["x1"])).fit()
+    with pytest.raises(UnsupportedError, match="scale= cannot hold"):
+        smaf.ologit(FORMULA, frame, scale="binned(lo, hi)")
