@@ -42,6 +42,7 @@ def frame():
         "np.log(u) + I(x**2) + Q('odd name')",
         "bs(x, df=4):h + cr(u, df=3, constraints='center')",
         "center(x) + standardize(u, ddof=1) + center(center(x) ** 2)",
+        "bs(x, knots=[-1, 1]) + cr(u, knots=[1.3, 1.6])",
         "te(cr(x, df=3), cc(u, df=3))",
         "I(g == 'a') + pd.cut(x, [-9, 0, 1, 9])",
         "np.column_stack([x, u]):t",

@@ -81,7 +81,11 @@ def memorize(transform: Any, args: tuple[Any, ...], kwargs: dict[str, Any], weig
     if isinstance(transform, Center):
         transform.add(args[0], weights)
         return
-    if weights is not None:
+    given_knots = kwargs.get("knots") is not None and not isinstance(kwargs.get("constraints"), str)
+    if given_knots and args and type(transform).__module__.startswith("patsy"):
+        # Only the bounds are left to learn, and patsy would keep every value.
+        args = (np.array([np.min(args[0]), np.max(args[0])]), *args[1:])
+    elif weights is not None:
         repeats = np.ceil(weights * min(1.0, _MAX_REPEATED_ROWS / weights.sum())).astype(np.intp)
         args = tuple(np.repeat(np.asarray(a), repeats, axis=0) if np.shape(a)[:1] == repeats.shape else a for a in args)
     transform.memorize_chunk(*args, **kwargs)
