@@ -65,7 +65,7 @@ class ColumnReader:
         if strings.null_count == len(strings):
             return strings.cast(arrow.float64()).to_pandas()
         batch = _Batch(strings, path, start)
-        kind, values = ("text", strings) if self.text else batch.typed()
+        kind, values = ("text", strings) if self.text else batch.typed(commas=not self.label)
         if kind == "text" and not self.label:
             self._check_text(batch)
         if kind not in self.examples:
@@ -114,14 +114,14 @@ class _Batch:
     path: str
     start: int
 
-    def typed(self) -> tuple[str, Any]:
-        """Return the kind of these values, and the values converted."""
+    def typed(self, *, commas: bool) -> tuple[str, Any]:
+        """Return the kind of these values, and the values converted; `commas` allows them as decimal marks."""
         compute = require("pyarrow.compute", "files")
         if (numbers := _cast(self.strings, "float64")) is not None:
             if compute.any(compute.match_substring(self.strings, ".")).as_py():
                 return "point", numbers
             return "whole", numbers if (whole := _cast(self.strings, "int64")) is None else whole
-        if self._matching(_DECIMAL_COMMA).false_count == 0:
+        if commas and self._matching(_DECIMAL_COMMA).false_count == 0:
             certain = compute.and_not(compute.match_substring(self.strings, ","), self._matching(_THOUSANDS))
             if certain.true_count:
                 return "comma", compute.replace_substring(self.strings, ",", ".").cast("float64")

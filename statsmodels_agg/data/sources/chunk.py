@@ -81,7 +81,9 @@ class Chunk:
 
 
 def _array(column: Any) -> Any:
-    return np.asarray(column) if isinstance(column.dtype, np.dtype) else getattr(column, "array", column)
+    if not isinstance(column, pd.Series):
+        return column
+    return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
 
 
 def _same_array(a: Any, b: Any) -> bool:

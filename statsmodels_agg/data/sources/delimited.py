@@ -36,7 +36,6 @@ class CsvSource(FileSource):
     def layouts(self) -> list[tuple[File, _Layout]]:
         return [(file, _find_header(file, self.expected)) for file in self.files]
 
-    @cached_property
     def names(self) -> list[str]:
         return list(dict.fromkeys(name for _, layout in self.layouts for name in layout.names))
 

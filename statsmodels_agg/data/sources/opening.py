@@ -75,7 +75,10 @@ class _Query(Source):
     """A lazy table of another library, which runs once for each choice of columns."""
 
     def __init__(self, names: list[str], run: Callable[[list[str]], Iterable[Any]]) -> None:
-        self.names, self.run = names, run
+        self._names, self.run = names, run
+
+    def names(self) -> list[str]:
+        return self._names
 
     def table(self, columns: Columns) -> Table:
         return _spooled(self.run(list(columns.names)), list(columns.names))
@@ -85,8 +88,11 @@ class _Frames(Source):
     """Frames in a list, or from an iterator, of which only the columns first asked for can be kept."""
 
     def __init__(self, names: list[str], frames: Iterable[Any]) -> None:
-        self.names, self.frames = names, frames
+        self._names, self.frames = names, frames
         self.kept: tuple[Columns, Table] | None = None
+
+    def names(self) -> list[str]:
+        return self._names
 
     def table(self, columns: Columns) -> Table:
         if self.kept is None or isinstance(self.frames, Sequence):

@@ -26,7 +26,6 @@ class ParquetSource(FileSource):
         stored = [footer.schema.to_arrow_schema().names for footer in footers]
         return list(zip(self.files, footers, stored, _partition_keys(self.files), strict=True))
 
-    @cached_property
     def names(self) -> list[str]:
         return list(dict.fromkeys(name for _, _, stored, keys in self.contents for name in (*stored, *keys)))
 

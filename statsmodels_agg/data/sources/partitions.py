@@ -23,10 +23,13 @@ class DaskSource(Source):
     remote = True
 
     def __init__(self, frame: Any) -> None:
-        self.frame, self.names = frame, list(frame.columns)
+        self.frame = frame
+
+    def names(self) -> list[str]:
+        return list(self.frame.columns)
 
     def table(self, columns: Columns) -> Table:
-        check_columns(columns.names, self.names, "The Dask frame")
+        check_columns(columns.names, self.names(), "The Dask frame")
         return _DaskTable(self.frame[list(columns.names)])
 
 
@@ -46,7 +49,7 @@ class _DaskTable(Table):
         groups = slices(len(leaves), _FAN_IN)
         branches = [delayed(total)(leaves[group]) for group in groups]
         # A cluster takes all the branches at once, and works a lost one out again; local schedulers take them in turn.
-        client = getattr(self.dask.base.get_scheduler(), "__self__", None)
+        client: Any = getattr(self.dask.base.get_scheduler(), "__self__", None)
         futures = client.compute(branches) if hasattr(client, "compute") else None
         for group in groups:
             result = branches.pop(0).compute() if futures is None else futures.pop(0).result()

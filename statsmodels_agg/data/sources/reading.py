@@ -1,7 +1,7 @@
 """A request applied to a source: which columns to read, and how per-row options reach each frame."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -67,8 +67,9 @@ class Reading:
     def open(cls, data: Any, request: Request) -> "Reading":
         wanted = request_columns(request)
         source = open_source(data, wanted.names)
-        names = _used_names(request, source)
-        columns = replace(wanted, names=tuple(name for name in wanted.names if name in source.names))
+        present = set(source.names())
+        names = _used_names(request, present)
+        columns = replace(wanted, names=tuple(name for name in wanted.names if name in present))
         if not columns.names:
             raise ValueError(f"The formula {request.formula!r} uses no column of the data.")
         table = source.table(columns)
@@ -77,7 +78,8 @@ class Reading:
         reading = cls(source, columns, len(table), replace(request, namespace=names), opened={columns.names: table})
         for option in _ROW_OPTIONS:
             reading, name = reading.including(getattr(request, option), option)
-            reading = replace(reading, request=replace(reading.request, **{option: name}))
+            renamed: dict[str, Any] = {option: name}
+            reading = replace(reading, request=replace(reading.request, **renamed))
         for name in [name for name, value in names.items() if getattr(value, "shape", None) == (len(table),)]:
             reading = replace(reading, arrays={**reading.arrays, name: reading._by_position(names.pop(name), name)})
         return reading
@@ -109,7 +111,7 @@ class Reading:
             return replace(self, arrays={**self.arrays, name: self._by_position(value, option)}), name
         if value in self.columns.names:
             return self, value
-        _check_column(value, option, self.source)
+        _check_column(value, option, self.source.names())
         return replace(self, columns=Columns((*self.columns.names, value), {*self.columns.labels, value})), value
 
     def _by_position(self, value: Any, option: str) -> Any:
@@ -136,23 +138,23 @@ class Reading:
         return replace(selection, sample=replace(selection.sample, mask=lazy))
 
 
-def _used_names(request: Request, source: Source) -> Names:
+def _used_names(request: Request, present: Collection[str]) -> Names:
     """Check the request's names before any row is read, and return the caller's objects that it needs."""
     for option in _ROW_OPTIONS:
         if isinstance(value := getattr(request, option), str):
-            _check_column(value, option, source)
+            _check_column(value, option, present)
     formula, names = Formula.parse(request.formula, request.scale), Names()
     for code in (formula.outcome, *formula.codes):
-        Expression.parse(code, request.namespace, source.names)
+        Expression.parse(code, request.namespace, present)
         read, called, _ = mentions(code)
-        wanted = [*called, *(name for name in read if name not in source.names)]
+        wanted = [*called, *(name for name in read if name not in present)]
         names.update({name: request.namespace[name] for name in wanted if name in request.namespace})
     return names
 
 
-def _check_column(name: str, option: str, source: Source) -> None:
-    if name not in source.names:
-        raise ValueError(f"{option} names {name!r}, which is not a column.{suggestion(name, source.names)}")
+def _check_column(name: str, option: str, present: Collection[str]) -> None:
+    if name not in present:
+        raise ValueError(f"{option} names {name!r}, which is not a column.{suggestion(name, present)}")
 
 
 class _WithArrays(Table):

@@ -1,11 +1,13 @@
 """Drawing rows that stand for a whole source, however it is sorted."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.data.design import Coded
+from statsmodels_agg.data.header import Header
 from statsmodels_agg.data.sources.chunk import Chunk
 
 #: A sample with fewer rows than the first number at some level is drawn again, to expect the second at each.
@@ -25,9 +27,16 @@ def level_codes(chunk: Chunk) -> dict[str | None, IntArray]:
     return {None: chunk.y, **{code: value.codes for code, value in chunk.values.items() if isinstance(value, Coded)}}
 
 
-def has_thin_levels(sample: Chunk, sizes: Mapping[str | None, int]) -> bool:
-    """Whether the sample has few rows at some level; `sizes` are the numbers of levels."""
-    return any(np.bincount(codes, minlength=sizes[key]).min() < _FEW_ROWS for key, codes in level_codes(sample).items())
+def header_levels(header: Header) -> dict[str | None, tuple[Any, ...]]:
+    """Return the levels behind `level_codes`."""
+    levels: dict[str | None, tuple[Any, ...]] = {None: header.outcome.observed}
+    return levels | {code: factor.levels for code, factor in header.factors.items() if factor.levels}
+
+
+def has_thin_levels(sample: Chunk, header: Header) -> bool:
+    levels = header_levels(header)
+    counts = (np.bincount(codes, minlength=len(levels[key])) for key, codes in level_codes(sample).items())
+    return any(count.min() < _FEW_ROWS for count in counts)
 
 
 def draw_by_level(rate: float, counts: Mapping[str | None, FloatArray], chunk: Chunk) -> list[Chunk]:

@@ -50,10 +50,6 @@ class Scan(ABC):
     n_rows: int
     held: Chunk
 
-    @property
-    def draft(self) -> Header:
-        return self.header
-
     @abstractmethod
     def reduce(self, function: Callable[[Chunk], Result], label: str) -> Result:
         """Make one pass, adding up `function(chunk)` with ``+`` in order. It runs in threads or, pickled, on workers.
@@ -75,8 +71,7 @@ class Scan(ABC):
             return self.held
         if 2 * len(self.held) >= size:
             even = self.held.take(spread_positions(len(self.held), size))
-            sizes = {None: self.header.level_totals.size, **{c: len(f.levels) for c, f in self.header.factors.items()}}
-            if not (every_level and has_thin_levels(even, sizes)):
+            if not (every_level and has_thin_levels(even, self.header)):
                 return even.scaled(self.n_rows / len(even))
         return Chunk.joined(self.reduce(partial(draw_by_level, size / self.n_rows, self.level_counts()), "Sampling"))
 
@@ -96,7 +91,7 @@ class FrameScan(Scan):
 
     def __init__(self, selection: Selection, offset: Any) -> None:
         sample = selection.sample
-        list(ordered_map(lambda item: check_finite(dict([item]), sample.mask), list(selection.values.items())))
+        check_finite(selection.values, selection.finite, sample.mask)
         self.header = Header(
             selection.formula,
             selection.outcome,

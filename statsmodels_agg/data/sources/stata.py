@@ -19,7 +19,6 @@ class StataSource(FileSource):
     def stored(self) -> dict[File, list[str]]:
         return {file: _names(file) for file in self.files}
 
-    @cached_property
     def names(self) -> list[str]:
         return list(dict.fromkeys(name for names in self.stored.values() for name in names))
 

@@ -1,7 +1,7 @@
 """Learning a formula from all the rows of a table, a frame at a time."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -19,7 +19,7 @@ from statsmodels_agg.data.request import Request
 from statsmodels_agg.data.schema import offset_source
 from statsmodels_agg.data.selection import Complete
 from statsmodels_agg.data.sources.reading import Reading
-from statsmodels_agg.data.sources.sampling import spread_positions
+from statsmodels_agg.data.sources.sampling import header_levels, spread_positions
 from statsmodels_agg.data.sources.table import joined, mixed_types
 from statsmodels_agg.errors import EstimationError, UnsupportedError
 from statsmodels_agg.limits import MAX_FACTOR_LEVELS, MAX_OUTCOME_LEVELS, check_memory
@@ -64,19 +64,19 @@ def survey(reading: Reading, sample_rows: int, offset: Any) -> Survey:
     weighting = request.freq_weights is not None, request.sampling_weights is not None
     totals = weights[weights > 0], tally.nobs, tally.n_dropped
     header = Header(rows.formula, outcome, factors, *totals, *weighting, offset_source(offset))
-    levels = {None: outcome.observed, **{code: factor.levels for code, factor in factors.items() if factor.levels}}
-    counts = {code: np.array([tally.levels[code].weights[x] for x in found]) for code, found in levels.items()}
+    counts = {
+        code: np.array([tally.levels[code].weights[x] for x in found]) for code, found in header_levels(header).items()
+    }
     return Survey(header, tally.n_rows, counts, probes[probes.index.isin(positions)])
 
 
-def check_finite(values: Mapping[str, Value], mask: RowMask) -> None:
-    """Refuse an infinite covariate among complete rows."""
+def check_finite(values: Mapping[str, Value], known: Collection[str], mask: RowMask) -> None:
+    """Refuse an infinite covariate among complete rows. Those `known` to be finite are not looked at again."""
     for code, value in values.items():
-        # A sum is the quickest look, and overflows only where the second look then finds nothing.
-        with np.errstate(all="ignore"):
-            suspect = isinstance(value, np.ndarray) and not np.isfinite(np.einsum("i...->...", value)).all()
-        if suspect and (flags := np.isinf(value).reshape(len(mask), -1).any(axis=1)).any():  # type: ignore[arg-type]
-            raise ValueError(f"{code!r} has an infinite value in {mask.first(flags)}.")
+        if code not in known and isinstance(value, np.ndarray) and (flags := np.isinf(value)).any():
+            raise ValueError(
+                f"{code!r} has an infinite value in {mask.first(flags if flags.ndim == 1 else flags.sum(1) > 0)}."
+            )
 
 
 def _no_rows(n_rows: int, n_dropped: int | None = None) -> EstimationError:
@@ -165,7 +165,7 @@ def _tally(request: Request, learnt: dict[str, Expression], positions: IntArray,
     if not len(sample.mask):
         return _Tally(sample.n_dropped)
     values = {code: rows.value(expression) for code, expression in (rows.expressions | learnt).items()}
-    check_finite(values, sample.mask)
+    check_finite(values, rows.finite, sample.mask)
     levels = {code: _Levels.of(v) for code, v in [(None, rows.outcome), *values.items()] if isinstance(v, Coded)}
     totals = levels[None] if sample.weights is None else _Levels.of(rows.outcome, sample.weights)
     probed, kept = _probed_rows(rows, frame, positions), sample.mask.kept
@@ -187,7 +187,8 @@ def _probed_rows(rows: Complete, frame: pd.DataFrame, positions: IntArray) -> In
         drawn = places[kept[places] == drawn]
     fillers = [e for e in rows.expressions.values() if e.program is not None and not e.guarded]
     gaps = [np.argmax(pd.isna(rows.variables[name])) for e in fillers for name in e.variables]
-    return np.union1d(drawn, [0, *gaps])
+    extras = [row for row in {0, *gaps} if row not in drawn]
+    return np.sort(np.concatenate([drawn, extras]).astype(np.intp))
 
 
 def _computed(rows: Complete, values: Mapping[str, Value]) -> dict[str, Value]:
@@ -260,7 +261,8 @@ def _learn_transforms(reading: Reading) -> dict[str, Expression]:
             raise _no_rows(len(table))
 
     for code in [code for code in stateful if code not in simple]:
-        check_memory(24 * len(table), f"Placing the knots of {code!r}", "Store the spline's basis as columns.")
+        if "knots" not in code:
+            check_memory(24 * len(table), f"Placing the knots of {code!r}", "Give knots= in place of df=.")
         with table.naming_files():
             learnt[code] = stateful[code].learn(partial(chunks, stateful[code]))
     return learnt

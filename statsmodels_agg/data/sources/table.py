@@ -11,12 +11,14 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
+from operator import add
 from typing import Any, TypeVar
 
 import pandas as pd
 
 from statsmodels_agg._progress import progress_bar
 from statsmodels_agg._threads import ordered_map
+from statsmodels_agg.data.design.values import is_numeric
 from statsmodels_agg.errors import UnsupportedError
 
 Result = TypeVar("Result")
@@ -32,7 +34,8 @@ def frame_rows(n_columns: int) -> int:
 
 def total(results: Iterable[Any]) -> Any:
     """Add up the results that are not None; None if there are none."""
-    return reduce(lambda a, b: b if a is None else a if b is None else a + b, results, None)
+    present = (result for result in results if result is not None)
+    return reduce(add, present, next(present, None))
 
 
 def numbered(frame: pd.DataFrame, start: int) -> pd.DataFrame:
@@ -153,9 +156,8 @@ def joined(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
     """Concatenate frames, refusing a column whose numbers would turn into categories."""
     whole = pd.concat(frames) if len(frames) > 1 else frames[0]
     for name in whole.columns[whole.dtypes == "object"]:
-        if pd.api.types.infer_dtype(whole[name]) in ("mixed", "mixed-integer") and len(frames) > 1:
-            if len({frame[name].dtype.kind in "fiu" for frame in frames if frame[name].notna().any()}) > 1:
-                raise mixed_types(name)
+        if len({is_numeric(frame[name]) for frame in frames if frame[name].notna().any()}) > 1:
+            raise mixed_types(name)
     return whole
 
 
@@ -174,21 +176,26 @@ class Columns:
 class Source(ABC):
     """Something that holds rows, of which no more than the column names has been read."""
 
-    names: Sequence[str]
     #: Whether other processes hold the rows, which should then stay there.
     remote = False
+
+    @abstractmethod
+    def names(self) -> Sequence[str]: ...
 
     @abstractmethod
     def table(self, columns: Columns) -> Table: ...
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """Leave the rows out of a saved fit, since they would come with every other column."""
-        return _Unsaved, (list(self.names),)
+        return _Unsaved, (list(self.names()),)
 
 
 class _Unsaved(Source):
     def __init__(self, names: Sequence[str]) -> None:
-        self.names = names
+        self._names = names
+
+    def names(self) -> Sequence[str]:
+        return self._names
 
     def table(self, columns: Columns) -> Table:
         raise UnsupportedError("This needs the rows, which are not saved with a fit unless they are in files.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from statsmodels_agg.data.streamed.design import replicate, streamed_meat
 from statsmodels_agg.data.streamed.term import StreamedRows
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.estimation.covariance import CovarianceSpec, Meat
+from statsmodels_agg.estimation.moments import ColumnMoments, column_moments
 from statsmodels_agg.likelihood.objective import Objective
 from statsmodels_agg.likelihood.rows import Rows
 
@@ -58,6 +60,13 @@ class StreamedDataset(Dataset):
     def representative(self) -> Rows:
         return self.rows.sample
 
+    def column_moments(self) -> ColumnMoments:
+        origin = column_moments(self.representative).means
+        first, second = self.rows.sum(partial(_power_sums, origin)) / self.rows.total_weight
+        deviations = np.sqrt(np.maximum(second - first**2, 0))
+        # Two rows with the moments of all, so that a constant column is treated as it is anywhere else.
+        return column_moments(Rows(np.zeros(2, np.int32), origin + first + np.outer([-1, 1], deviations)))
+
     def meat(self, objective: Objective, theta: FloatArray, spec: CovarianceSpec) -> Meat:
         return streamed_meat(self.rows.scan, self.schema, objective.family, theta, spec)
 
@@ -81,3 +90,8 @@ class StreamedDataset(Dataset):
         for chunk, index in self.rows.scan.chunks("Reading"):
             for piece in slices(len(chunk), CHUNK_ROWS):
                 yield chunk.take(piece), index[piece]
+
+
+def _power_sums(origin: FloatArray, rows: Rows) -> FloatArray:
+    gaps = (rows.x if rows.z is None else np.hstack([rows.x, rows.z])) - origin
+    return np.array([rows.unit_weights @ gaps, rows.unit_weights @ gaps**2])

@@ -37,10 +37,10 @@ class StreamedRows(Term):
     multipliers: Callable[[Chunk], FloatArray] | None = None
 
     def evaluate(self, law: Law, coefficients: FloatArray, order: int) -> Evaluation:
-        return self._sum(partial(Rows.evaluate, law=law, coefficients=coefficients, order=order))
+        return self.sum(partial(Rows.evaluate, law=law, coefficients=coefficients, order=order))
 
     def evaluate_family(self, family: Family, theta: FloatArray, order: int) -> Evaluation:
-        return self._sum(partial(Rows.evaluate_family, family=family, theta=theta, order=order))
+        return self.sum(partial(Rows.evaluate_family, family=family, theta=theta, order=order))
 
     def pilot(self, n_params: int) -> Rows:
         return self.sample
@@ -63,7 +63,8 @@ class StreamedRows(Term):
     def _rows(self) -> Iterator[Rows]:
         return (_rows_of(chunk, self.schema, self.multipliers) for chunk, _ in self.scan.chunks("Reading"))
 
-    def _sum(self, function: Callable[[Rows], Result]) -> Result:
+    def sum(self, function: Callable[[Rows], Result]) -> Result:
+        """Add up `function` over all the rows, in one pass."""
         return self.scan.reduce(partial(_apply, function, self.schema, self.multipliers), "Fitting")
 
 
