@@ -77,25 +77,25 @@ class Basis:
     def expansion(self, design: Design) -> FloatArray:
         """Return the matrix that gives a design's columns from (1, these columns)."""
         matrix = np.zeros((len(design.columns), 1 + self.size))
-        for row, name, recipe in zip(matrix, design.columns, design.recipes, strict=True):
+        for row, recipe in zip(matrix, design.recipes, strict=True):
             choices = {code: np.ones(1) if isinstance(choice, int) else choice for code, choice in recipe}
             codes = tuple(code for code in self.widths if code in choices)
-            if not codes:
-                row[0] = 1.0
-            elif codes in self.ranges:
+            if codes:
                 row[1:][self.ranges[codes]] = reduce(np.kron, (choices[code] for code in codes))
             else:
-                raise UnsupportedError(
-                    f"The marginal histograms do not hold the interaction {name!r}. Build them again with it."
-                )
+                row[0] = 1.0
         return matrix
 
     def positions(self, wider: "Basis", levels: Mapping[str, IntArray]) -> IntArray:
-        """Return where these columns stand in a basis with more levels, given where each variable's levels do."""
+        """Return where these columns stand in a basis with more terms, or with `levels` at other positions."""
         found = []
-        for codes, span in wider.ranges.items():
-            grid = np.reshape(span, [wider.widths[code] for code in codes])
-            found.append(grid[np.ix_(*(levels[code] for code in codes))].ravel())
+        for codes in self.products:
+            if codes not in wider.ranges:
+                raise UnsupportedError(
+                    f"The marginal histograms do not hold the interaction {':'.join(codes)!r}. Build them with it."
+                )
+            grid = np.reshape(wider.ranges[codes], [wider.widths[code] for code in codes])
+            found.append(grid[np.ix_(*(levels.get(code, range(self.widths[code])) for code in codes))].ravel())
         return np.concatenate(found)
 
 
@@ -107,20 +107,24 @@ def features(value: Value, width: int) -> list[FloatArray]:
     return [value]
 
 
-def margin_codes(right: RightSide, factors: Mapping[str, Factor], order: int) -> list[tuple[str, ...]]:
+def margin_codes(
+    basis: Basis, factors: Mapping[str, Factor], axes: Mapping[str, Axis], order: int
+) -> list[tuple[str, ...]]:
     """Return the variables of each margin. Those that interact, or come from one column, count as one."""
-    codes = right.codes
     readers: dict[str, list[str]] = {}
-    for code in codes:
+    for code in basis.widths:
         for name in factors[code].expression.variables:
             readers.setdefault(name, []).append(code)
-    blocks = [{code} for code in codes]
-    for tied in (*right.terms, *readers.values()):
+    blocks = [{code} for code in basis.widths]
+    for tied in (*basis.products, *readers.values()):
         touched = [block for block in blocks if not block.isdisjoint(tied)]
         touched[0].update(*touched)
-        blocks = [block for block in blocks if block not in touched[1:] or block is touched[0]]
+        blocks = [block for block in blocks if block is touched[0] or block not in touched]
+    # A column of ones is an intercept, which has no margin of its own.
+    constant = {code for code, axis in axes.items() if axis.low == axis.high}
+    blocks = [block for block in blocks if not block <= constant] or blocks
     chosen = (set().union(*some) for some in itertools.combinations(blocks, min(order, len(blocks))))
-    return [tuple(code for code in codes if code in members) for members in chosen]
+    return [tuple(code for code in basis.widths if code in members) for members in chosen]
 
 
 def _check_width(size: int) -> None:

@@ -16,15 +16,15 @@ from statsmodels_agg.data.header import Header
 from statsmodels_agg.data.histogram.axis import Axis
 from statsmodels_agg.data.histogram.edges import (
     DEFAULT_BINS,
+    Wanted,
     bins_by_code,
     check_options,
     checked_bins,
     choose_axes,
-    Wanted,
 )
 from statsmodels_agg.data.histogram.quantiles import Column
 from statsmodels_agg.data.request import Request
-from statsmodels_agg.data.sources.scan import Chunk, Scan, open_scan
+from statsmodels_agg.data.sources import Chunk, Scan, open_scan
 from statsmodels_agg.errors import UnsupportedError, listing
 from statsmodels_agg.limits import check_memory
 
@@ -98,27 +98,27 @@ def marginal_histograms(
         missing=missing,
     )
     scan = open_scan(source, request)
-    draft = scan.draft
-    _check_factors(draft.factors)
-    basis = Basis.of(draft.formula.right, draft.factors)
-    margins = margin_codes(draft.formula.right, draft.factors, order)
+    header = scan.header
+    _check_factors(header.factors)
+    basis = Basis.of(header.formula.right, header.factors)
+    margins = margin_codes(basis, header.factors, {}, order)
     if bins is None:
         return _unbinned(scan, basis, margins, int(order))
-    entries = bins_by_code(bins, draft.factors)
+    entries = bins_by_code(bins, header.factors)
     wanted = [Wanted(code, Column(code), checked_bins(entry, code)) for code, entry in entries.items()]
     axes = dict(zip(entries, choose_axes(scan, wanted, edges), strict=True))
-    n_counts = _checked_size(draft, axes, margins)
+    n_counts = _checked_size(header, axes, margins)
     tally = scan.reduce(_counter(scan, basis, axes, margins, n_counts), "Counting margins")
     return MarginalHistograms(scan.header, int(order), axes, tally.occupied())
 
 
 def _unbinned(scan: Scan, basis: Basis, margins: list[tuple[str, ...]], order: int) -> MarginalHistograms:
-    draft = scan.draft
+    header = scan.header
     rows = Chunk.joined(scan.reduce(_listed, "Reading rows"))
-    n_bytes = _UNBINNED_BYTES_PER_COUNT * len(rows) * len(margins) * len(draft.level_totals)
+    n_bytes = _UNBINNED_BYTES_PER_COUNT * len(rows) * len(margins) * len(header.level_totals)
     check_memory(n_bytes, "Unbinned margins", "Give a number of bins.")
     axes, positions = {}, {}
-    for code in (code for code, factor in draft.factors.items() if factor.kind == "numeric"):
+    for code in (code for code, factor in header.factors.items() if factor.kind == "numeric"):
         values, positions[code] = np.unique(Column(code).values(rows), return_inverse=True)
         axes[code] = Axis(code, values, values[0], values[-1], exact=True)
     return MarginalHistograms(
@@ -133,7 +133,7 @@ def _listed(chunk: Chunk) -> list[Chunk]:
 def _counter(
     scan: Scan, basis: Basis, axes: Mapping[str, Axis], margins: list[tuple[str, ...]], n_counts: int
 ) -> Counter:
-    n_levels = len(scan.draft.level_totals)
+    n_levels = len(scan.header.level_totals)
     centre = np.median(basis.columns(scan.sample(_CENTRE_ROWS).values), axis=1)
     wanted, size = max(_USUAL, _PER_CONSTRAINT * basis.size * (n_levels - 2)), _FEWEST
     while size < wanted and 2 * size * 4 * (n_counts + basis.size**2) < _REPLICATE_BYTES:

@@ -1,6 +1,6 @@
 """What a composite fit assumes, and how far the margins bear it out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from statsmodels_agg.likelihood.composite import Composite
 from statsmodels_agg.likelihood.composite_links import MAX_SPREAD
 from statsmodels_agg.likelihood.families import Family
 from statsmodels_agg.likelihood.laws import IntervalLaw
-from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.objective import Objective, Sum
 from statsmodels_agg.likelihood.rows import Rows
 
 _OMITTED = {
@@ -68,10 +68,16 @@ def central_moments(margins: Margins, code: str) -> FloatArray:
     return np.array([squares.sum(), (squares * deviations).sum(), (squares * deviations**2).sum()])
 
 
+def _numeric(margins: Margins) -> list[str]:
+    return [code for code, counts in margins.one_way.items() if code in margins.axes and np.count_nonzero(counts) > 1]
+
+
 def looks_normal(margins: Margins, nobs: float) -> bool:
     if any(len(codes) > 1 for codes in margins.basis.products) or not margins.one_way.keys() <= margins.axes.keys():
         return False
-    variances, thirds, fourths = np.array([central_moments(margins, code) for code in margins.one_way]).T
+    variances, thirds, fourths = (
+        np.array([central_moments(margins, code) for code in _numeric(margins)]).reshape(-1, 3).T
+    )
     return bool(
         (np.abs(thirds) < (_MILD_SKEWNESS + 4 * np.sqrt(6 / nobs)) * variances**1.5).all()
         and (np.abs(fourths - 3 * variances**2) < (_MILD_KURTOSIS + 4 * np.sqrt(24 / nobs)) * variances**2).all()
@@ -81,7 +87,7 @@ def looks_normal(margins: Margins, nobs: float) -> bool:
 def spread_warnings(margins: Margins) -> list[str]:
     """Compare each variable's standard deviation in its table with the known one. The slopes rest on both."""
     ratios = {}
-    for code in (code for code in margins.one_way if code in margins.axes):
+    for code in _numeric(margins):
         (position,) = margins.positions([code])
         ratio = np.sqrt(central_moments(margins, code)[0] / margins.basis_moments[1][position, position])
         if abs(ratio - 1) > _SPREAD_TOLERANCE + 2 / np.sqrt(margins.tally.n_rows):
@@ -97,7 +103,7 @@ def spread_warnings(margins: Margins) -> list[str]:
 
 @dataclass(frozen=True)
 class Bias:
-    """The largest bias among the slopes: as a share of the largest standardised slope, and in standard errors."""
+    """The largest bias: as a share of the largest standardised slope, and in standard errors."""
 
     name: str
     share: float
@@ -105,21 +111,28 @@ class Bias:
 
     @classmethod
     def simulate(cls, population: Population, estimate: Estimate, nobs: float) -> "Bias":
-        """Take the estimate for the truth in a population with the same margins, and see how far a fit would move."""
+        """Draw outcomes from the estimate, in a population with the same margins, and compare the two fits to them."""
         family, theta, x = estimate.objective.family, estimate.theta, population.x
         weights = population.weights(family, theta)
-        evaluation = Objective(family, population.expected(weights).term).evaluate(theta)
-        if not np.isfinite(evaluation.value):
-            return cls("", np.nan, np.nan)
-        shift = np.abs(Spectrum.of(-evaluation.hessian).solve(evaluation.score))
-        information = -sum(
-            Objective(family, Rows(np.full(len(x), k, np.int32), x, w * nobs / weights.sum())).evaluate(theta).hessian
-            for k, w in enumerate(weights)
+        levels = (Rows(np.full(len(x), k, np.int32), x, w * nobs / weights.sum()) for k, w in enumerate(weights))
+        exact = Objective(family, Sum(tuple(levels))).evaluate(theta)
+        # One-vs-rest curves are normalised before outcomes are drawn, so even the rows' fit moves.
+        covariance = inverse(-exact.hessian)
+        evaluation = Objective(family, population.expected(weights).term).evaluate(
+            theta + np.nan_to_num(covariance) @ exact.score
         )
-        spreads = np.array([x[:, p.column].std() if p.role == "slope" else 0.0 for p in family.parameters])
+        if not np.isfinite(evaluation.value + covariance.sum()):
+            return cls("", np.nan, np.nan)
+        # At the covariates' mean, a cut's bias owes nothing to where their zeros happen to lie.
+        moved = (np.ptp(x, axis=0) > 0) & (family.positions("cut", "intercept").size > 0)
+        to_mean = replace(family, centre=moved * (family.centre - x.mean(axis=0))).basis
+        shift = np.abs(to_mean @ Spectrum.of(-evaluation.hessian).solve(evaluation.score))
+        errors = np.sqrt((to_mean @ covariance @ to_mean.T).diagonal())
+        slopes, spreads = family.positions("slope"), np.ones(family.size)
+        spreads[slopes] = x.std(axis=0)[[family.parameters[i].column for i in slopes]]
         worst = int(np.argmax(shift * spreads))
-        share = shift[worst] * spreads[worst] / np.abs(theta * spreads).max()
-        return cls(family.names[worst], float(share), float(shift[worst] / np.sqrt(inverse(information)[worst, worst])))
+        share = shift[worst] * spreads[worst] / np.abs(theta * spreads)[slopes].max()
+        return cls(family.names[worst], float(share), float(shift[worst] / errors[worst]))
 
     @property
     def is_material(self) -> bool:
@@ -136,10 +149,6 @@ class Bias:
         if not self.is_material:
             return f"{found}."
         return f"{found}, so intervals and tests may mislead. sma.aggregate gives the full-data answer."
-
-
-def check_parallel_test(dataset, restricted) -> None:
-    pass
 
 
 def check_tables_for_separation(margins: Margins, family: Family) -> None:

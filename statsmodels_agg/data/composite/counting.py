@@ -16,7 +16,7 @@ from statsmodels_agg.data.composite.basis import Basis
 from statsmodels_agg.data.composite.tally import Products, Table, Tally, distinct_cells
 from statsmodels_agg.data.design import Coded, Value
 from statsmodels_agg.data.histogram.axis import Axis
-from statsmodels_agg.data.sources.scan import Chunk
+from statsmodels_agg.data.sources import Chunk
 
 #: Values of indicators and products that exist at once.
 _BLOCK_CELLS = 1 << 22

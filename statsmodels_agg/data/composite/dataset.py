@@ -1,5 +1,6 @@
 """Marginal histograms as a model's data."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,15 +12,17 @@ from statsmodels_agg.data.composite.margins import Margins
 from statsmodels_agg.data.composite.population import Population
 from statsmodels_agg.data.dataset import Assessment, Dataset, Facts
 from statsmodels_agg.data.header import Header
+from statsmodels_agg.data.histogram.checks import distorted_size, freed
 from statsmodels_agg.data.schema import Schema
 from statsmodels_agg.errors import EstimationError, UnsupportedError, warn
 from statsmodels_agg.estimation.covariance import CovarianceSpec, Meat
+from statsmodels_agg.estimation.moments import ColumnMoments
 from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
 from statsmodels_agg.likelihood.composite import Composite
 from statsmodels_agg.likelihood.composite_links import LINK_MOMENTS
 from statsmodels_agg.likelihood.composite_replicates import replicate_scores
 from statsmodels_agg.likelihood.families import Family, Multinomial
-from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.objective import Objective, Term
 from statsmodels_agg.likelihood.rows import Rows
 
 OMITTED = ("integrate", "rescale", "independent", "ignore")
@@ -28,10 +31,13 @@ _WHY = "a composite of margins that share their rows is no likelihood"
 #: Simulated rows: enough to show the columns' ranges, and enough for a bias or a variance.
 _FEW_ROWS, _ROWS, _ROUNDS = 1 << 10, 1 << 14, 5
 #: A rare level calls for more rows, up to this many values in all.
-_ROWS_PER_LEVEL, _MOST_VALUES = 16, 1 << 22
+_ROWS_PER_LEVEL, _MOST_VALUES = 32, 1 << 22
+
+#: A test at the 5% level is refused if it would reject a true null more often than this.
+_WORST_SIZE = 0.08
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class CompositeDataset(Dataset):
     schema: Schema
     facts: Facts
@@ -66,6 +72,10 @@ class CompositeDataset(Dataset):
         size = min(_ROWS_PER_LEVEL / checks.rarest_share(self.margins), _MOST_VALUES / self.margins.basis.size)
         return Population.draw(self.margins, max(_ROWS, 2 * int(size / 2)), _ROUNDS)
 
+    @cached_property
+    def _departs_from_normal(self) -> bool:
+        return len(self.margins.codes) > 1 and not checks.looks_normal(self.margins, self.facts.nobs)
+
     def objective(self, family: Family) -> Objective:
         if isinstance(family, Multinomial) and len(family.levels) > 2:
             raise UnsupportedError(
@@ -81,20 +91,29 @@ class CompositeDataset(Dataset):
         return super().objective(family)
 
     def maximise(self, family: Family, start: FloatArray | None = None, optimiser: Optimiser = newton) -> Estimate:
-        checks.check_tables_for_separation(self.margins, family)
         estimate = super().maximise(family, start, optimiser)
-        checks.check_bounded(self.term, estimate)
+        if not getattr(estimate, "penalised", False):
+            checks.check_tables_for_separation(self.margins, family)
+            checks.check_bounded(self.term, estimate)
         return estimate
+
+    def column_moments(self) -> ColumnMoments:
+        means, variances = self.margins.column_moments
+        return ColumnMoments(
+            means, np.where(variances > 0, np.sqrt(np.abs(variances)), np.where(means, np.abs(means), 1.0))
+        )
 
     def null_value(self, family: Family) -> float:
         return len(self.margins.codes) * super().null_value(family)
 
     def assess(self, estimate: Estimate) -> Assessment:
+        if getattr(estimate, "penalised", False):
+            return Assessment()
         if self.default is not self:
             return self._against_default(estimate)
         warnings, figures = checks.spread_warnings(self.margins), {}
         notes = []
-        if len(self.margins.codes) > 1 and not checks.looks_normal(self.margins, self.facts.nobs):
+        if self._departs_from_normal:
             bias = checks.Bias.simulate(self.population, estimate, self.facts.nobs)
             figures["nonnormal_bias"] = bias.share
             (warnings if bias.is_material else notes).append(bias.sentence)
@@ -125,7 +144,23 @@ class CompositeDataset(Dataset):
     def check_test(self, method: str, restricted: Estimate) -> None:
         if method == "lr":
             raise UnsupportedError(f"A likelihood-ratio test is not valid here: {_WHY}. Use a Wald test.")
-        checks.check_parallel_test(self, restricted)
+        if self.default is self and not self._departs_from_normal:
+            return
+        # What a true null would give the score, in simulated rows under the default assumptions.
+        family, (free, theta) = restricted.objective.family, freed(restricted)
+        truth = restricted if self.default is self else self._default_fit(family, restricted.theta)
+        population = self.default.population
+        expected = population.expected(population.weights(family, truth.theta))
+        expected = replace(expected, within=self.margins.within, omitted=self.margins.omitted)
+        gap = Objective(free, expected.term).evaluate(theta, 1).score
+        size = distorted_size(restricted, gap, 1.0, self.meat(self.objective(free), theta, CovarianceSpec("HC0")))
+        if not size <= _WORST_SIZE:
+            cause = "the covariates are not normal" if self.default is self else "of the paper's assumptions"
+            remedy = "Use sma.aggregate" if self.default is self else "Fit with the default within= and omitted="
+            raise UnsupportedError(
+                f"Because {cause}, a 5% test on these margins would reject true proportional odds about {size:.0%} of "
+                f"the time. {remedy}."
+            )
 
     def default_cov_type(self, family: Family) -> str:
         return "survey" if self.facts.weighting == "sampling" else "HC0"
@@ -148,7 +183,7 @@ class CompositeDataset(Dataset):
         if self.margins.omitted in ("independent", "ignore"):
             theta = self._default_fit(family, theta).theta
         population = self.population
-        if checks.rarest_share(self.margins) * len(population.x) < _ROWS_PER_LEVEL / 4:
+        if checks.rarest_share(self.margins) * len(population.x) < _ROWS_PER_LEVEL / 8:
             raise UnsupportedError(
                 "A value in these tables is too rare for errors to be simulated. Merge it with another."
             )
@@ -158,10 +193,11 @@ class CompositeDataset(Dataset):
         _refuse_groups(spec)
         return self._perturbed(self._signs(rng))
 
-    def halves(self, rng: np.random.Generator) -> tuple[Composite, Composite]:
-        """Return the terms of two complementary random halves of the rows, each with its weights doubled."""
-        signs = self._signs(rng)
-        return self._perturbed(signs), self._perturbed(-signs)
+    def folds(self, rng: np.random.Generator, count: int, spec: CovarianceSpec) -> Iterator[tuple[Term, Term]]:
+        """Return complementary random halves of the rows, with doubled weights; replicates allow no other split."""
+        _refuse_groups(spec)
+        splits = [self._signs(rng) for _ in range(count)]
+        return ((self._perturbed(signs), self._perturbed(-signs)) for signs in splits)
 
     def _signs(self, rng: np.random.Generator) -> FloatArray:
         if not self.margins.tally.n_replicates:

@@ -8,10 +8,11 @@ import pandas as pd
 
 from statsmodels_agg import _plotting
 from statsmodels_agg._keywords import check_choice
-from statsmodels_agg._typing import FloatArray
-from statsmodels_agg.data.composite.tally import Table, Tally
+from statsmodels_agg.data.composite.tally import Tally
 from statsmodels_agg.data.header import Header
 from statsmodels_agg.data.histogram.axis import Axis
+from statsmodels_agg.data.histogram.grid import Dimension
+from statsmodels_agg.data.histogram.plot import draw_margin
 
 #: An exact variable with more values than this is drawn in as many equal bins.
 _MOST_BARS = 40
@@ -48,37 +49,16 @@ def plot(header: Header, axes: Mapping[str, Axis], tally: Tally, variables: str 
     for code in codes or [None]:
         check_choice("variables", code, header.factors)
     panels = _plotting.panels(len(codes), ax, remedy="Name fewer in variables=.")
-    colours = _plotting.level_colours(len(header.level_totals), ordered=header.outcome.ordered)
     for code, panel in zip(codes, panels, strict=True):
-        table, axis = tally.table((code,)), axes.get(code)
-        assert table is not None
-        middles, widths, heights, unit = _bars(table, axis)
-        for label, colour, height, top in zip(
-            header.outcome.labels, colours, heights, heights.cumsum(axis=0), strict=True
-        ):
-            panel.bar(middles, height, widths, top - height, color=colour, label=_plotting.plain(label))
-        if axis is None:
-            panel.set_xticks(middles, [_plotting.plain(header.factors[code].levels[i]) for i in table.cells[0]])
-        panel.set(xlabel=_plotting.plain(code), ylabel=unit)
+        table = next(table for table in tally.tables if code in table.codes)
+        bins, n_levels = table.cells[table.codes.index(code)], len(header.factors[code].levels)
+        dimension = Dimension((axes[code],)) if code in axes else Dimension.of_levels(code, n_levels)
+        if code in axes and axes[code].exact and dimension.size > _MOST_BARS:
+            axis = axes[code]
+            coarse = Axis(code, np.linspace(axis.low, axis.high, _MOST_BARS + 1), axis.low, axis.high)
+            dimension, bins = Dimension((coarse,)), coarse.locate(axis.edges)[bins]
+        shares = np.array([np.bincount(bins, row, dimension.size) for row in table.counts]) / table.counts.sum()
+        draw_margin(panel, header, dimension, shares)
     labels = [_plotting.plain(label) for label in header.outcome.labels]
-    panels[0].legend(panels[0].containers[-len(labels) :], labels, title=_plotting.plain(header.outcome.name))
+    panels[0].legend(panels[0].patches[: len(labels)], labels, title=_plotting.plain(header.outcome.name))
     return panels[0].figure
-
-
-def _bars(table: Table, axis: Axis | None) -> tuple[FloatArray, FloatArray | float, FloatArray, str]:
-    """Return the bars' middles, their widths, their heights with a row per level, and the heights' unit."""
-    cells, counts = table.cells[0], table.counts
-    if axis is None:
-        return cells.astype(float), 0.8, counts, "count"
-    if axis.exact and cells.size <= _MOST_BARS:
-        return axis.lo[cells], 0.8 * float(np.diff(axis.lo).min(initial=np.ptp(axis.lo) or 1.0)), counts, "count"
-    if axis.exact:
-        edges = np.linspace(axis.low, axis.high, _MOST_BARS + 1)
-    else:
-        # An open bin is drawn no wider than all the others together.
-        edges = np.unique(np.append(axis.lo, axis.hi))
-        if axis.is_open and edges.size > 3:
-            edges = np.clip(edges, 2 * edges[1] - edges[-2], 2 * edges[-2] - edges[1])
-    bars = np.searchsorted(edges[1:-1], axis.hi[cells])
-    heights = np.array([np.bincount(bars, row, edges.size - 1) for row in counts]) / np.diff(edges)
-    return (edges[:-1] + edges[1:]) / 2, np.diff(edges), heights, "count per unit"

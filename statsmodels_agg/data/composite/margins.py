@@ -11,7 +11,7 @@ from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.data.composite.basis import Basis, features
 from statsmodels_agg.data.composite.tally import Table, Tally
 from statsmodels_agg.data.composite.within import Density, smooth_points, uniform_points
-from statsmodels_agg.data.design import Coded, Design, Factor, Value
+from statsmodels_agg.data.design import Coded, Design, Value
 from statsmodels_agg.data.histogram.axis import Axis
 from statsmodels_agg.errors import UnsupportedError, listing
 from statsmodels_agg.likelihood.composite import Composite, Moments, Stack
@@ -40,7 +40,6 @@ class Margins:
     tally: Tally
     basis: Basis
     axes: Mapping[str, Axis]
-    factors: Mapping[str, Factor]
     design: Design
     codes: Sequence[tuple[str, ...]]
     within: str
@@ -49,6 +48,12 @@ class Margins:
     @cached_property
     def tables(self) -> list[Table]:
         return [self.table(codes) for codes in self.codes]
+
+    @property
+    def every_table(self) -> list[tuple[str, ...]]:
+        """The variables of the margins, then each constant alone: all that a tally for this design needs."""
+        held = {code for codes in self.codes for code in codes}
+        return [*self.codes, *((code,) for code in self.basis.widths if code not in held)]
 
     def table(self, codes: tuple[str, ...]) -> Table:
         if (table := self.tally.table(codes)) is None:
@@ -61,8 +66,8 @@ class Margins:
     @cached_property
     def one_way(self) -> dict[str, FloatArray]:
         """The weight in each bin or level of each variable."""
-        sizes, holders = self.basis.sizes(self.axes), {code: table for table in self.tables for code in table.codes}
-        return {code: table.one_way(code, sizes[code]) for code, table in holders.items()}
+        holders = {code: table for table in self.tally.tables for code in table.codes}
+        return {code: holders[code].one_way(code, size) for code, size in self.basis.sizes(self.axes).items()}
 
     @cached_property
     def densities(self) -> dict[str, Density]:
@@ -74,6 +79,12 @@ class Margins:
     def basis_moments(self) -> tuple[FloatArray, FloatArray]:
         mean, covariance = self.tally.products.moments()
         return self.tally.products.centre + mean, covariance
+
+    @cached_property
+    def column_moments(self) -> tuple[FloatArray, FloatArray]:
+        """The mean and the variance of each of the design's columns."""
+        (mean, covariance), weights = self.basis_moments, self._expansion[:, 1:]
+        return self._expansion @ np.append(1.0, mean), np.einsum("ij,ij->i", weights @ covariance, weights)
 
     @cached_property
     def term(self) -> Composite:
@@ -92,7 +103,7 @@ class Margins:
     def cell_values(self, table: Table) -> dict[str, Value]:
         """Return each variable's value in each cell, or for a binned one the cell's lower edge."""
         return {
-            code: self.axes[code].lo[cells] if code in self.axes else Coded(cells, self.factors[code].levels)
+            code: self.axes[code].lo[cells] if code in self.axes else Coded(cells, self.design.factors[code].levels)
             for code, cells in zip(table.codes, table.cells, strict=True)
         }
 
@@ -127,8 +138,8 @@ class Margins:
         if self.omitted == "independent":
             return Moments(mean, covariance * self._together)
         if self.omitted == "ignore":
-            # The omitted columns are set to zero, whatever the margin holds.
-            zero = self._expansion[:, 0] - self._origin
+            # The omitted columns are set to zero, whatever the margin holds; a constant is never omitted.
+            zero = np.where(self.column_moments[1] > 0, -self._origin, 0.0)
             return Moments(np.broadcast_to(zero, mean.shape), np.broadcast_to(np.eye(zero.size), covariance.shape))
         return Moments(mean, covariance)
 

@@ -13,7 +13,7 @@ from statsmodels_agg.data.composite.counting import Counter
 from statsmodels_agg.data.composite.margins import Margins
 from statsmodels_agg.data.composite.tally import Products, Table, Tally, distinct_cells
 from statsmodels_agg.data.design import Coded, Value
-from statsmodels_agg.data.sources.scan import Chunk
+from statsmodels_agg.data.sources import Chunk
 from statsmodels_agg.likelihood.families import Family
 
 #: Simulated replicates cost only time, and this many leave an error of 1.6% in a standard error.
@@ -49,7 +49,7 @@ class Population:
             values: dict[str, Value] = {
                 code: ordered[code][1][ranks[code]]
                 if code in margins.axes
-                else Coded(bins[code], margins.factors[code].levels)
+                else Coded(bins[code], margins.design.factors[code].levels)
                 for code in codes
             }
             drawn = [row for code in codes for row in features(values[code], margins.basis.widths[code])]
@@ -65,7 +65,7 @@ class Population:
     def expected(self, weights: FloatArray) -> Margins:
         """Return the margins that these rows would give, free of the outcome's randomness."""
         tables = []
-        for codes in self.margins.codes:
+        for codes in self.margins.every_table:
             cells, positions = distinct_cells(np.array([self.bins[code] for code in codes]))
             counts = np.array([np.bincount(positions, row) for row in weights])
             tables.append(Table(codes, cells, counts, np.zeros((0, counts.size))))
@@ -77,11 +77,11 @@ class Population:
         """Return margins that have no replicates with those of these rows."""
         tally, size = margins.tally, len(self.x)
         counter = Counter(
-            margins.basis, margins.axes, margins.codes, tally.products.centre, len(weights), SIMULATED_REPLICATES
+            margins.basis, margins.axes, margins.every_table, tally.products.centre, len(weights), SIMULATED_REPLICATES
         )
         chunks = (Chunk(np.full(size, k, np.int32), self.values, w, w) for k, w in enumerate(weights.clip(1e-300)))
         simulated, tables = reduce(add, map(counter, chunks)), []
-        for own, full in zip(margins.tables, simulated.tables, strict=True):
+        for own, full in zip(map(margins.table, margins.every_table), simulated.tables, strict=True):
             cells = np.ravel_multi_index(tuple(own.cells), [counter.sizes[code] for code in own.codes])
             replicates = full.replicates.reshape(-1, *full.counts.shape)[:, :, cells]
             tables.append(replace(own, replicates=replicates.reshape(SIMULATED_REPLICATES, -1)))

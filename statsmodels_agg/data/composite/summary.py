@@ -119,8 +119,10 @@ class MarginalHistograms(Summary):
                 raise UnsupportedError(f"{code!r} has an open bin, which has no uniform law. Use within='smooth'.")
         # Tables list their variables in the order of the formula that they were built for.
         in_order = RightSide(tuple((code,) for code in self.basis.widths if code in wanted.codes) + wanted.terms)
-        codes = margin_codes(in_order, schema.factors, self.order)
-        margins = Margins(self.tally, self.basis, self.axes, self.header.factors, schema.design, codes, within, omitted)
+        basis = Basis.of(in_order, schema.factors)
+        tally = replace(self.tally, products=self.tally.products.selected(basis.positions(self.basis, {})))
+        codes = margin_codes(basis, schema.factors, self.axes, self.order)
+        margins = Margins(tally, basis, self.axes, schema.design, codes, within, omitted)
         return CompositeDataset.of(self.header, schema, margins)
 
     def merge(self, other: "MarginalHistograms", header: Header) -> "MarginalHistograms":
@@ -142,7 +144,7 @@ class MarginalHistograms(Summary):
         }
         outcome = self.header.level_positions(header), len(header.level_totals)
         tables = tuple(table.recoded(positions).relevelled(*outcome) for table in self.tally.tables)
-        columns = self.basis.positions(wider.basis, positions | dict.fromkeys(self.axes, np.zeros(1, dtype=np.int32)))
+        columns = self.basis.positions(wider.basis, positions)
         return replace(
             wider, tally=Tally(self.tally.n_rows, tables, self.tally.products.widened(columns, wider.basis.size))
         )

@@ -133,6 +133,11 @@ class Products:
         matrix = np.eye(size + 1)[:, np.append(0, positions + 1)]
         return self._transformed(matrix, matrix[1:, 1:] @ self.centre)
 
+    def selected(self, positions: IntArray) -> "Products":
+        if positions.size == self.centre.size and (np.diff(positions) > 0).all():
+            return self
+        return self._transformed(np.eye(self.centre.size + 1)[np.append(0, positions + 1)], self.centre[positions])
+
     def _square(self, sums: FloatArray) -> FloatArray:
         index = np.arange(self.centre.size + 1)
         high, low = np.maximum.outer(index, index), np.minimum.outer(index, index)
