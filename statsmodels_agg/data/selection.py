@@ -75,6 +75,8 @@ class Complete:
             rows = np.flatnonzero(sample.keep)
             variables = {name: column.take(rows, axis=0) for name, column in variables.items()}
             values, y = {code: take(value, rows) for code, value in values.items()}, take(y, rows)
+        for expression in expressions.values():
+            _check_learnable(expression, variables, sample.mask)
         outcome = code_outcome(y, response.code, request.levels)
         return cls(formula, sample, outcome, expressions, variables, values, missing, finite)
 
@@ -129,6 +131,14 @@ def select(frame: pd.DataFrame, request: Request) -> Selection:
         values[code] = factors[code].conform(value)
     y = outcome.codes(rows.outcome)
     return Selection(rows.formula, sample, outcome, y, totals[totals > 0], factors, values, rows.variables, rows.finite)
+
+
+def _check_learnable(expression: Expression, variables: dict[str, Any], mask: RowMask) -> None:
+    """Refuse an infinite input before a transform spreads it to every row."""
+    for value in expression.transform_inputs(variables):
+        if isinstance(value, np.ndarray) and (infinite := np.isinf(value)).any():
+            rows = infinite.reshape(len(value), -1).any(axis=1)
+            raise ValueError(f"{expression.code!r} has an infinite value in {mask.first(rows)}.")
 
 
 def _variables(mask: RowMask, formula: Formula, namespace: Mapping[str, Any]) -> dict[str, Any]:

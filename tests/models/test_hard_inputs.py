@@ -53,6 +53,8 @@ def test_infinite_covariate_is_located(family, twelve):
     twelve.loc[[0, 5, 7], "x"] = [np.nan, -np.inf, np.inf]
     with pytest.raises(ValueError, match="'x' has an infinite value in row 5"):
         family("y ~ x", twelve)
+    with pytest.raises(ValueError, match=r"'center\(x\)' has an infinite value in row 5"):
+        family("y ~ center(x)", twelve)
 
 
 @pytest.mark.parametrize("change", [lambda x: x * 1e9, lambda x: x + 1e6])

@@ -97,10 +97,13 @@ class Expression:
     def missing_inputs(self, frame: Frame) -> list[BoolArray]:
         """Return masks of the rows that are missing whatever `evaluate` would give for them."""
         masks = [pd.isna(np.asarray(frame[name])) for name in self.guarded if np.ndim(frame[name]) == 1]
-        for name, lesson in (self.lessons[0] if self.lessons else {}).items():
-            args, _ = self._run(lesson, frame, **{name: Arguments})
-            masks += [missing_rows(to_value(argument, self.code)) for argument in args[:1]]
-        return masks
+        return masks + [missing_rows(value) for value in self.transform_inputs(frame)]
+
+    def transform_inputs(self, frame: Frame) -> list[Value]:
+        """Return what the innermost stateful transforms would learn from."""
+        lessons = self.lessons[0] if self.lessons else {}
+        calls = (self._run(lesson, frame, **{name: Arguments}) for name, lesson in lessons.items())
+        return [to_value(args[0], self.code) for args, _ in calls if args]
 
     def learn(self, chunks: Callable[[], Iterable[tuple[Frame, FloatArray | None]]]) -> "Expression":
         """Return a copy whose transforms have seen all the chunks of (complete rows, frequency weights)."""
