@@ -34,7 +34,7 @@ def hand_written(data: Simulated) -> Any:
 
 
 def speed_rows(n: int) -> Iterator[tuple[str, ...]]:
-    """Time whole calls, tuning included, in processor time over all threads. A small run first fills the compile cache."""
+    """Take whole calls' processor time, over all threads. A small run first fills the compile cache."""
     import arviz
 
     samplers: dict[str, Callable[[Simulated], Any]] = {"fit_bayes": ours, "pm.OrderedLogistic": hand_written}

@@ -28,7 +28,8 @@ Solver = Callable[[np.ndarray, np.ndarray, np.ndarray, float], tuple[float, np.n
 _GLMNET = """
 suppressMessages(library(glmnet))
 read <- function(name) readBin(name, "double", file.size(name) / 8)
-y <- read("y"); x <- matrix(read("x"), length(y), byrow = TRUE); alphas <- read("alphas"); tolerance <- read("tolerance")
+y <- read("y"); x <- matrix(read("x"), length(y), byrow = TRUE)
+alphas <- read("alphas"); tolerance <- read("tolerance")
 path <- function() glmnet(x, y, "binomial", lambda = alphas, standardize = FALSE, thresh = tolerance)
 invisible(glmnet(x[1:500, ], y[1:500], "binomial"))
 seconds <- system.time(fit <- path())[["elapsed"]]

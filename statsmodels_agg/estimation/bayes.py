@@ -156,7 +156,9 @@ def approximate_mode(objective: Objective, start: FloatArray, prior: Prior) -> E
     """
     mode = newton(_WithNormalPrior(objective.family, objective.term, objective, *prior.normal), start)
     at = objective.evaluate(mode.theta)
-    return Estimate(objective, mode.theta, at.value, at.score, at.hessian, mode.iterations, mode.converged)
+    return Estimate(
+        objective, mode.theta, at.value, at.score, at.hessian, mode.iterations, mode.converged, penalised=True
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,8 +35,8 @@ class _DensityOp(Op):
     def __init__(self, density: Density) -> None:
         self.density = density
 
-    def make_node(self, position: Any) -> Apply:
-        return Apply(self, [position], [pt.dscalar(), position.type()])
+    def make_node(self, *inputs: Any) -> Apply:
+        return Apply(self, inputs, [pt.dscalar(), inputs[0].type()])
 
     def perform(self, node: Any, inputs: Any, outputs: Any) -> None:
         value, gradient = self.density(inputs[0])
@@ -52,16 +52,16 @@ class _MapOp(Op):
     def __init__(self, function: Callable[[FloatArray], FloatArray]) -> None:
         self.function = function
 
-    def make_node(self, vector: Any) -> Apply:
-        return Apply(self, [vector], [vector.type()])
+    def make_node(self, *inputs: Any) -> Apply:
+        return Apply(self, inputs, [inputs[0].type()])
 
     def perform(self, node: Any, inputs: Any, outputs: Any) -> None:
         outputs[0][0] = self.function(inputs[0])
 
 
 def user_prior(distributions: Sequence[tuple[str, Any, IntArray]], rng: np.random.Generator) -> UserPrior:
-    """Compile (name, distribution, positions) entries, each a scalar PyMC distribution for every one of its positions."""
-    values, total, quartiles, first = pt.dvector(), 0.0, [], 0
+    """Compile (name, distribution, positions) entries; a distribution applies to each of its positions."""
+    values, total, quartiles, first = pt.dvector(), pt.zeros(()), [], 0
     for name, distribution, positions in distributions:
         if not (
             isinstance(distribution, pt.TensorVariable) and distribution.ndim == 0 and "float" in distribution.dtype
@@ -77,7 +77,8 @@ def user_prior(distributions: Sequence[tuple[str, Any, IntArray]], rng: np.rando
         quartiles += [np.quantile(sample, [0.25, 0.5, 0.75])] * positions.size
         total += pm.logp(distribution, values[first : first + positions.size]).sum()
         first += positions.size
-    compiled = pytensor.function([values], [total, pytensor.grad(total, values, disconnected_inputs="ignore")])
+    gradient: Any = pytensor.grad(total, values, disconnected_inputs="ignore")
+    compiled = pytensor.function([values], [total, gradient])
     lower, medians, upper = np.transpose(quartiles)
     positions = np.concatenate([entry[2] for entry in distributions])
     return UserPrior(positions, compiled, medians, (upper - lower) / _NORMAL_QUARTILE_RANGE)
@@ -90,7 +91,7 @@ def sample(posterior: Posterior, run: Run, rng: np.random.Generator, progress: b
     bar = progress_bar(label="NUTS", unit="draw", total=run.chains * (run.tune + run.draws), show=progress)
     with pm.Model(coords={"parameter": list(family.names)}, model=None), _quiet_log(), bar:
         position = pm.Flat("position", shape=family.size)
-        pm.Potential("density", _DensityOp(posterior.density)(position)[0])
+        pm.Potential("density", _DensityOp(posterior.density).make_node(position).outputs[0])
         pm.Deterministic("params", _MapOp(lambda u: family.to_params(posterior.theta(u)))(position), dims="parameter")
         # The chains run in turn: the kernels have their own threads, and other processes would each need the data.
         return pm.sample(

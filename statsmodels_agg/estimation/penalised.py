@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from statsmodels_agg._typing import BoolArray, FloatArray
+from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import EstimationError
+from statsmodels_agg.estimation import penalised_wide as wide
 from statsmodels_agg.estimation.newton import Estimate, newton
 from statsmodels_agg.estimation.penalised_problem import Expansion, Problem
 from statsmodels_agg.estimation.penalised_step import ElasticNet, proximal_target
 from statsmodels_agg.likelihood.families import Cumulative
 from statsmodels_agg.likelihood.objective import Objective
-from statsmodels_agg.likelihood.rows import Rows
 
 MAX_ITERATIONS = 200
 #: Bounds on the squared error of the linear index, relative to the objective: for one fit, and along a path.
@@ -23,9 +23,10 @@ FIT_TOLERANCE, PATH_TOLERANCE = 1e-17, 1e-12
 _PILOT_TOLERANCE, _PILOT_ITERATIONS = 1e-5, 20
 #: A last step is taken unchecked only if its own squared length is below this many times the root of the tolerance.
 _TRUSTED = 10.0
+#: Under separation the loss nears zero, but its rounding error does not.
+_LEAST_SIZE = 1e-4
 _VALUE_NOISE, _HALVINGS = 1e-11, 40
-#: Beyond this many columns a Hessian costs several gradients, so a lasso leaves out the columns that stay at zero.
-_SCREENED_COLUMNS, _FIRST_COLUMNS = 100, 20
+#: No alpha zeroes a ridge, so its path starts where the penalty is this many times the data's curvature.
 _RIDGE_START = 100.0
 
 
@@ -48,7 +49,9 @@ class Solution:
     def as_estimate(self, objective: Objective) -> Estimate:
         """Add the unpenalised derivatives, at the cost of a pass."""
         at = objective.evaluate(self.theta)
-        return Estimate(objective, self.theta, at.value, at.score, at.hessian, self.iterations, self.converged)
+        return Estimate(
+            objective, self.theta, at.value, at.score, at.hessian, self.iterations, self.converged, penalised=True
+        )
 
 
 def null_theta(problem: Problem, start: FloatArray) -> FloatArray:
@@ -56,8 +59,8 @@ def null_theta(problem: Problem, start: FloatArray) -> FloatArray:
 
     A penalised fit exists whenever this one does, so this is where separation and collinearity are raised.
     """
-    if _is_screened(problem):
-        part, inside = problem.restricted(_columns_with(problem, problem.weights.free))
+    if wide.is_wide(problem):
+        part, inside = wide.restricted(problem, wide.columns_with(problem, problem.weights.free))
         theta, inside = start.copy(), inside[: start.size]
         theta[inside] = _fit_free(part, start[inside])
         return theta
@@ -94,13 +97,17 @@ def alpha_range(problem: Problem, null: FloatArray, spreads: FloatArray, ratio: 
 
 def solve_path(problem: Problem, alphas: Iterable[float], start: FloatArray, effort: Effort) -> Iterator[Solution]:
     """Yield the solution at each alpha, each started from the one before and the first from theta = `start`."""
-    solver = _screened_path if _is_screened(problem) else _plain_path
-    return solver(problem, alphas, problem.coefficients(start), effort)
+    if wide.is_wide(problem) and problem.weights.lasso.any():
+        return _screened_path(problem, alphas, start, effort)
+    if wide.is_wide(problem) and (rotation := wide.Rotation.of(problem)) is not None:
+        path = _plain_path(rotation.smaller, alphas, rotation.reduce(start), effort)
+        return (replace(solution, theta=rotation.restore(solution.theta)) for solution in path)
+    return _plain_path(problem, alphas, start, effort)
 
 
 def solve(problem: Problem, alpha: float, null: FloatArray, guess: FloatArray | None, effort: Effort) -> Solution:
     """Solve at one alpha, from `guess` or else the solution on the term's pilot, unless `null` is a better start."""
-    if guess is None and (pilot := problem.objective.term.pilot(_FIRST_COLUMNS + problem.family.size)) is not None:
+    if guess is None and (pilot := problem.objective.term.pilot(problem.family.size)) is not None:
         rough = replace(problem, objective=Objective(problem.family, pilot))
         guess = solve(rough, alpha, null, None, Effort(_PILOT_TOLERANCE, _PILOT_ITERATIONS)).theta
     better = guess is not None and _total(problem, alpha, guess) < _total(problem, alpha, null)
@@ -119,7 +126,7 @@ def _expand_start(problem: Problem, coefficients: FloatArray) -> Expansion:
 
 
 def _plain_path(problem: Problem, alphas: Iterable[float], start: FloatArray, effort: Effort) -> Iterator[Solution]:
-    local = _expand_start(problem, start)
+    local = _expand_start(problem, problem.coefficients(start))
     for alpha in alphas:
         local, iterations, converged = _minimise(problem, problem.weights.times(alpha), local, effort)
         yield Solution(
@@ -131,7 +138,7 @@ def _minimise(problem: Problem, penalty: ElasticNet, local: Expansion, effort: E
     previous = np.nan
     for iteration in range(1, effort.maxiter + 1):
         here = local.coefficients
-        size = local.loss + penalty.value(here)
+        size = local.loss + penalty.value(here) + _LEAST_SIZE
         target = proximal_target(here, local.gradient, local.curvature, penalty, 1e-2 * effort.tolerance * size)
         step = target - here
         length = float(step @ (local.curvature @ step + penalty.ridge * step)) / size
@@ -150,7 +157,8 @@ def _advance(
     problem: Problem, penalty: ElasticNet, local: Expansion, target: FloatArray, gain: float
 ) -> tuple[Expansion | None, float]:
     """Halve the step until the penalised loss falls; return the new expansion and the share of the step taken."""
-    ceiling = (local.loss + penalty.value(local.coefficients)) * (1 + _VALUE_NOISE)
+    total = local.loss + penalty.value(local.coefficients)
+    ceiling = total + _VALUE_NOISE * (total + _LEAST_SIZE)
     for share in 0.5 ** np.arange(_HALVINGS):
         trial = target + (1 - share) * (local.coefficients - target)
         if (following := problem.expand(trial, ceiling - 1e-4 * share * gain - penalty.value(trial))) is not None:
@@ -158,26 +166,16 @@ def _advance(
     return None, 0.0
 
 
-def _is_screened(problem: Problem) -> bool:
-    wide = len(problem.family.columns) > _SCREENED_COLUMNS and isinstance(problem.objective.term, Rows)
-    return wide and bool(problem.weights.lasso.any())
-
-
-def _columns_with(problem: Problem, flags: BoolArray) -> BoolArray:
-    """Return which columns of x have a flagged coefficient."""
-    return np.isin(np.arange(len(problem.family.columns)), problem.columns[flags])
-
-
 def _screened_path(problem: Problem, alphas: Iterable[float], start: FloatArray, effort: Effort) -> Iterator[Solution]:
     """Solve in a working set of columns, and enlarge it until the full gradient shows that no other would enter."""
-    coefficients, lasso = start.copy(), problem.weights.lasso
-    gradient = problem.gradient(problem.objective.evaluate(problem.theta(coefficients), 1))
+    coefficients, lasso = problem.coefficients(start), problem.weights.lasso
+    gradient = problem.gradient(problem.objective.evaluate(start, 1))
     for alpha in alphas:
-        keep = _columns_with(problem, (coefficients != 0) | (lasso == 0))
+        keep = wide.columns_with(problem, (coefficients != 0) | (lasso == 0))
         iterations, entering = 0, True
         while entering:
-            keep = keep | _likeliest_columns(problem, np.abs(gradient) / alpha, keep)
-            part, inside = problem.restricted(keep)
+            keep = keep | wide.likeliest_columns(problem, np.abs(gradient) / alpha, keep)
+            part, inside = wide.restricted(problem, keep)
             local = _expand_start(part, coefficients[inside])
             local, count, converged = _minimise(part, part.weights.times(alpha), local, effort)
             coefficients[inside], iterations = local.coefficients, iterations + count
@@ -186,13 +184,3 @@ def _screened_path(problem: Problem, alphas: Iterable[float], start: FloatArray,
             gradient = problem.gradient(evaluation)
             entering = converged and bool((np.abs(gradient) > alpha * lasso)[~inside].any())
         yield Solution(alpha, theta, evaluation.value, iterations, converged)
-
-
-def _likeliest_columns(problem: Problem, pull: FloatArray, keep: BoolArray) -> BoolArray:
-    """Choose the columns outside `keep` whose pull most exceeds the lasso's, or nearly does; at most double the set."""
-    outside = np.flatnonzero(np.isin(problem.columns, np.flatnonzero(~keep)))
-    excess = np.zeros(keep.size)
-    np.maximum.at(excess, problem.columns[outside], pull[outside] / problem.weights.lasso[outside])
-    chosen = excess > 0.95
-    chosen[np.argsort(-excess, kind="stable")[max(_FIRST_COLUMNS, int(keep.sum())) :]] = False
-    return chosen

@@ -5,17 +5,16 @@ level's coefficients, so that no level is special. Departures from proportional 
 free. Either way a column's coefficients can shift together without changing a probability, and the penalty decides.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
+from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.estimation.moments import parameter_columns
 from statsmodels_agg.estimation.penalised_step import ElasticNet, convexified
-from statsmodels_agg.likelihood.families import Cumulative, Family, Multinomial, Nominal
+from statsmodels_agg.likelihood.families import Cumulative, Family, Multinomial
 from statsmodels_agg.likelihood.objective import Evaluation, Objective
-from statsmodels_agg.likelihood.rows import Rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,21 +125,6 @@ class Problem:
             return None
         curvature = self._pulled_back(self._pulled_back(evaluation.hessian / -self.total_weight).T)
         return Expansion(coefficients, loss, self.gradient(evaluation), convexified(curvature))
-
-    def restricted(self, keep: BoolArray) -> tuple["Problem", BoolArray]:
-        """Return the problem in some columns of x alone, and which coefficients it has. The term must be `Rows`."""
-        family, rows = self.family, self.objective.term
-        assert isinstance(rows, Rows)
-        changes: dict = {"columns": tuple(family.columns[j] for j in np.flatnonzero(keep))}
-        if isinstance(family, Cumulative):
-            changes["free"] = family.free[keep]
-        elif isinstance(family, Nominal) and family.intercept is not None:
-            changes["intercept"] = int(keep[: family.intercept].sum())
-        objective = Objective(replace(family, centre=family.centre[keep], **changes), replace(rows, x=rows.x[:, keep]))
-        given = self.penalty.weights
-        kept = np.append(keep, np.ones(given.lasso.size - keep.size + 1, dtype=bool))
-        penalty = replace(self.penalty, weights=ElasticNet(given.lasso[kept[:-1]], given.ridge[kept[:-1]]))
-        return Problem(objective, penalty), kept[self.columns]
 
 
 def _best_shift(values: FloatArray, lasso: FloatArray, ridge: FloatArray) -> FloatArray:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from statsmodels_agg import _kernels
-from statsmodels_agg._typing import FloatArray
+from statsmodels_agg._typing import BoolArray, FloatArray
 from statsmodels_agg.estimation.linalg import diagonal_scale
 
 #: The share of its diagonal added to the curvature, so that collinear columns give a finite step. It acts on the
@@ -33,7 +33,7 @@ class ElasticNet:
         return ElasticNet(alpha * self.lasso, alpha * self.ridge)
 
     @property
-    def free(self) -> np.ndarray:
+    def free(self) -> BoolArray:
         return (self.lasso == 0) & (self.ridge == 0)
 
 

@@ -16,7 +16,7 @@ from statsmodels_agg.errors import EstimationError, UnsupportedError, listing, w
 from statsmodels_agg.estimation import bayes
 from statsmodels_agg.estimation.covariance import CovarianceSpec
 from statsmodels_agg.estimation.crossing import crossing
-from statsmodels_agg.estimation.moments import column_moments, parameter_columns
+from statsmodels_agg.estimation.moments import parameter_columns
 from statsmodels_agg.estimation.newton import Estimate
 from statsmodels_agg.likelihood.families import Cumulative
 from statsmodels_agg.limits import check_memory
@@ -134,7 +134,7 @@ def _positions(model: "LogitModel", name: str) -> IntArray:
 def _prior(model: "LogitModel", user: bayes.UserPrior | None) -> bayes.Prior:
     """Return the prior, whose family is the model's centred at the covariates' means."""
     family, rows = model.family, model.dataset.representative
-    means, spreads = column_moments(rows)
+    means, spreads = model.dataset.column_moments()
     if family.positions("cut", "intercept").size:
         centre = means[: len(family.columns)].copy()
         centre[parameter_columns(family)[family.positions("intercept")]] = 0.0

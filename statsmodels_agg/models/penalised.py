@@ -18,12 +18,12 @@ from statsmodels_agg.errors import UnsupportedError, listing, warn
 from statsmodels_agg.estimation import penalised
 from statsmodels_agg.estimation.covariance import CovarianceSpec
 from statsmodels_agg.estimation.crossing import crossing
-from statsmodels_agg.estimation.moments import column_moments, column_names
+from statsmodels_agg.estimation.moments import column_names
 from statsmodels_agg.estimation.newton import Estimate, newton
 from statsmodels_agg.estimation.penalised import Effort, Solution
 from statsmodels_agg.estimation.penalised_problem import Penalty, Problem
 from statsmodels_agg.estimation.penalised_step import ElasticNet
-from statsmodels_agg.estimation.penalised_validation import cross_validate, group_shares, observation_shares
+from statsmodels_agg.estimation.penalised_validation import cross_validate
 from statsmodels_agg.likelihood.families import Cumulative
 from statsmodels_agg.likelihood.objective import Objective, Term
 from statsmodels_agg.limits import check_memory
@@ -181,7 +181,7 @@ class _Task:
 
     @cached_property
     def spreads(self) -> FloatArray:
-        return column_moments(self.model.dataset.representative).spreads
+        return self.model.dataset.column_moments().spreads
 
     @cached_property
     def problem(self) -> Problem:
@@ -242,23 +242,14 @@ class _Task:
 
     def splits(self, folds: int, groups: Any, rng: np.random.Generator) -> Iterator[tuple[Term, Term]]:
         """Return the training and held-out term of each fold, or refuse data whose observations cannot be parted."""
-        dataset, term = self.model.dataset, self.problem.objective.term
         try:
-            frequencies, weights = dataset.frequencies(), term.unit_weights
+            splits = self.model.dataset.folds(rng, folds, CovarianceSpec("cluster", groups))
         except UnsupportedError as error:
             raise UnsupportedError(
-                f"alpha='cv' holds out observations, which is not possible here. {error} Choose alpha on a sample of "
-                "the rows, and give it as a number."
+                f"alpha='cv' must hold out observations, which is not possible here. {error} Or choose alpha on a "
+                "sample of the rows, and give it as a number."
             ) from error
-        if groups is None:
-            levels = dataset.representative.y
-            shares = observation_shares(rng, frequencies, levels if levels.size == weights.size else None, folds)
-        else:
-            codes = dataset.units(CovarianceSpec("cluster", groups)).groups
-            assert codes is not None
-            shares = group_shares(rng, codes, folds)
-        bar = progress_bar(shares, label="Cross-validation", unit="fold", total=folds)
-        return ((term.reweighted(weights * (1 - share)), term.reweighted(weights * share)) for share in bar)
+        return progress_bar(splits, label="Cross-validation", unit="fold", total=folds)
 
     def cross_validated(
         self, grid: FloatArray, splits: Iterator[tuple[Term, Term]], rule: str, effort: Effort

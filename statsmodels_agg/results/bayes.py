@@ -11,7 +11,7 @@ from statsmodels_agg.data.dataset import Assessment
 from statsmodels_agg.results.layout import Report
 from statsmodels_agg.results.markup import count, fixed
 from statsmodels_agg.results.predictive import PredictiveResults
-from statsmodels_agg.results.summary import estimates_table, header_table, inference_columns, parameter_blocks
+from statsmodels_agg.results.summary import Entries, estimates_table, header_table, inference_columns, parameter_blocks
 
 if TYPE_CHECKING:
     from statsmodels_agg.models.base import LogitModel
@@ -79,7 +79,11 @@ class BayesResults(PredictiveResults):
         """Describe the sampling and tabulate the posterior, with 1 - alpha credible intervals."""
         chains, draws = self.idata.posterior["params"].shape[:2]
         settings = {"Method": "NUTS", "Converged": str(self.converged)}
-        statistics = {"Chains": count(chains), "Draws per chain": count(draws), "Divergences": count(self.divergences)}
+        statistics: Entries = {
+            "Chains": count(chains),
+            "Draws per chain": count(draws),
+            "Divergences": count(self.divergences),
+        }
         columns = {
             "mean": self.params,
             "sd": self.bse,

@@ -185,6 +185,18 @@ def test_more_columns_than_rows(cls, L1_wt):
     assert violation(fit) < 1e-8
 
 
+@pytest.mark.parametrize("L1_wt", [1.0, 0.0])
+def test_wide_data_with_every_option(L1_wt):
+    data = simulate(60, 130, 3, seed=2)
+    frame = data.frame.assign(x3=data.frame["x3"] + 100, x4=data.frame["x4"] * 1e4)
+    model = smaf.ologit(data.formula, frame, nonparallel=["x0"], scale="x1", offset="x2")
+    weights = np.random.default_rng(0).uniform(0.5, 2, 131) * (np.arange(131) != 7)
+    fit = model.fit_regularized(alpha=0.08, L1_wt=L1_wt, penalty_weights=weights)
+    assert violation(fit, np.r_[weights[0], weights, 0, 0]) < 1e-5
+    again = model.fit_regularized(alpha=0.08, L1_wt=L1_wt, penalty_weights=weights, start_params=fit.params)
+    np.testing.assert_allclose(again.params, fit.params, atol=1e-6)
+
+
 @pytest.mark.parametrize("L1_wt", [1.0, 0.5, 0.0])
 @pytest.mark.parametrize("name", ["ordered", "multinomial"])
 def test_path_equals_separate_fits(name, L1_wt):
