@@ -6,17 +6,11 @@ supplies derivatives in the variables, and one chain rule carries them to the co
 """
 
 from libc.math cimport NAN
-from libc.string cimport memcpy
 
 include "tile.pxi"
 
 cdef enum:
     MAX_DIMENSIONS = 24  # as in likelihood.boxes
-
-
-cdef inline Py_ssize_t packed(Py_ssize_t i, Py_ssize_t j) noexcept nogil:
-    """The place of (i, j) in a lower triangle stored by rows."""
-    return i * (i + 1) // 2 + j
 
 
 cdef inline sma_vec* vector(const double* values, Py_ssize_t j) noexcept nogil:

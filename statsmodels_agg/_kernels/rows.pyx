@@ -5,6 +5,21 @@ include "links.pxi"
 include "chain.pxi"
 include "softmax.pxi"
 
+cdef enum:
+    PAIRS = 48  # pairs of equations whose Hessian blocks are summed together
+
+
+cdef void load_columns(Tiles tiles, const Matrix* x, const unsigned char* is_free, Py_ssize_t p, const double* centre,
+                       double* common, double* free) noexcept nogil:
+    """Load -x, with the common and the free columns apart, a run of neighbours at a time."""
+    cdef Py_ssize_t j, first = 0, n_free = 0
+    for j in range(1, p + 1):
+        if j == p or is_free[j] != is_free[first]:
+            tiles.load(free + n_free * STRIDE if is_free[first] else common + (first - n_free) * STRIDE,
+                       x, first, j - first, centre, -1)
+            n_free += is_free[first] * (j - first)
+            first = j
+
 
 def interval_pass(rows, law, const double[::1] coefficients, double[::1] score=None, double[:, ::1] hessian=None,
                   double[::1] log_p=None, double[:, ::1] scores=None):
@@ -29,7 +44,7 @@ def interval_pass(rows, law, const double[::1] coefficients, double[::1] score=N
     cdef double* cut = scale + n_scale * STRIDE
     cdef const double* theta = &coefficients[0]
     cdef double* h = NULL if hessian is None else &hessian[0, 0]
-    cdef Py_ssize_t j, r, n, upper, lower, n_packed_free
+    cdef Py_ssize_t j, r, n, upper, lower
     cdef bint has_upper, has_lower
     cdef double value = 0
 
@@ -42,11 +57,7 @@ def interval_pass(rows, law, const double[::1] coefficients, double[::1] score=N
             upper = n_common + n_scale + tiles.label * n_cut
             lower = upper - n_cut
 
-            n_packed_free = 0
-            for j in range(p):
-                n_packed_free += is_free[j]
-                gather(cut + n_packed_free * STRIDE if is_free[j] else common + (j - n_packed_free) * STRIDE,
-                       &x, j, centre[j], -1, tiles.rows, n)
+            load_columns(tiles, &x, &is_free[0], p, &centre[0], common, cut + STRIDE)
             for j in range(n_scale):
                 gather(scale + j * STRIDE, &z, j, 0, -1, tiles.rows, n)
 
@@ -115,39 +126,77 @@ def interval_pass(rows, law, const double[::1] coefficients, double[::1] score=N
     return value
 
 
+cdef void add_softmax_hessian(double* sums, const double* columns, Py_ssize_t p, const double* probabilities,
+                              Py_ssize_t m, const double* weights, double* factors, Py_ssize_t n) noexcept nogil:
+    """Add the distinct entries of the Hessian to `sums`, by pair of columns and then by pair of equations."""
+    cdef Py_ssize_t i, k, l, r, count = 0, done = 0, n_pairs = packed(m, 0)
+    cdef const double* pk
+    cdef const double* pl
+    cdef double* factor
+    cdef double same
+    for k in range(m):
+        for l in range(k + 1):
+            pk, pl, same, factor = probabilities + k * STRIDE, probabilities + l * STRIDE, k == l, factors + count * STRIDE
+            for r in range(n):
+                factor[r] = weights[r] * pk[r] * (pl[r] - same)
+            count += 1
+            if count == PAIRS or done + count == n_pairs:
+                for i in range(p):
+                    sma_gram(sums + packed(i, 0) * n_pairs + done, n_pairs, columns, i + 1, factors, count,
+                             columns + i * STRIDE, STRIDE, n)
+                count, done = 0, done + count
+
+
+cdef void unpack_softmax_hessian(double* hessian, const double* sums, Py_ssize_t p, Py_ssize_t m) noexcept nogil:
+    cdef Py_ssize_t i, j, k, l, n_pairs = packed(m, 0)
+    for k in range(m):
+        for i in range(p):
+            for j in range(p):
+                for l in range(m):
+                    hessian[((k * p + i) * m + l) * p + j] = sums[packed(max(i, j), min(i, j)) * n_pairs
+                                                                  + packed(max(k, l), min(k, l))]
+
+
 def softmax_pass(rows, law, const double[::1] coefficients, double[::1] score=None, double[:, ::1] hessian=None,
                  double[::1] log_p=None, double[:, ::1] scores=None):
-    """The same as `interval_pass`, for a `SoftmaxLaw`."""
-    cdef Tiles tiles = Tiles(rows.y, law.classes, rows.weights)
+    """The same as `interval_pass`, for a `SoftmaxLaw`. Every level needs every column, so rows are not sorted."""
+    cdef Tiles tiles = Tiles(rows.y, 0 * law.classes, rows.weights)
     cdef Matrix x = as_matrix(rows.x)
     cdef const double[::1] offset = rows.offset, centre = law.centre
-    cdef Py_ssize_t p = centre.shape[0], m = law.n_levels - 1, n_rows = tiles.y.shape[0], size = m * p
-    cdef Scratch memory = Scratch((p + m + 4) * STRIDE * sizeof(double))
+    cdef Py_ssize_t p = centre.shape[0], m = law.n_levels - 1, n_rows = tiles.y.shape[0]
+    cdef Scratch memory = Scratch((p + m + 4 + PAIRS) * STRIDE * sizeof(double))
+    cdef Scratch sums = Scratch(0 if hessian is None else packed(p, 0) * packed(m, 0) * sizeof(double))
     cdef double* columns = <double*>memory.start
     cdef double* probabilities = columns + p * STRIDE  # a column per level
-    cdef double* own = probabilities + (m + 1) * STRIDE
+    cdef double* levels = probabilities + (m + 1) * STRIDE
+    cdef double* own_index = levels + STRIDE
+    cdef double* own = own_index + STRIDE
     cdef double* factor = own + STRIDE
-    cdef double* h = NULL if hessian is None else &hessian[0, 0]
     cdef double* pk
-    cdef double* pl
-    cdef Py_ssize_t j, k, l, r, n
-    cdef double same, value = 0
+    cdef Py_ssize_t k, r, n
+    cdef double level, value = 0
 
     with nogil:
         while tiles.advance():
             n = tiles.size
-            for j in range(p):
-                gather(columns + j * STRIDE, &x, j, centre[j], 1, tiles.rows, n)
+            tiles.load(columns, &x, 0, p, &centre[0], 1)
+            for r in range(n):
+                levels[r] = tiles.y[tiles.rows[r]]
             fill(probabilities, 0, n)
+            fill(own_index, 0, n)
             for k in range(m):
-                pk = probabilities + (k + 1) * STRIDE
+                pk, level = probabilities + (k + 1) * STRIDE, k + 1
                 if offset is None:
                     fill(pk, 0, n)
                 else:
                     for r in range(n):
                         pk[r] = offset[tiles.rows[r]]
                 sma_combine(pk, columns, p, &coefficients[k * p], STRIDE, n)
-            softmax(probabilities, m + 1, tiles.label, own, factor, n)
+                for r in range(n):
+                    own_index[r] += pk[r] * (1.0 if levels[r] == level else 0.0)
+            softmax(probabilities, m + 1, 0, own, factor, n)
+            for r in range(n):
+                own[r] += own_index[r]
             value += sma_dot(tiles.weights, own, n)
             if log_p is not None:
                 tiles.scatter(&log_p[0], own)
@@ -155,23 +204,17 @@ def softmax_pass(rows, law, const double[::1] coefficients, double[::1] score=No
                 continue
 
             for k in range(m):
-                pk, same = probabilities + (k + 1) * STRIDE, tiles.label == k + 1
+                pk, level = probabilities + (k + 1) * STRIDE, k + 1
                 for r in range(n):
-                    factor[r] = tiles.weights[r] * (same - pk[r])
+                    factor[r] = tiles.weights[r] * ((1.0 if levels[r] == level else 0.0) - pk[r])
                 if scores is not None:
                     tiles.scatter_products(&scores[k * p, 0], n_rows, columns, p, factor)
                 if score is not None:
                     add_products(&score[k * p], columns, p, factor, n)
-                for l in range(k + 1 if h != NULL else 0):
-                    pl, same = probabilities + (l + 1) * STRIDE, k == l
-                    for r in range(n):
-                        factor[r] = tiles.weights[r] * pk[r] * (pl[r] - same)
-                    sma_gram(h + (k * size + l) * p, size, columns, p, columns, p, factor, STRIDE, n)
-        if h != NULL:
-            for k in range(m):
-                for l in range(k):
-                    mirror(h + (k * size + l) * p, p, size)
-            mirror(h, size, size)
+            if hessian is not None:
+                add_softmax_hessian(<double*>sums.start, columns, p, probabilities + STRIDE, m, tiles.weights, factor, n)
+        if hessian is not None:
+            unpack_softmax_hessian(&hessian[0, 0], <double*>sums.start, p, m)
     return value
 
 
@@ -205,22 +248,42 @@ ctypedef fused real:
     double
 
 
+cdef inline void widen_ranges(const real* values, Py_ssize_t step, Py_ssize_t n, double* low, double* high,
+                       double* check) noexcept nogil:
+    """Let range j take in value j. `check` turns NaN at a value that is not finite."""
+    cdef Py_ssize_t j
+    cdef double value
+    for j in range(n):
+        value = values[j * step]
+        low[j] = value if value < low[j] else low[j]
+        high[j] = value if value > high[j] else high[j]
+        check[j] += value - value
+
+
 def column_ranges(const real[:, :] x, double[::1] low, double[::1] high):
     """Write each column's minimum and maximum; both are NaN for a column with a value that is not finite."""
-    cdef double[16] lows, highs, checks
-    cdef Py_ssize_t i, j, width, first = 0
-    cdef double value
+    cdef Py_ssize_t n = x.shape[0], p = x.shape[1], item = sizeof(real)
+    # Memory is read in order, `height` rows at a time, with a range for each place, so that the loop vectorises.
+    cdef bint by_row = x.strides[1] == item and p > 1
+    cdef Py_ssize_t height = max(1, 256 // p) if by_row and x.strides[0] == p * item else (1 if by_row else 256)
+    cdef Py_ssize_t i, j, first, width = p if by_row else 1, length = height * width
+    cdef Py_ssize_t step = 1 if by_row else x.strides[0] // item
+    cdef Scratch memory = Scratch(3 * padded(length) * sizeof(double))
+    cdef double* lows = <double*>memory.start
+    cdef double* highs = lows + padded(length)
+    cdef double* checks = highs + padded(length)
+    low[:], high[:] = INFINITY, -INFINITY
     with nogil:
-        while first < x.shape[1]:
-            width = min(16, x.shape[1] - first)
-            for j in range(width):
-                lows[j], highs[j], checks[j] = INFINITY, -INFINITY, 0
-            for i in range(x.shape[0]):
-                for j in range(width):
-                    value = x[i, first + j]
-                    lows[j] = value if value < lows[j] else lows[j]
-                    highs[j] = value if value > highs[j] else highs[j]
-                    checks[j] += value - value
-            for j in range(width):
-                low[first + j], high[first + j] = lows[j] + checks[j], highs[j] + checks[j]
-            first += width
+        for first from 0 <= first < p by width:
+            fill(lows, INFINITY, length)
+            fill(highs, -INFINITY, length)
+            fill(checks, 0, length)
+            for i from 0 <= i < n by height:
+                if step == 1:
+                    widen_ranges(&x[i, first], 1, min(height, n - i) * width, lows, highs, checks)
+                else:
+                    widen_ranges(&x[i, first], step, min(height, n - i), lows, highs, checks)
+            for i in range(min(height, n) * width):
+                j = first + i % width
+                low[j] = (lows[i] if lows[i] < low[j] else low[j]) + checks[i]
+                high[j] = (highs[i] if highs[i] > high[j] else high[j]) + checks[i]

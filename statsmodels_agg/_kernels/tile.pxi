@@ -2,7 +2,7 @@
 
 from libc.math cimport INFINITY, fabs
 from libc.stdlib cimport calloc, free
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 cdef extern from "vecmath.h" nogil:
     # A vector of SMA_LANES doubles. It takes arithmetic with its like and with doubles, but no comparison.
@@ -16,13 +16,16 @@ cdef extern from "vecmath.h" nogil:
     double sma_acot(double x)
     double sma_dot(const double* a, const double* b, Py_ssize_t n)
     void sma_prefetch(const void* address)
+    void sma_transpose(double* out, Py_ssize_t stride, const char* x, Py_ssize_t row_step, Py_ssize_t column_step,
+                       bint single, Py_ssize_t m, const double* centre, double sign, const Py_ssize_t* rows,
+                       Py_ssize_t ahead, Py_ssize_t n)
     void sma_combine(double* out, const double* x, Py_ssize_t m, const double* coefficients, Py_ssize_t stride,
                      Py_ssize_t n)
     void sma_gram(double* out, Py_ssize_t ld, const double* a, Py_ssize_t ma, const double* b, Py_ssize_t mb,
                   const double* w, Py_ssize_t stride, Py_ssize_t n)
 
 cdef enum:
-    TILE = 256
+    TILE = 256  # SMA_TILE
     # Columns sit a little more than TILE apart, so that they do not compete for the same cache sets.
     STRIDE = 264
 
@@ -65,6 +68,11 @@ cdef inline Py_ssize_t padded(Py_ssize_t n) noexcept nogil:
     return (n + 7) & ~7
 
 
+cdef inline Py_ssize_t packed(Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+    """The place of (i, j) in a lower triangle stored by rows."""
+    return i * (i + 1) // 2 + j
+
+
 cdef inline void fill(double* out, double value, Py_ssize_t n) noexcept nogil:
     cdef Py_ssize_t r
     for r in range(n):
@@ -87,19 +95,19 @@ cdef inline void gather(double* out, const Matrix* x, Py_ssize_t column, double 
 cdef class Tiles:
     """Walks over the rows with a non-zero weight, in tiles of one class.
 
-    Rows are sorted by class within chunks that stay in the L2 cache. After `advance`, `rows` and `weights` describe
-    `count` rows, padded to `size` by repeating the last row with weight zero.
+    Rows wait in a queue per class until one fills, so a tile's rows are near each other unless its class is rare.
+    After `advance`, `rows` and `weights` describe `count` rows, padded to `size` by repeating the last with weight zero.
     """
 
     cdef const int[::1] y
     cdef const int[::1] classes
     cdef const double* all_weights
     cdef Scratch memory
-    cdef Py_ssize_t* order
-    cdef Py_ssize_t* ends
-    cdef Py_ssize_t n_classes, chunk, next_row, position
+    cdef Py_ssize_t* queues
+    cdef Py_ssize_t* lengths
+    cdef Py_ssize_t n_classes, next_row, n_drained, ahead
 
-    cdef Py_ssize_t[TILE] rows
+    cdef Py_ssize_t* rows
     cdef double[TILE] weights
     cdef Py_ssize_t count, size, label
 
@@ -110,45 +118,48 @@ cdef class Tiles:
             self.all_weights = &weights[0]
         for level in range(classes.shape[0]):
             self.n_classes = max(self.n_classes, classes[level] + 1)
-        self.chunk = min(max(4096, 128 * self.n_classes), y.shape[0])
-        self.memory = Scratch((self.chunk + self.n_classes + 2) * sizeof(Py_ssize_t))
-        self.order = <Py_ssize_t*>self.memory.start
-        self.ends = self.order + self.chunk
+        self.memory = Scratch(self.n_classes * (STRIDE + 1) * sizeof(Py_ssize_t))
+        self.queues = <Py_ssize_t*>self.memory.start
+        self.lengths = self.queues + self.n_classes * STRIDE
+        self.ahead = TILE * min(self.n_classes - 1, 16)
 
-    cdef void sort_chunk(self) noexcept nogil:
-        cdef Py_ssize_t i, k, first = self.next_row, last = min(first + self.chunk, self.y.shape[0])
-        cdef Py_ssize_t* ends = self.ends
-        cdef Py_ssize_t* order = self.order
+    cdef bint fill_queue(self) noexcept nogil:
+        """Deal out rows until a queue is full, and make its class the label; return False at the end of the rows."""
+        cdef Py_ssize_t i, k, length, first = self.next_row, last = self.y.shape[0]
+        cdef Py_ssize_t* lengths = self.lengths
+        cdef Py_ssize_t* queues = self.queues
         cdef const int* y = &self.y[0]
         cdef const int* classes = &self.classes[0]
         cdef const double* weights = self.all_weights
-        memset(ends, 0, (self.n_classes + 1) * sizeof(Py_ssize_t))
+        if self.n_classes == 1 and weights == NULL and first + TILE <= last:
+            for i in range(TILE):
+                queues[i] = first + i
+            self.next_row, lengths[0] = first + TILE, TILE
+            return True
         for i in range(first, last):
-            if weights == NULL or weights[i] != 0:
-                ends[classes[y[i]] + 1] += 1
-        for k in range(self.n_classes):
-            ends[k + 1] += ends[k]
-        for i in range(first, last):
-            if weights == NULL or weights[i] != 0:
-                k = classes[y[i]]
-                order[ends[k]] = i
-                ends[k] += 1
-        self.next_row, self.position, self.label = last, 0, 0
+            k = classes[y[i]]
+            length = lengths[k]
+            queues[k * STRIDE + length] = i
+            length += weights == NULL or weights[i] != 0
+            lengths[k] = length
+            if length == TILE:
+                self.next_row, self.label = i + 1, k
+                return True
+        self.next_row = last
+        return False
 
     cdef bint advance(self) noexcept nogil:
         """Move to the next tile; return whether there is one."""
         cdef Py_ssize_t r
-        while self.position == self.ends[self.label]:
-            if self.label + 1 < self.n_classes:
-                self.label += 1
-            elif self.next_row < self.y.shape[0]:
-                self.sort_chunk()
-            else:
+        if not self.fill_queue():
+            while self.n_drained < self.n_classes and self.lengths[self.n_drained] == 0:
+                self.n_drained += 1
+            if self.n_drained == self.n_classes:
                 return False
-        self.count = min(<Py_ssize_t>TILE, self.ends[self.label] - self.position)
-        self.size = padded(self.count)
-        for r in range(self.count):
-            self.rows[r] = self.order[self.position + r]
+            self.label = self.n_drained
+        self.rows, self.count = self.queues + self.label * STRIDE, self.lengths[self.label]
+        self.lengths[self.label], self.size = 0, padded(self.count)
+        self.ahead = max(self.ahead + self.count, self.next_row)
         if self.all_weights == NULL:
             fill(self.weights, 1, self.count)
         else:
@@ -156,8 +167,18 @@ cdef class Tiles:
                 self.weights[r] = self.all_weights[self.rows[r]]
         for r in range(self.count, self.size):
             self.rows[r], self.weights[r] = self.rows[self.count - 1], 0
-        self.position += self.count
         return True
+
+    cdef void load(self, double* out, const Matrix* x, Py_ssize_t first, Py_ssize_t m, const double* centre,
+                   double sign) noexcept nogil:
+        """`gather` m columns from `first`, and prefetch them for rows to come: queues defeat the hardware's prefetcher."""
+        cdef const char* data = x.data + first * x.column_step
+        if x.single:
+            sma_transpose(out, STRIDE, data, x.row_step, x.column_step, True, m, centre + first, sign, self.rows,
+                          self.ahead, self.size)
+        else:
+            sma_transpose(out, STRIDE, data, x.row_step, x.column_step, False, m, centre + first, sign, self.rows,
+                          self.ahead, self.size)
 
     cdef void scatter(self, double* out, const double* values) noexcept nogil:
         """out[rows[r]] = values[r]."""

@@ -11,11 +11,20 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
+#if defined(__AVX2__)
+#include <immintrin.h>
+#endif
 
 #if defined(__GNUC__)
 #define SMA_INLINE static inline __attribute__((always_inline))
 #define SMA_UNROLL _Pragma("GCC unroll 32")
 #define sma_prefetch(address) __builtin_prefetch(address, 0, 2)
+#define SMA_ALIGNED __attribute__((aligned(64)))
+#if defined(__AVX2__)
+#define SMA_IN_REGISTER(value) __asm__("" : "+v"(value)) /* or the compiler loads it again for every use */
+#else
+#define SMA_IN_REGISTER(value) ((void)0)
+#endif
 #if defined(__AVX512F__)
 #define SMA_LANES 8
 #elif defined(__AVX2__)
@@ -28,6 +37,8 @@ typedef double sma_vec __attribute__((vector_size(8 * SMA_LANES), aligned(8), ma
 #define SMA_INLINE static __forceinline
 #define SMA_UNROLL
 #define sma_prefetch(address) ((void)0)
+#define SMA_ALIGNED __declspec(align(64))
+#define SMA_IN_REGISTER(value) ((void)0)
 #define SMA_LANES 1
 typedef double sma_vec;
 #endif
@@ -125,57 +136,159 @@ SMA_INLINE double sma_lane_sum(sma_vec v) {
 #endif
 }
 
-/* The functions below work on tiles: columns `stride` apart, each of n values, with n a multiple of 8. */
+/* out[0] += the sum of a's lanes, and out[1] += that of b's, with half the shuffles of two separate sums. */
+SMA_INLINE void sma_add_lane_sums(double *out, sma_vec a, sma_vec b) {
+#if SMA_LANES >= 4
+    typedef double pair __attribute__((vector_size(16), aligned(8), may_alias));
+#if SMA_LANES == 8
+    typedef double half __attribute__((vector_size(32)));
+    sma_vec v = (sma_vec){a[0], b[0], a[2], b[2], a[4], b[4], a[6], b[6]}
+              + (sma_vec){a[1], b[1], a[3], b[3], a[5], b[5], a[7], b[7]};
+    half h = (half){v[0], v[1], v[2], v[3]} + (half){v[4], v[5], v[6], v[7]};
+#else
+    sma_vec h = (sma_vec){a[0], b[0], a[2], b[2]} + (sma_vec){a[1], b[1], a[3], b[3]};
+#endif
+    *(pair *)out += (pair){h[0], h[1]} + (pair){h[2], h[3]};
+#else
+    out[0] += sma_lane_sum(a);
+    out[1] += sma_lane_sum(b);
+#endif
+}
 
+/* The functions below work on tiles: columns `stride` apart, each of n values, with n a multiple of 8 up to SMA_TILE. */
+
+#define SMA_TILE 256
 #define SMA_LOAD(address) (*(const sma_vec *)(address))
+
+SMA_INLINE double sma_value(const char *address, const int single) {
+    return single ? *(const float *)address : *(const double *)address;
+}
+
+#if defined(__AVX2__)
+SMA_INLINE __m256d sma_four_values(const char *address, const int single) {
+    return single ? _mm256_cvtps_pd(_mm_loadu_ps((const float *)address)) : _mm256_loadu_pd((const double *)address);
+}
+
+/* Turn four adjacent values in each of four rows into four columns. */
+SMA_INLINE void sma_transpose_block(double *out, ptrdiff_t stride, const char *const *rows, ptrdiff_t offset,
+                                    const int single, const double *centre, double sign) {
+    __m256d v[4], pairs[4];
+    SMA_UNROLL for (int i = 0; i < 4; i++)
+        v[i] = _mm256_mul_pd(_mm256_sub_pd(sma_four_values(rows[i] + offset, single), _mm256_loadu_pd(centre)),
+                             _mm256_set1_pd(sign));
+    pairs[0] = _mm256_unpacklo_pd(v[0], v[1]), pairs[1] = _mm256_unpackhi_pd(v[0], v[1]);
+    pairs[2] = _mm256_unpacklo_pd(v[2], v[3]), pairs[3] = _mm256_unpackhi_pd(v[2], v[3]);
+    SMA_UNROLL for (int j = 0; j < 2; j++) {
+        _mm256_storeu_pd(out + j * stride, _mm256_permute2f128_pd(pairs[j], pairs[j + 2], 0x20));
+        _mm256_storeu_pd(out + (j + 2) * stride, _mm256_permute2f128_pd(pairs[j], pairs[j + 2], 0x31));
+    }
+}
+#endif
+
+/* out_j[r] = sign * (x[rows[r], j] - centre[j]) for m columns of floats (`single`) or doubles, with steps in bytes.
+ * The same columns of n rows from row `ahead` are prefetched meanwhile.
+ */
+SMA_INLINE void sma_transpose(double *out, ptrdiff_t stride, const char *x, ptrdiff_t row_step, ptrdiff_t column_step,
+                              const int single, ptrdiff_t m, const double *centre, double sign, const ptrdiff_t *rows,
+                              ptrdiff_t ahead, ptrdiff_t n) {
+    const uintptr_t future = (uintptr_t)x + ahead * row_step;
+    const ptrdiff_t item = single ? 4 : 8;
+#if defined(__AVX2__)
+    if (column_step == item && m >= 4) {
+        for (ptrdiff_t r = 0; r < n; r += 4) {
+            const char *starts[4];
+            SMA_UNROLL for (int i = 0; i < 4; i++) starts[i] = x + rows[r + i] * row_step;
+            for (ptrdiff_t next = 0; next < m; next += 4) {
+                const ptrdiff_t j = next + 4 <= m ? next : m - 4;
+                sma_prefetch((const void *)(future + r * row_step + 4 * j * item));
+                sma_prefetch((const void *)(future + r * row_step + 4 * j * item + 64));
+                sma_transpose_block(out + j * stride + r, stride, starts, j * item, single, centre + j, sign);
+            }
+        }
+        return;
+    }
+#endif
+    ptrdiff_t offsets[SMA_TILE], consecutive = 1;
+    for (ptrdiff_t r = 0; r < n; r++) {
+        offsets[r] = rows[r] * row_step;
+        consecutive &= offsets[r] == rows[0] * row_step + r * item;
+    }
+    for (ptrdiff_t j = 0; j < m; j++, out += stride) {
+        const char *column = x + j * column_step, *first = column + offsets[0];
+        const double middle = centre[j];
+        for (ptrdiff_t r = 0; r < n; r += 8) {
+            sma_prefetch((const void *)(future + r * row_step + j * column_step * (row_step > column_step ? 8 : 1)));
+            double values[8];
+            if (consecutive)
+                SMA_UNROLL for (int i = 0; i < 8; i++) values[i] = sma_value(first + (r + i) * item, single);
+            else
+                SMA_UNROLL for (int i = 0; i < 8; i++) values[i] = sma_value(column + offsets[r + i], single);
+            SMA_UNROLL for (int i = 0; i < 8; i++) out[r + i] = sign * (values[i] - middle);
+        }
+    }
+}
+
+SMA_INLINE void sma_combine_block(double *out, const double *x, ptrdiff_t m, const double *coefficients,
+                                  ptrdiff_t stride, const int vectors) {
+    sma_vec sums[8];
+    SMA_UNROLL for (int v = 0; v < vectors; v++) sums[v] = SMA_LOAD(out + v * SMA_LANES);
+    for (ptrdiff_t j = 0; j < m; j++)
+        SMA_UNROLL for (int v = 0; v < vectors; v++) sums[v] += coefficients[j] * SMA_LOAD(x + j * stride + v * SMA_LANES);
+    SMA_UNROLL for (int v = 0; v < vectors; v++) *(sma_vec *)(out + v * SMA_LANES) = sums[v];
+}
 
 /* out[r] += sum over j of coefficients[j] * x_j[r]. */
 SMA_INLINE void sma_combine(double *out, const double *x, ptrdiff_t m, const double *coefficients, ptrdiff_t stride,
                             ptrdiff_t n) {
-    for (ptrdiff_t r = 0; r < n; r += SMA_LANES) {
-        sma_vec first = SMA_LOAD(out + r), second = {0};
-        ptrdiff_t j = 0;
-        for (; j + 1 < m; j += 2) {
-            first += coefficients[j] * SMA_LOAD(x + j * stride + r);
-            second += coefficients[j + 1] * SMA_LOAD(x + (j + 1) * stride + r);
-        }
-        if (j < m) first += coefficients[j] * SMA_LOAD(x + j * stride + r);
-        *(sma_vec *)(out + r) = first + second;
-    }
+    ptrdiff_t r = 0;
+    for (; r + 8 * SMA_LANES <= n; r += 8 * SMA_LANES) sma_combine_block(out + r, x + r, m, coefficients, stride, 8);
+    for (; r < n; r += SMA_LANES) sma_combine_block(out + r, x + r, m, coefficients, stride, 1);
 }
 
 /* The largest block whose sums fit in the registers. */
-#define SMA_BLOCK_ROWS (SMA_LANES == 8 ? 4 : 3)
-#define SMA_BLOCK_COLUMNS 4
+#define SMA_BLOCK_ROWS (SMA_LANES == 8 ? 4 : 2)
+#define SMA_BLOCK_COLUMNS 6
 
 SMA_INLINE void sma_gram_block(double *out, ptrdiff_t ld, const double *a, const int ma, const double *b, const int mb,
-                               const double *w, ptrdiff_t stride, ptrdiff_t n) {
-    sma_vec sums[4][SMA_BLOCK_COLUMNS], weighted[4], zero = {0};
+                               ptrdiff_t stride, ptrdiff_t n) {
+    sma_vec sums[4][SMA_BLOCK_COLUMNS], left[4], zero = {0};
     SMA_UNROLL for (int i = 0; i < ma; i++) SMA_UNROLL for (int j = 0; j < mb; j++) sums[i][j] = zero;
     for (ptrdiff_t r = 0; r < n; r += SMA_LANES) {
-        SMA_UNROLL for (int i = 0; i < ma; i++) weighted[i] = SMA_LOAD(w + r) * SMA_LOAD(a + i * stride + r);
+        SMA_UNROLL for (int i = 0; i < ma; i++) left[i] = SMA_LOAD(a + i * SMA_TILE + r);
         SMA_UNROLL for (int j = 0; j < mb; j++) {
             sma_vec column = SMA_LOAD(b + j * stride + r);
-            SMA_UNROLL for (int i = 0; i < ma; i++) sums[i][j] += weighted[i] * column;
+            SMA_IN_REGISTER(column);
+            SMA_UNROLL for (int i = 0; i < ma; i++) sums[i][j] += left[i] * column;
         }
     }
-    SMA_UNROLL for (int i = 0; i < ma; i++)
-        SMA_UNROLL for (int j = 0; j < mb; j++) out[i * ld + j] += sma_lane_sum(sums[i][j]);
+    SMA_UNROLL for (int i = 0; i < ma; i++) {
+        SMA_UNROLL for (int j = 0; j + 1 < mb; j += 2) sma_add_lane_sums(out + i * ld + j, sums[i][j], sums[i][j + 1]);
+        if (mb % 2) out[i * ld + mb - 1] += sma_lane_sum(sums[i][mb - 1]);
+    }
 }
 
 #define SMA_BLOCK_CASE(MA, MB) \
-    case 8 * MA + MB: sma_gram_block(out + i * ld + j, ld, a + i * stride, MA, b + j * stride, MB, w, stride, n); break;
-#define SMA_BLOCK_CASES(MA) SMA_BLOCK_CASE(MA, 1) SMA_BLOCK_CASE(MA, 2) SMA_BLOCK_CASE(MA, 3) SMA_BLOCK_CASE(MA, 4)
+    case 8 * MA + MB: sma_gram_block(out + i * ld + j, ld, weighted, MA, b + j * stride, MB, stride, n); break;
+#define SMA_BLOCK_CASES(MA) \
+    SMA_BLOCK_CASE(MA, 1) SMA_BLOCK_CASE(MA, 2) SMA_BLOCK_CASE(MA, 3) \
+    SMA_BLOCK_CASE(MA, 4) SMA_BLOCK_CASE(MA, 5) SMA_BLOCK_CASE(MA, 6)
 
 /* out[i * ld + j] += sum over r of w[r] * a_i[r] * b_j[r]. When a is b, only the lower triangle is complete. */
 static void sma_gram(double *out, ptrdiff_t ld, const double *a, ptrdiff_t ma, const double *b, ptrdiff_t mb,
                      const double *w, ptrdiff_t stride, ptrdiff_t n) {
-    for (ptrdiff_t i = 0; i < ma; i += SMA_BLOCK_ROWS) {
+    SMA_ALIGNED double weighted[4 * SMA_TILE];
+    for (ptrdiff_t i = 0; i < ma && mb; i += SMA_BLOCK_ROWS) {
         ptrdiff_t rows = ma - i < SMA_BLOCK_ROWS ? ma - i : SMA_BLOCK_ROWS;
         ptrdiff_t end = a == b && ma == mb ? i + rows : mb;
+        for (ptrdiff_t k = 0; k < rows; k++)
+            for (ptrdiff_t r = 0; r < n; r += SMA_LANES)
+                *(sma_vec *)(weighted + k * SMA_TILE + r) = SMA_LOAD(w + r) * SMA_LOAD(a + (i + k) * stride + r);
         for (ptrdiff_t j = 0; j < end; j += SMA_BLOCK_COLUMNS) {
             switch (8 * rows + (end - j < SMA_BLOCK_COLUMNS ? end - j : SMA_BLOCK_COLUMNS)) {
-                SMA_BLOCK_CASES(1) SMA_BLOCK_CASES(2) SMA_BLOCK_CASES(3) SMA_BLOCK_CASES(4)
+                SMA_BLOCK_CASES(1) SMA_BLOCK_CASES(2)
+#if SMA_BLOCK_ROWS == 4
+                SMA_BLOCK_CASES(3) SMA_BLOCK_CASES(4)
+#endif
             }
         }
     }
@@ -183,9 +296,12 @@ static void sma_gram(double *out, ptrdiff_t ld, const double *a, ptrdiff_t ma, c
 
 /* The sum of a[r] * b[r]. */
 SMA_INLINE double sma_dot(const double *a, const double *b, ptrdiff_t n) {
-    sma_vec sum = {0};
-    for (ptrdiff_t r = 0; r < n; r += SMA_LANES) sum += SMA_LOAD(a + r) * SMA_LOAD(b + r);
-    return sma_lane_sum(sum);
+    sma_vec sums[4] = {0};
+    ptrdiff_t r = 0;
+    for (; r + 4 * SMA_LANES <= n; r += 4 * SMA_LANES)
+        SMA_UNROLL for (int v = 0; v < 4; v++) sums[v] += SMA_LOAD(a + r + v * SMA_LANES) * SMA_LOAD(b + r + v * SMA_LANES);
+    for (; r < n; r += SMA_LANES) sums[0] += SMA_LOAD(a + r) * SMA_LOAD(b + r);
+    return sma_lane_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
 #endif

@@ -1,14 +1,22 @@
 """Symmetric matrices, handled on the scale of their diagonal so that the units of a covariate never matter."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import lapack
 
+from statsmodels_agg._threads import serial_blas
 from statsmodels_agg._typing import FloatArray
 
 #: A direction with less than this share of its columns' own curvature is lost in the rounding of the sums.
 FLAT = 1e-11
+#: At these sizes LAPACK starts threads that gain little, and on a busy machine lose a hundredfold.
+_SERIAL_SIZES = range(48, 1500)
+
+
+def _threads_for(matrix: FloatArray) -> AbstractContextManager[None]:
+    return serial_blas() if len(matrix) in _SERIAL_SIZES else nullcontext()
 
 
 def diagonal_scale(matrix: FloatArray) -> FloatArray:
@@ -29,15 +37,20 @@ class Cholesky:
     def of(cls, matrix: FloatArray) -> "Cholesky | None":
         """Factorise, or return None unless the matrix is safely positive definite."""
         scale = diagonal_scale(matrix)
-        lower, failed = lapack.dpotrf((matrix / scale / scale[:, None]).T, lower=True, overwrite_a=True)
+        scaled = matrix / scale
+        scaled /= scale[:, None]
+        with _threads_for(matrix):
+            lower, failed = lapack.dpotrf(scaled.T, lower=True, overwrite_a=True)
         return None if failed or not lower.diagonal().min(initial=1.0) ** 2 > FLAT else cls(lower, scale)
 
     def solve(self, vector: FloatArray) -> FloatArray:
-        return lapack.dpotrs(self.lower, vector / self.scale, lower=True)[0] / self.scale
+        with _threads_for(self.lower):
+            return lapack.dpotrs(self.lower, vector / self.scale, lower=True)[0] / self.scale
 
     def inverse(self) -> FloatArray:
-        half = lapack.dtrtri(self.lower, lower=True)[0] / self.scale
-        return half.T @ half
+        with _threads_for(self.lower):
+            half = lapack.dtrtri(self.lower, lower=True)[0] / self.scale
+            return half.T @ half
 
     @property
     def log_determinant(self) -> float:
@@ -54,7 +67,8 @@ class Spectrum:
     @classmethod
     def of(cls, matrix: FloatArray) -> "Spectrum":
         scale = diagonal_scale(matrix)
-        values, vectors = np.linalg.eigh(matrix / scale / scale[:, None])
+        with _threads_for(matrix):
+            values, vectors = np.linalg.eigh(matrix / scale / scale[:, None])
         return cls(values, vectors / scale[:, None])
 
     @property

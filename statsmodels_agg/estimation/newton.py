@@ -4,7 +4,7 @@ Convergence needs a tiny Newton decrement *and* a Hessian that has stopped chang
 separation, where the decrement also vanishes but each step divides the Hessian's determinant by about e.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
@@ -14,6 +14,7 @@ import numpy as np
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.estimation import diagnosis
 from statsmodels_agg.estimation.linalg import FLAT, Cholesky, Spectrum, diagonal_scale
+from statsmodels_agg.estimation.quasi_newton import approach
 from statsmodels_agg.likelihood.objective import Evaluation, Objective
 
 MAX_ITERATIONS = 200
@@ -27,6 +28,8 @@ _SETTLED, _DECAY, _DECAYING_STEPS = 0.05, 0.2, 4
 #: Values closer than this share are equal as far as the sums and quadratures can tell.
 _VALUE_NOISE = 1e-11
 _HALVINGS = 40
+#: A multiple of the tolerance that is still far below the weight of one row.
+_NEGLIGIBLE = 1e3
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +43,8 @@ class Estimate:
     hessian: FloatArray
     iterations: int
     converged: bool
+    #: Whether a penalty shaped theta, so that it is no maximum: the score is not zero, and the Hessian may be singular.
+    penalised: bool = False
 
 
 Optimiser: TypeAlias = Callable[[Objective, FloatArray], Estimate]
@@ -79,12 +84,33 @@ class _Problem:
         return _Point(theta, self.objective.evaluate(theta))
 
     @cached_property
+    def sketch(self) -> Objective | None:
+        family = self.objective.family
+        term = self.objective.term.sketch(family.parts[0].law)
+        return None if term is None else Objective(family, term)
+
+    @cached_property
     def neutral(self) -> _Point:
         """Zero slopes and equal shares, where no probability is near 0 or 1 and so only collinearity is flat."""
+        return self.at(self.neutral_theta)
+
+    @property
+    def neutral_theta(self) -> FloatArray:
         family = self.objective.family
         theta = self.start.copy()
         theta[self.vary] = family.start(np.ones(len(family.levels)))[self.vary]
-        return self.at(theta)
+        return theta
+
+    def is_negligible(self, step: _Step, tolerance: float) -> bool:
+        """Whether the step is tiny under the neutral point's curvature too, which spares a wide model a Hessian.
+
+        A step along a separating direction is not: it moves some rows' indices by about one.
+        """
+        if self.sketch is None or np.isnan(step.log_determinant):
+            return False
+        information = -self.sketch.evaluate(self.neutral_theta).hessian
+        size = step.direction @ information @ step.direction
+        return size < _NEGLIGIBLE * tolerance and Cholesky.of(information[self.vary][:, self.vary]) is not None
 
     def step(self, point: _Point) -> _Step:
         score, information = point.evaluation.score[self.vary], -point.evaluation.hessian[self.vary][:, self.vary]
@@ -148,7 +174,7 @@ def newton(
     problem = _Problem(objective, np.array(start, dtype=float), slice(None) if vary is None else vary)
     if tolerance is None:
         tolerance = min(_RELATIVE_TOLERANCE * objective.term.total_weight, _ABSOLUTE_TOLERANCE)
-    point = _first_point(problem) if maxiter else problem.at(problem.start)
+    point = _first_point(problem, tolerance) if maxiter else problem.at(problem.start)
     previous = _Step(problem.start, np.inf, np.nan, None)
     iteration = decaying = 0
     while iteration < maxiter and point.feasible:
@@ -157,7 +183,9 @@ def newton(
         change = step.log_determinant - previous.log_determinant
         if step.flat is not None and previous.flat is not None:
             problem.check_rank(step.flat)
-        if step.decrement < tolerance and abs(change) < _SETTLED:
+        if step.decrement < tolerance and (
+            abs(change) < _SETTLED or (iteration == 1 and problem.is_negligible(step, tolerance))
+        ):
             theta, value = point.theta + step.direction, point.value + step.decrement / 2
             hessian = point.evaluation.hessian
             return Estimate(
@@ -174,24 +202,34 @@ def newton(
     return Estimate(objective, point.theta, point.value, evaluation.score, evaluation.hessian, iteration, False)
 
 
-def _first_point(problem: _Problem) -> _Point:
-    family = problem.objective.family
-    cold = not problem.start[family.positions("slope")].any()
+def _guesses(problem: _Problem, tolerance: float) -> Iterator[FloatArray]:
+    """Yield points to start from, best first; any of them may be outside the parameter space."""
+    family, start = problem.objective.family, problem.start
+    cold = not start[family.positions("slope")].any()
     pilot = problem.objective.term.pilot(family.size) if cold else None
+    guesses = [start]
     if pilot is not None:
-        theta = _rough_maximum(_Problem(Objective(family, pilot), problem.start, problem.vary))
+        theta = _rough_maximum(_Problem(Objective(family, pilot), start, problem.vary))
         # Curves that are in order on the pilot's rows may cross on others; nearer the start they cannot.
-        for share in (1.0, 0.5):
-            if (point := problem.at(problem.start + share * (theta - problem.start))).feasible:
-                return point
-    point = problem.at(problem.start)
-    return point if point.feasible else problem.neutral
+        guesses = [theta, (theta + start) / 2, start]
+    for guess in guesses:
+        if problem.sketch is None:
+            yield guess
+        elif (closer := approach(problem.objective, problem.sketch, guess, problem.vary, tolerance)) is not None:
+            yield closer
+
+
+def _first_point(problem: _Problem, tolerance: float) -> _Point:
+    points = map(problem.at, _guesses(problem, tolerance))
+    return next((point for point in points if point.feasible), None) or problem.neutral
 
 
 def _rough_maximum(problem: _Problem) -> FloatArray:
     """Take a few steps with no diagnosis: a sample may be collinear or separated where the whole is not."""
     tolerance = _PILOT_TOLERANCE * problem.objective.term.total_weight
-    point: _Point | None = _first_point(problem)
+    if problem.sketch is not None:
+        return next(_guesses(problem, tolerance), problem.start)
+    point: _Point | None = _first_point(problem, tolerance)
     for _ in range(_PILOT_ITERATIONS):
         if point is None or not point.feasible:
             break

@@ -13,8 +13,11 @@ from statsmodels_agg.likelihood.laws import IntervalLaw, Law
 from statsmodels_agg.likelihood.objective import Evaluation, Term
 
 #: Multiply-adds in one thread's piece of a pass: about a millisecond, against which a hand-over costs little.
-_PIECE_WORK = 20_000_000
-_PILOT_ROWS_PER_PARAMETER = 100
+_PIECE_WORK, _LONGEST_PIECE_WORK = 40_000_000, 5_000_000_000
+_PILOT_ROWS_PER_PARAMETER, _SKETCH_ROWS_PER_COLUMN = 40, 12
+#: A Hessian that costs this many scores is worth avoiding.
+_COSTLY = 2.5
+_SCAN_CELLS = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +47,7 @@ class Rows(Term):
     def take(self, index: slice | IntArray | BoolArray) -> "Rows":
         """Return some of the rows; a slice must have step 1."""
         weights, offset, z = (None if array is None else array[index] for array in (self.weights, self.offset, self.z))
-        return Rows(self.y[index], self.x[index], weights, offset, z)
+        return Rows(self.y[index], _take_rows(self.x, index), weights, offset, z)
 
     @property
     def total_weight(self) -> float:
@@ -83,20 +86,37 @@ class Rows(Term):
         return replace(self, weights=np.ascontiguousarray(weights, dtype=float))
 
     def pilot(self, n_params: int) -> "Rows | None":
-        """Draw about one row in thirty, and every row of a rare level."""
-        size = max(len(self) // 32, _PILOT_ROWS_PER_PARAMETER * n_params, 2000)
-        if 5 * size > len(self):
+        """Draw about one row in thirty."""
+        size = max(len(self) // 32, _PILOT_ROWS_PER_PARAMETER * n_params, 1000)
+        return self._sample(size, rare=30) if 5 * size <= len(self) else None
+
+    def sketch(self, law: Law) -> "Rows | None":
+        """Draw enough rows that their Hessian costs about as much as the score of all; all, if there are few."""
+        score, hessian = _row_work(law)
+        if hessian < _COSTLY * score or len(self) * hessian < _PIECE_WORK:
             return None
+        size = max(len(self) * score // (2 * hessian), _SKETCH_ROWS_PER_COLUMN * law.centre.size, 256)
+        return (self._sample(size, rare=4) if 3 * size <= len(self) else None) or self
+
+    def _sample(self, size: int, rare: int) -> "Rows | None":
+        """Draw weighted rows, and all those of a level or a dummy drawn under `rare` times; None if that is most."""
         # One row at random from each stretch, so that no order in the data can bias the draw.
         stretch = len(self) // size
+        size = len(self) // stretch
         index = np.arange(size) * stretch + np.random.default_rng(0).integers(stretch, size=size)
-        rare = np.bincount(self.y[index], minlength=self.y.max() + 1) < 30
-        if rare.any():
-            index = np.concatenate([index[~rare[self.y[index]]], np.flatnonzero(rare[self.y])])
-        if 3 * index.size > len(self):
+        sample = self.take(index)
+        levels = np.bincount(sample.y, minlength=self.y.max() + 1) < rare
+        columns = np.flatnonzero(np.count_nonzero(sample.x[: 8 * rare], axis=0) < rare)
+        columns = columns[np.count_nonzero(sample.x[:, columns], axis=0) < rare]
+        if not levels.any() and not columns.size:
+            return sample.reweighted(sample.unit_weights * (len(self) / size))
+        blocks = self.blocks(1 + _SCAN_CELLS // (1 + columns.size))
+        kept = np.concatenate([levels[block.y] | block.x[:, columns].any(axis=1) for block in blocks])
+        index = np.union1d(index, np.flatnonzero(kept))
+        if 2 * index.size > len(self):
             return None
         sample = self.take(index)
-        return sample.reweighted(sample.unit_weights * np.where(rare[sample.y], 1.0, len(self) / size))
+        return sample.reweighted(sample.unit_weights * np.where(kept[index], 1.0, len(self) / size))
 
     def _run(self, law: Law, coefficients: FloatArray, **outputs: FloatArray) -> float:
         kernels = _kernels.load("rows")
@@ -104,21 +124,33 @@ class Rows(Term):
         return kernel(self, law, np.ascontiguousarray(coefficients, dtype=float), **outputs)
 
 
+def _take_rows(x: FloatArray, index: slice | IntArray | BoolArray) -> FloatArray:
+    """Return x[index]; `take` is several times faster where it applies."""
+    if isinstance(index, np.ndarray) and index.dtype.kind == "i" and (x.flags.c_contiguous or x.flags.f_contiguous):
+        return x.take(index, axis=0) if x.flags.c_contiguous else x.T.take(index, axis=1).T
+    return x[index]
+
+
 def outputs_of(out: Evaluation, order: int) -> dict[str, FloatArray]:
     """Return the arrays that a kernel should fill, by keyword."""
     return dict(zip(("score", "hessian"), (out.score, out.hessian)[:order], strict=False))
 
 
+def _row_work(law: Law) -> tuple[int, int]:
+    """Return the time that a row's score takes and the further time for its Hessian, in vector multiply-adds."""
+    p = law.centre.size
+    if isinstance(law, IntervalLaw):
+        width = p + law.n_scale + 2 + int(law.free.sum()) * (law.n_cuts > 1)
+        return 150 + 20 * width, width**2 // 2
+    return 25 * p + 4 * law.size + 30 * law.n_levels, law.n_levels * (law.n_levels - 1) * p * (p + 1) // 4
+
+
 def _piece_rows(law: Law, order: int) -> int:
     """Return the rows per piece: enough to outweigh the piece's own Hessian, and few enough to stay interruptible."""
-    if isinstance(law, IntervalLaw):
-        width = law.centre.size + law.n_scale + 2
-        work = width * (width + 2 * int(law.free.sum())) // 2 if order == 2 else 0
-    else:
-        width = law.size
-        work = width**2 // 4 if order == 2 else 0
-    work += 200 + 10 * width
-    return max(256, (_PIECE_WORK + (200 * law.size**2 if order == 2 else 0)) // work)
+    score, hessian = _row_work(law)
+    if order < 2:
+        return max(256, _PIECE_WORK // score)
+    return max(256, min(_PIECE_WORK + 800 * law.size**2, _LONGEST_PIECE_WORK) // (score + hessian))
 
 
 def column_ranges(x: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -129,5 +161,5 @@ def column_ranges(x: FloatArray) -> tuple[FloatArray, FloatArray]:
         _kernels.load("rows").column_ranges(x[piece], *ranges)
         return ranges
 
-    ranges = np.array(list(ordered_map(piece_ranges, slices(len(x), 1 + (1 << 20) // max(1, x.shape[1])))))
+    ranges = np.array(list(ordered_map(piece_ranges, slices(len(x), 1 + _SCAN_CELLS // max(1, x.shape[1])))))
     return ranges[:, 0].min(axis=0), ranges[:, 1].max(axis=0)
