@@ -85,6 +85,8 @@ class Dataset(ABC):
 
     schema: Schema
     facts: Facts
+    #: What an average over `covariates` assumes, printed with marginal effects.
+    covariates_note = ""
 
     @property
     @abstractmethod
@@ -182,7 +184,9 @@ class Dataset(ABC):
 
         Each frame holds the variables that `schema.nodes` reads.
         """
-        raise UnsupportedError("These data do not hold the joint distribution of the covariates; give values instead.")
+        raise UnsupportedError(
+            "These data do not hold the joint distribution of the covariates. Give rows or values with atexog=."
+        )
 
     def frame(self) -> pd.DataFrame:
         """Return the formula's variables on the fitted rows, as ``model.data.frame``."""

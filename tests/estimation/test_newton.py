@@ -14,7 +14,8 @@ from statsmodels_agg.likelihood.laws import LINKS
 
 
 def is_stationary(res):
-    return res.converged and np.abs(res.model.score(res.params) * res.bse).max() < 1e-5
+    mean_weight = res.facts.level_totals.sum() / res.nobs
+    return res.converged and np.abs(res.model.score(res.params) * res.bse).max() < 1e-5 * mean_weight
 
 
 def separable(x, y):
