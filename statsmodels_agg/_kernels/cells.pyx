@@ -118,12 +118,12 @@ cdef inline double uniform(uint64_t counter) noexcept nogil:
 
 
 def sweep(list columns, const int[::1] y, const double[::1] weights, const double[::1] masses, grid,
-          const double[::1] rates, double floor, uint64_t seed, double reach):
+          const double[::1] rates, const double[::1] floors, uint64_t seed, double reach):
     """Return the cells' sums of mass * (1, x - centre)(1, x - centre)', and the rows drawn.
 
-    A row's chance is weight * rates[cell] * (floor + leverage). Rows with a chance of 1 stay out of the sums, of which
-    only the lower triangles are valid. A row is listed, with its cell, chance and uniform draw, if the draw is below
-    `reach` times the chance.
+    A row's chance is weight * (floors[cell] + rates[cell] * leverage). Rows with a chance of 1 stay out of the sums,
+    of which only the lower triangles are valid. A row is listed, with its cell, chance and uniform draw, if the draw is
+    below `reach` times the chance.
     """
     cdef Locator tile = Locator(columns, y, grid)
     cdef Py_ssize_t n_rows = y.shape[0], n_cells = rates.shape[0], width = tile.width + 1, ld = padded(width)
@@ -147,7 +147,7 @@ def sweep(list columns, const int[::1] y, const double[::1] weights, const doubl
             n = min(<Py_ssize_t>TILE, n_rows - first)
             tile.locate(first, n)
             for r in range(n):
-                chances[r] = rates[tile.cells[r]] * (floor + tile.leverage[r])
+                chances[r] = floors[tile.cells[r]] + rates[tile.cells[r]] * tile.leverage[r]
             for r in range(TILE):
                 draws[r] = uniform(seed + first + r)
             if weights is not None:

@@ -12,6 +12,8 @@ A *basis* is a matrix of columns, the first of them all ones, from which a `Codi
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +21,7 @@ import numpy as np
 from statsmodels_agg._threads import slices
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.errors import UnsupportedError
-from statsmodels_agg.likelihood.families import Family
+from statsmodels_agg.likelihood.families import Cumulative, Family
 from statsmodels_agg.likelihood.laws import Law
 from statsmodels_agg.likelihood.objective import Evaluation, Objective, Sum, Term
 from statsmodels_agg.likelihood.rows import Rows
@@ -28,6 +30,8 @@ from statsmodels_agg.likelihood.rows import Rows
 _STEP = 0.1
 #: A variance below this share of the sums that it came from is rounding.
 _ROUNDING = 1e-12
+#: The share of the way from a cell's mean to a crossing of the curves at which an unseen row is assumed to stop.
+_NEAREST = 0.98
 _BLOCK_CELLS = 1 << 16
 
 
@@ -47,9 +51,17 @@ class Coding:
     z: FloatArray | None = None
     offset: bool = False
 
+    @cached_property
+    def _run(self) -> slice | None:
+        """The columns of the basis that x is, if it is a plain run of them."""
+        width, count = self.x.shape
+        first = int(self.x[:, :1].argmax()) if count else 0
+        return slice(first, first + count) if np.array_equal(self.x, np.eye(width, count, -first)) else None
+
     def rows(self, y: IntArray, basis: FloatArray, weights: FloatArray | None = None) -> Rows:
+        x = basis @ self.x if self._run is None else basis[:, self._run]
         offset = np.ascontiguousarray(basis[:, -1]) if self.offset else None
-        return Rows(y, (self.x.T @ basis.T).T, weights, offset, None if self.z is None else basis @ self.z)
+        return Rows(y, x, weights, offset, None if self.z is None else basis @ self.z)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +98,7 @@ class Moments:
 
         deviations = basis - self.means[cells]
         deviations[:, 0] = 1
-        sampled = _products(deviations * np.sqrt(weights)[:, None], cells, self.y.size)
+        sampled = group_products(deviations, weights, cells, self.y.size)
         # Along the eigenvectors of the whitened difference, each direction needs just one pair of points.
         excess = self.weights[:, None, None] * real * np.eye(basis.shape[1])
         second, rotation = np.linalg.eigh(excess - whitening.swapaxes(1, 2) @ sampled @ whitening)
@@ -101,9 +113,13 @@ class Moments:
         return Points(np.repeat(self.y, used.sum(axis=1)), points[used], signed[used])
 
 
-def _products(x: FloatArray, cells: IntArray, count: int) -> FloatArray:
-    groups = np.split(x[np.argsort(cells, kind="stable")], np.cumsum(np.bincount(cells, minlength=count))[:-1])
-    return np.array([group.T @ group for group in groups[:count]]).reshape(count, x.shape[1], x.shape[1])
+def group_products(x: FloatArray, weights: FloatArray, groups: IntArray, count: int) -> FloatArray:
+    """Return each group's weighted sum of the outer products of its rows."""
+    ordered = (x * np.sqrt(weights)[:, None])[np.argsort(groups, kind="stable")]
+    products = np.empty((count, x.shape[1], x.shape[1]))
+    for group, (start, stop) in enumerate(pairwise(np.r_[0, np.cumsum(np.bincount(groups, minlength=count))])):
+        products[group] = ordered[start:stop].T @ ordered[start:stop]
+    return products
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,13 +143,15 @@ class Draw:
     def take(self, rows: IntArray | slice) -> "Draw":
         return Draw(self.y[rows], self.basis[rows], self.weights[rows], self.squares[rows], self.chances[rows])
 
-    def blocks(self, n_params: int) -> list[slice]:
-        return slices(self.y.size, max(512, _BLOCK_CELLS // n_params))
-
     @property
     def error_weights(self) -> FloatArray:
         """The factors on the remainders whose squares add up to the sampling variance of their total."""
         return self.weights * np.sqrt(1 - self.chances)
+
+
+def score_slices(n_rows: int, n_params: int) -> list[slice]:
+    """Cut rows into blocks whose scores stay in the cache."""
+    return slices(n_rows, max(512, _BLOCK_CELLS // n_params)) if n_rows else []
 
 
 def row_scores(family: Family, theta: FloatArray, rows: Rows) -> FloatArray:
@@ -204,20 +222,45 @@ class CellTerm(Corrected):
 
         error = np.zeros((family.size, family.size))
         at_means = scores(self.moments.y, self.moments.means)
-        for block in self.uncertain.blocks(family.size):
-            draw, cells = self.uncertain.take(block), self.cells[block]
-            means = self.moments.means[cells]
-            step = _STEP * (draw.basis - means)
-            around = scores(draw.y, means - step), at_means[cells], scores(draw.y, means + step)
-            remainders = scores(draw.y, draw.basis) - extrapolate(*around, _STEP)
-            remainders *= draw.error_weights[:, None]
-            error += remainders.T @ remainders
+        draw = self.uncertain
+        for points, all_cells in (
+            (Points(draw.y, draw.basis, draw.error_weights), self.cells),
+            *self._unseen(family, theta),
+        ):
+            for block in score_slices(all_cells.size, family.size):
+                y, basis, cells = points.y[block], points.basis[block], all_cells[block]
+                means = self.moments.means[cells]
+                step = _STEP * (basis - means)
+                around = scores(y, means - step), at_means[cells], scores(y, means + step)
+                remainders = scores(y, basis) - _extrapolate(*around)
+                remainders *= points.weights[block, None]
+                error += remainders.T @ remainders
         return error
 
+    def _unseen(self, family: Family, theta: FloatArray) -> list[tuple[Points, IntArray]]:
+        """Return the row of each cell that may lie nearest to where non-parallel curves cross.
 
-def extrapolate(before: FloatArray, at: FloatArray, after: FloatArray, step: float) -> FloatArray:
-    """Return at 1 the parabola through these values at -step, 0 and step."""
-    even, odd = 0.5 / step**2, 0.5 / step
+        Its score grows as one over the gap between its cuts, so a single such row that the sample missed can outweigh
+        all the remainders that it saw.
+        """
+        if not (isinstance(family, Cumulative) and family.free.any() and family.is_likelihood):
+            return []
+        cells = np.flatnonzero((self.moments.y > 0) & (self.moments.y < len(family.equations)))
+        y, means = self.moments.y[cells], self.moments.means[cells]
+        slopes = np.diff(theta[family.slope_positions], axis=0)
+        directions = (slopes @ self.coding.x.T)[y - 1]
+        gaps = (np.diff(theta[family.positions("cut")]) + slopes @ family.centre)[y - 1] - np.sum(directions * means, 1)
+        towards = np.einsum("cij,cj->ci", self.moments.covariances[cells], directions)
+        spreads = np.sqrt(np.maximum(np.sum(towards * directions, axis=1), 1e-300))
+        unit = float(np.median(self.uncertain.weights * self.uncertain.chances)) if self.cells.size else 1.0
+        counts = np.maximum(self.moments.weights[cells] / unit, 1.0)
+        reach = np.minimum(spreads * np.sqrt(np.minimum(counts - 1, 2 * np.log(counts) + 2)), _NEAREST * gaps)
+        return [(Points(y, means + towards * (reach / spreads**2)[:, None], np.full(y.size, unit)), cells)]
+
+
+def _extrapolate(before: FloatArray, at: FloatArray, after: FloatArray) -> FloatArray:
+    """Return at 1 the parabola through these values at -_STEP, 0 and _STEP."""
+    even, odd = 0.5 / _STEP**2, 0.5 / _STEP
     return (even - odd) * before + (1 - 2 * even) * at + (even + odd) * after
 
 

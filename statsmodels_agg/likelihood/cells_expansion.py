@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from statsmodels_agg._typing import FloatArray
-from statsmodels_agg.likelihood.cells import Coding, Corrected, Draw, outer_scores, row_scores
+from statsmodels_agg.likelihood.cells import Coding, Corrected, Draw, outer_scores, row_scores, score_slices
 from statsmodels_agg.likelihood.families import Family, Multinomial, Nominal, OneVsRest
 from statsmodels_agg.likelihood.laws import Law, SoftmaxLaw
 from statsmodels_agg.likelihood.objective import Evaluation, Objective
@@ -132,7 +132,7 @@ class ExpansionTerm(Corrected):
         chain = self.difference.stacked_lift(self.coding.x, family.centre)
         step = chain @ theta - pilot
         error = np.zeros((full.size, full.size))
-        for block in self.uncertain.blocks(full.size):
+        for block in score_slices(self.uncertain.y.size, full.size):
             draw = self.uncertain.take(block)
             rows = self.difference.coding.rows(draw.y, draw.basis)
             start, near, end = (row_scores(full, pilot + share * step, rows) for share in (0, _STEP, 1))

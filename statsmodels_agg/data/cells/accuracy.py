@@ -4,9 +4,12 @@ import numpy as np
 from scipy import special
 
 from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.data.cells.part import View
+from statsmodels_agg.errors import CollinearityError, SeparationError
 from statsmodels_agg.estimation.linalg import FLAT, Cholesky, Spectrum
-from statsmodels_agg.estimation.newton import Estimate
+from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
 from statsmodels_agg.likelihood.cells import Pool
+from statsmodels_agg.likelihood.objective import Objective
 
 #: Distances, in standard errors: beyond the first the source is sliced again, and beyond the second a fit is refused.
 TARGET, LIMIT = 0.1, 0.3
@@ -38,6 +41,29 @@ def distance(estimate: Estimate, *, sampling: bool) -> float:
     bounds = _MULTIPLES * deviations.max()
     risks = 2 * special.ndtr(-bounds[:, None] / deviations).sum(axis=1)
     return float(np.interp(-_RISK, -risks, bounds))
+
+
+def check_separation(estimate: Estimate, view: View, gap: float, optimiser: Optimiser = newton) -> None:
+    """Raise `SeparationError` where the rows are separated, although the correction has put an end to the climb.
+
+    That shows as a failed fit or a direction with less information than one row. The kept rows are then separated too,
+    and unlike a sample that merely missed the exceptions, they span at each level all that the rows span.
+    """
+    family, term = estimate.objective.family, estimate.objective.term
+    assert isinstance(term, Pool)
+    if gap <= LIMIT and estimate.converged:
+        ranges = np.array([part.sample.column_ranges for part in term.parts])
+        spans = ranges[:, 1].max(axis=0) - ranges[:, 0].min(axis=0)
+        variances = _inverse(-estimate.hessian).diagonal()[family.slope_positions] * spans**2
+        if variances.max(initial=0.0) * view.mean_weight < 1:
+            return
+    try:
+        optimiser(Objective(family, term.pilot(family.size)), family.start(np.ones(len(family.levels))))
+    except SeparationError as error:
+        if all(part.is_spanned(len(family.levels)) for part in view.parts):
+            raise SeparationError(str(error), error.parameters) from None
+    except CollinearityError:
+        return
 
 
 def _inverse(information: FloatArray) -> FloatArray:

@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Any
 
 from statsmodels_agg._keywords import check_choice, strict_keywords
-from statsmodels_agg.data.cells.accuracy import LIMIT, TARGET, distance
+from statsmodels_agg.data.cells.accuracy import LIMIT, TARGET, check_separation, distance
 from statsmodels_agg.data.cells.basis import Basis, joined
 from statsmodels_agg.data.cells.origin import Origin
 from statsmodels_agg.data.cells.part import View
@@ -147,9 +147,11 @@ def _improved(view: View, aim: Aim, header: Header) -> Aim | None:
         return None
     try:
         estimate = newton(Objective(aim.family, view.term(aim.coding, aim.family.key)), aim.theta)
+        gap = distance(estimate, sampling=header.sampling)
+        check_separation(estimate, view, gap)
     except EstimationError:
         return None
-    if distance(estimate, sampling=header.sampling) <= (LIMIT if view.relaxed else TARGET):
+    if gap <= (LIMIT if view.relaxed else TARGET):
         return None
     if estimate.converged:
         return replace(aim, theta=estimate.theta)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from statsmodels_agg._typing import FloatArray
-from statsmodels_agg.data.cells.accuracy import LIMIT, TARGET, distance
+from statsmodels_agg.data.cells.accuracy import LIMIT, TARGET, check_separation, distance
 from statsmodels_agg.data.cells.averages import calibrated_weights
 from statsmodels_agg.data.cells.basis import Basis, joined
 from statsmodels_agg.data.cells.origin import same_rows
@@ -124,7 +124,9 @@ class CellDataset(_SummaryDataset):
     def maximise(self, family: Family, start: FloatArray | None = None, optimiser: Optimiser = newton) -> Estimate:
         def attempt(view: View, term: Pool) -> _Fit:
             estimate = optimiser(Objective(family, term), theta)
-            return _Fit(estimate, self._distance(estimate), view)
+            gap = self._distance(estimate)
+            check_separation(estimate, view, gap, optimiser)
+            return _Fit(estimate, gap, view)
 
         theta = family.start(self.facts.level_totals) if start is None else start
         self.objective(family)

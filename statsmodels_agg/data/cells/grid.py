@@ -19,16 +19,20 @@ _MIN_SLICES, _MAX_CROSS_SLICES, _NOMINAL_SLICES = 8, 16, 12
 _MAX_CELLS = 4096
 #: The most numbers in the covariance matrices of one slicing.
 CELL_ENTRIES = 1 << 22
-_RANGE_ROWS = 8000
+_RANGE_ROWS = 4000
 
 
 class _Axis(NamedTuple):
-    """An index of ``basis - centre``, and the slices wanted in each of its bins between `low` and `high`."""
+    """An index of ``basis - centre``, and the slices wanted in each of its bins between `low` and `high`.
+
+    `urgency` is as in `Grid`, by bin.
+    """
 
     direction: FloatArray
     low: float
     high: float
     slices: FloatArray
+    urgency: FloatArray = np.zeros(_BINS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +50,8 @@ class Grid:
         A row's cell is the sum over the axes of its bin's entry.
     y : int32 array
         The level of each cell.
+    urgency : float array
+        For each cell, a weight that grows quickly as the gap between its level's two cuts closes; otherwise 0.
     """
 
     centre: FloatArray
@@ -55,11 +61,15 @@ class Grid:
     ranges: FloatArray
     tables: IntArray
     y: IntArray
+    urgency: FloatArray
 
     @classmethod
     def along(cls, pilot: Pilot, aim: Aim, width: float) -> "Grid":
         """Slice for a model, `width` apart where its log-probability bends most, or as finely as the limits allow."""
-        some = pilot.matrix[:: max(1, len(pilot.matrix) // _RANGE_ROWS)] - pilot.centre
+        # Rows at even steps of weight, so that the rare ones that a pilot favours do not stretch the slices.
+        weights = np.cumsum(pilot.weights)
+        rows = np.searchsorted(weights, (np.arange(_RANGE_ROWS) + 0.5) * weights[-1] / _RANGE_ROWS)
+        some = pilot.matrix[rows] - pilot.centre
         levels = _axes(aim, pilot.centre, some, width)
         wanted = np.array([[max(1.0, axis.slices.sum()) for axis in axes] for axes in levels])
         counts = np.ceil(wanted)
@@ -72,6 +82,10 @@ class Grid:
         shape = counts.T.shape
         tables = np.array([_table(axis, count) for axis, count in zip(flat, counts.T.ravel(), strict=True)])
         tables = tables.reshape(*shape, _BINS)
+        urgency = [
+            np.repeat(np.interp(np.arange(across), table, axes[1].urgency), int(along))
+            for axes, table, (along, across) in zip(levels, tables[1], counts, strict=True)
+        ]
         tables[1] *= counts[:, :1].astype(np.int32)
         tables[0] += (np.cumsum(sizes) - sizes)[:, None].astype(np.int32)
         used = 2 if counts[:, 1].max() > 1 else 1
@@ -86,6 +100,7 @@ class Grid:
             np.array([(axis.low, _BINS / (axis.high - axis.low)) for axis in flat]).reshape(used, -1, 2),
             tables[:used],
             np.repeat(np.arange(len(levels), dtype=np.int32), sizes),
+            np.concatenate(urgency),
         )
 
 
@@ -151,4 +166,5 @@ def _gap(direction: FloatArray, some: FloatArray, at_centre: float, width: float
     axis = _bins(direction, some, -at_centre)
     gaps = axis.slices + at_centre
     slices = (axis.high - axis.low) / (_BINS * 0.5 * width * (gaps + 0.02 * gaps[-1]))
-    return axis._replace(slices=slices * min(1.0, _MAX_CROSS_SLICES / slices.sum()))
+    urgency = (gaps / gaps[-1] + 0.01) ** -4
+    return axis._replace(slices=slices * min(1.0, _MAX_CROSS_SLICES / slices.sum()), urgency=urgency)

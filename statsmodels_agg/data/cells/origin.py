@@ -65,7 +65,7 @@ def _recall_all(references: list[Callable[[], Any]]) -> list[Any]:
 
 def same_rows(old: Part, new: Part, n_levels: int) -> bool:
     """Whether two parts have the same weight, sums and products at each level; the new basis spans the old."""
-    origin = np.r_[0.0, np.median(old.draw.basis[:, 1:], axis=0)]
+    origin = old.median
     before = old.products(n_levels, origin, np.eye(origin.size))
     after = new.products(n_levels, origin, new.basis.conversion(old.basis))
     # A column far from zero has lost digits in the cells' means.

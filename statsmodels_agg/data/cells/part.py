@@ -10,7 +10,8 @@ from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.data.cells.basis import Basis
 from statsmodels_agg.data.header import Header
 from statsmodels_agg.data.sources import Chunk
-from statsmodels_agg.likelihood.cells import CellTerm, Coding, Corrected, Draw, Moments, Points, Pool
+from statsmodels_agg.estimation.linalg import Spectrum
+from statsmodels_agg.likelihood.cells import CellTerm, Coding, Corrected, Draw, Moments, Points, Pool, group_products
 from statsmodels_agg.likelihood.cells_expansion import Expansion, ExpansionTerm
 
 
@@ -78,14 +79,28 @@ class Part:
         squared = correction if self._squared_correction is None else coding.rows(*self._squared_correction)
         return CellTerm(*shared, cells, self.moments, correction, squared)
 
+    @property
+    def median(self) -> FloatArray:
+        """A point among the rows from which to take products; its first entry is 0."""
+        return np.r_[0.0, np.median(self.draw.basis[:, 1:], axis=0)]
+
     def products(self, n_levels: int, origin: FloatArray, matrix: FloatArray) -> FloatArray:
         """Return each level's weighted sum over all its rows of the outer products of ``basis @ matrix - origin``."""
         moments, certain = self.moments.mapped(matrix), self.draw.take(np.flatnonzero(self.cells < 0))
-        y, weights = np.r_[moments.y, certain.y], np.r_[moments.weights, certain.weights]
-        points = np.vstack([moments.means, certain.basis @ matrix]) - origin
-        products = np.array([points[y == k].T * weights[y == k] @ points[y == k] for k in range(n_levels)])
+        points, weights = np.vstack([moments.means, certain.basis @ matrix]), np.r_[moments.weights, certain.weights]
+        products = group_products(points - origin, weights, np.r_[moments.y, certain.y], n_levels)
         np.add.at(products, moments.y, moments.weights[:, None, None] * moments.covariances)
         return products
+
+    def is_spanned(self, n_levels: int) -> bool:
+        """Whether at each level the kept rows vary in every direction in which all the rows do."""
+        origin, draw = self.median, self.draw
+        exact = self.products(n_levels, origin, np.eye(origin.size))
+        sampled = group_products(draw.basis - origin, draw.weights, draw.y, n_levels)
+        pairs = (
+            [Spectrum.of(matrix).flat_directions.shape for matrix in pair] for pair in zip(exact, sampled, strict=True)
+        )
+        return all(mine == theirs for mine, theirs in pairs)
 
     def relevelled(self, own: Header, header: Header) -> "Part":
         """Return the same rows in the levels of a wider header."""
@@ -117,6 +132,11 @@ class View:
     @property
     def basis(self) -> Basis:
         return self.parts[0].basis
+
+    @property
+    def mean_weight(self) -> float:
+        """The weight of one observation: 1 unless there are sampling weights."""
+        return float(sum(p.draw.squares.sum() for p in self.parts) / sum(p.draw.weights.sum() for p in self.parts))
 
     def term(self, coding: Coding, family_key: str) -> Pool:
         return Pool(tuple(part.term(coding, family_key) for part in self.parts))

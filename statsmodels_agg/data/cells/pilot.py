@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from statsmodels_agg._threads import slices
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.data.cells.basis import Basis
 from statsmodels_agg.data.header import Header
@@ -21,7 +22,7 @@ from statsmodels_agg.likelihood.objective import Evaluation, Objective, Term
 
 #: The error from the pilot's own noise stays level if its size grows as the root of the source's.
 _ROWS_PER_ROOT, _ROWS, _ENTRIES = 25, (20_000, 200_000), 1 << 23
-_MEDIAN_ROWS = 2000
+_MEDIAN_ROWS = _BLOCK_ROWS = 2000
 #: Covariates are clipped at this many typical deviations, so that an outlier cannot hide itself or others.
 _CLIP = 10.0
 #: The prior precision of the effect of one typical deviation: enough to tame a separated or collinear sample.
@@ -79,11 +80,12 @@ class Pilot:
     @cached_property
     def whitening(self) -> FloatArray:
         """The triangular matrix that gives ``basis - centre``, without its first column, unit second moments."""
-        scaled = self.matrix[:, 1:] - self.centre[1:]
-        scaled /= self.scales[1:]
-        np.clip(scaled, -_CLIP, _CLIP, out=scaled)
-        scaled *= np.sqrt(self.weights / self.weights.sum())[:, None]
-        moments = scaled.T @ scaled + 1e-8 * np.eye(scaled.shape[1])
+        moments, total = 1e-8 * np.eye(self.basis.width - 1), self.weights.sum()
+        # Small blocks stay in the cache, and do not wake BLAS threads that would then compete with the pass.
+        for block in slices(len(self.chunk), _BLOCK_ROWS):
+            scaled = np.clip((self.matrix[block, 1:] - self.centre[1:]) / self.scales[1:], -_CLIP, _CLIP)
+            scaled *= np.sqrt(self.weights[block] / total)[:, None]
+            moments += scaled.T @ scaled
         return np.tril(np.linalg.inv(np.linalg.cholesky(moments))) / self.scales[1:]
 
     def aim(self, key: str) -> Aim:

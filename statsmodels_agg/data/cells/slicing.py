@@ -20,8 +20,8 @@ from statsmodels_agg.likelihood.cells_expansion import Expansion, basis_family, 
 from statsmodels_agg.likelihood.families import Cumulative, Nominal
 from statsmodels_agg.likelihood.rows import Rows
 
-#: The share of the kept rows that is drawn whatever their leverage.
-_EVEN_SHARE = 0.4
+#: The share of the kept rows that is drawn whatever their leverage, and the extra share drawn near a crossing.
+_EVEN_SHARE, _URGENT_SHARE = 0.4, 0.3
 #: The outer products of a nominal model's scores come from about this many rows, drawn like the kept ones.
 _OUTER_ROWS = 1_000_000
 _CALIBRATION_ROWS = 16_000
@@ -49,8 +49,8 @@ class Tally:
 class Slicing:
     """The plan for one basis and model.
 
-    A row is kept with chance weight * rates[cell] * (floor + leverage). That favours thin cells and distant rows,
-    where the remainders are largest, and makes sure of rare levels and outliers.
+    A row is kept with chance weight * (floors[cell] + rates[cell] * leverage). That favours thin cells, distant
+    rows and those near a crossing, where the remainders are largest, and makes sure of rare levels and outliers.
 
     Attributes
     ----------
@@ -63,7 +63,7 @@ class Slicing:
     basis: Basis
     grid: Grid
     rates: FloatArray
-    floor: float
+    floors: FloatArray
     sampling: bool
     nominal: tuple[Nominal, FloatArray] | None
     reach: float
@@ -72,7 +72,7 @@ class Slicing:
     def plan(cls, pilot: Pilot, aim: Aim, keep: int) -> "Slicing":
         """Plan to keep about `keep` rows."""
         # The error grows as the slices' squared width times the root of the observations per kept row.
-        width = float(np.clip(0.4 * (keep / pilot.header.nobs) ** 0.25, 0.06, 0.2))
+        width = float(np.clip(0.55 * (keep / pilot.header.nobs) ** 0.25, 0.06, 0.2))
         grid = Grid.along(pilot, aim, width)
         nominal = _expansion_point(pilot, aim)
         reach = 1.0 if nominal is None else max(1.0, _OUTER_ROWS / keep)
@@ -82,7 +82,7 @@ class Slicing:
         columns = self.basis.columns(chunk)
 
         def sweep(masses: FloatArray | None) -> tuple[FloatArray, FloatArray]:
-            plan = self.grid, self.rates, self.floor, chunk.position, self.reach
+            plan = self.grid, self.rates, self.floors, chunk.position, self.reach
             return _kernels.load("cells").sweep(columns, chunk.y, chunk.weights, masses, *plan)
 
         sums, (positions, cells, chances, draws) = sweep(chunk.weights)
@@ -136,18 +136,22 @@ def _tally(slicings: Sequence[Slicing], own: Header, header: Header, chunk: Chun
     return _Tallies(tuple(slicing(chunk) for slicing in slicings))
 
 
-def _rates(pilot: Pilot, grid: Grid, keep: int) -> tuple[FloatArray, float]:
-    """Return `Slicing.rates` and `Slicing.floor`."""
+def _rates(pilot: Pilot, grid: Grid, keep: int) -> tuple[FloatArray, FloatArray]:
+    """Return `Slicing.rates` and `Slicing.floors`."""
     if pilot.multiplicities.sum() <= keep + 0.5:
-        return np.full(grid.y.size, np.inf), 1.0
+        return np.zeros(grid.y.size), np.full(grid.y.size, np.inf)
     cells, leverage = _kernels.load("cells").locate(list(pilot.matrix.T[1:]), pilot.chunk.y, grid)
     rates = (np.bincount(cells, pilot.weights, grid.y.size) + pilot.weights.mean()) ** -0.5
     some = slice(None, None, max(1, cells.size // _CALIBRATION_ROWS))
-    even, leverage, caps = (pilot.weights * rates[cells])[some], leverage[some], pilot.multiplicities[some]
-    wanted = keep * caps.sum() / pilot.multiplicities.sum()
-    base = _scale_for(even, caps, _EVEN_SHARE * wanted)
-    steep = _scale_for(even * (leverage + 1e-3), caps, (1 - _EVEN_SHARE) * wanted)
-    return rates * steep, base / steep
+    cells, leverage, weights, caps = cells[some], leverage[some], pilot.weights[some], pilot.multiplicities[some]
+
+    def scale(sizes: FloatArray, share: float) -> float:
+        return _scale_for(weights * sizes, caps, share * keep * caps.sum() / pilot.multiplicities.sum())
+
+    floors = rates * scale(rates[cells], _EVEN_SHARE)
+    if grid.urgency.any():
+        floors += grid.urgency * scale(grid.urgency[cells] + 1e-3, _URGENT_SHARE)
+    return rates * scale(rates[cells] * (leverage + 1e-3), 1 - _EVEN_SHARE), floors
 
 
 def _scale_for(sizes: FloatArray, caps: FloatArray, total: float) -> float:
