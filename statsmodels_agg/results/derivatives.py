@@ -18,6 +18,7 @@ from statsmodels_agg.likelihood.families import Cumulative, Family
 
 #: Numbers in a block's largest temporaries, chosen so that they stay in cache.
 _BLOCK_NUMBERS = 1 << 19
+_MAX_NUMBERS = 1 << 22
 
 
 class Tangent(NamedTuple):
@@ -70,7 +71,12 @@ class Surface(ABC):
     def block_rows(family: Family) -> int:
         """Return how many observations to take at a time."""
         m, p = family.slope_positions.shape
-        return max(256, _BLOCK_NUMBERS // (4 * m + p if isinstance(family, Cumulative) else (m + 1) * p))
+        # Each block also makes dense gradients, which must not outweigh its rows.
+        return max(
+            256,
+            min(4 * family.size, _MAX_NUMBERS // family.size),
+            _BLOCK_NUMBERS // (4 * m + p if isinstance(family, Cumulative) else (m + 1) * p),
+        )
 
     @cached_property
     def probabilities(self) -> FloatArray:
@@ -134,8 +140,8 @@ class _Interval(Surface):
 
     @cached_property
     def valid(self) -> BoolArray | None:
-        valid = ~(self.t[1:] < self.t[:-1]).any(axis=0) if self.family.free.any() else None
-        return None if valid is None or valid.all() else valid
+        crossed = self.t[1:] < self.t[:-1]
+        return np.asarray(~crossed.any(axis=0)) if crossed.any() else None
 
     def _scaled(self, values: FloatArray) -> FloatArray:
         return values if self.s is None else values * self.s
@@ -194,7 +200,7 @@ class _Interval(Surface):
             return Gradient(self.family.slope_positions[k], self.arrays.x.T)
         signs = {k: 1.0} if which == "cumprob" else {k: 1.0, k - 1: -1.0}
         cuts = [cut for cut in signs if 0 <= cut < len(self.t)]
-        rows = [np.empty((0, len(self.x)))]
+        rows: list[FloatArray] = [np.empty((0, len(self.x)))]
         for cut in cuts:
             density = signs[cut] * self.link.pdf[cut]
             rows += [self._scaled(density)[None], -self._scaled(density) * self.x.T]
@@ -272,4 +278,4 @@ class _Softmax(Surface):
 
 def _products(by_equation: FloatArray, x: FloatArray) -> FloatArray:
     """Multiply each equation's row by each column of the design, in the order of a nominal family's theta."""
-    return np.multiply(by_equation[:, None], x, order="C").reshape(-1, x.shape[1])
+    return np.multiply(by_equation[:, None], x, order="C").reshape(len(by_equation) * len(x), x.shape[1])

@@ -1,22 +1,24 @@
 """Marginal effects: which effects a model has, and their weighted sums over rows."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from statsmodels_agg._keywords import check_choice, strict_keywords, suggestion
 from statsmodels_agg._threads import ordered_map
 from statsmodels_agg._typing import FloatArray
-from statsmodels_agg.data.design import take
+from statsmodels_agg.data.design import Coded, Factor
 from statsmodels_agg.errors import UnsupportedError, listing, warn
 from statsmodels_agg.likelihood.families import Family
 from statsmodels_agg.limits import check_memory
-from statsmodels_agg.results.derivatives import Surface
+from statsmodels_agg.results.derivatives import Surface, Total
+from statsmodels_agg.results.folding import Fold
 from statsmodels_agg.results.intervals import delta_covariance
 from statsmodels_agg.results.margins import MarginalEffects
-from statsmodels_agg.results.population import Population, plain_factor, variables_of
+from statsmodels_agg.results.population import Population, plain_factor
 from statsmodels_agg.results.scenarios import Chunk, Scenario
 
 if TYPE_CHECKING:
@@ -31,19 +33,36 @@ class Slope:
     spread: float
 
 
-@dataclass(frozen=True)
-class Change:
-    """The difference between two values of a target, per `units`; with `relative`, they are added to each row's own."""
+@dataclass(frozen=True, eq=False)
+class Changes:
+    """The differences from one value of a target to each of some others.
 
-    name: str
+    With `relative`, the values are added to each row's own, and the differences are per unit.
+    """
+
+    names: tuple[str, ...]
     target: str
-    before: Any
-    after: Any
+    values: tuple[Any, ...]
+    fold: Fold
     relative: bool = False
-    units: float = 1.0
 
-    def applied(self, scenario: Scenario, value: Any) -> Scenario:
-        return scenario.set({self.target: scenario.numbers(self.target) + value if self.relative else value})
+    def totals(self, scenario: Scenario, logged: bool) -> Iterator[tuple[FloatArray, FloatArray, float]]:
+        """Yield each change's weighted sum, its gradient, and the weight of the rows in it."""
+        own = scenario.numbers(self.target) if self.relative else None
+        scenarios = (scenario.set({self.target: value if own is None else own + value}) for value in self.values)
+        ends = ((moved, self.fold.surface(moved)) for moved in scenarios)
+
+        def total(moved: Scenario, surface: Surface, weights: FloatArray) -> Total:
+            value, gradient = (surface.log_level if logged else surface.level)(weights)
+            return Total(value, self.fold.unfold(gradient, moved))
+
+        base = next(ends)
+        usual = total(*base, row_weights(scenario, base[1]))
+        for value, (moved, surface) in zip(self.values[1:], ends, strict=True):
+            weights = row_weights(scenario, base[1], surface)
+            before, after = usual if surface.valid is None else total(*base, weights), total(moved, surface, weights)
+            units = value - self.values[0] if self.relative else 1.0
+            yield (after.value - before.value) / units, (after.gradient - before.gradient) / units, weights.sum()
 
 
 @dataclass(frozen=True)
@@ -57,9 +76,10 @@ class Sums:
     total: float
 
     @classmethod
-    def empty(cls, count: int, family: Family, scenario: Scenario) -> "Sums":
-        shape = (count, len(family.levels))
-        return cls(np.empty(shape), np.empty((*shape, family.size)), np.empty(count), row_weights(scenario).sum())
+    def of(cls, totals: Iterator[tuple[FloatArray, FloatArray, float]], scenario: Scenario) -> "Sums":
+        with np.errstate(all="ignore"):  # a sum that is not finite is refused later
+            values, gradients, weights = map(np.array, zip(*totals, strict=True))
+        return cls(values, gradients, weights, row_weights(scenario).sum())
 
     def __add__(self, other: "Sums") -> "Sums":
         return Sums(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
@@ -123,9 +143,14 @@ def get_margeff(
     check_choice("method", method, ("dydx", "eyex", "dyex", "eydx"))
     covariance, family = delta_covariance(self), self.family
     population = population_of(self, atexog, offset)
-    effects, notes = _effects(population, targets_of(population, variables), dummy, count)
-    check_memory(32 * len(effects) * len(family.levels) * family.size, "These effects", "Choose some with variables=.")
-    sums = sum_over(population, at, family, lambda scenario: _sums(family, self.theta, scenario, effects, method))
+    effects, notes = _effects(self, population, targets_of(population, variables), dummy, count)
+    names = tuple(name for effect in effects for name in ([effect.name] if isinstance(effect, Slope) else effect.names))
+    check_memory(64 * len(names) * len(family.levels) * family.size, "These effects", "Choose some with variables=.")
+
+    def scenario_sums(scenario: Scenario) -> Sums:
+        return Sums.of(_totals(self, scenario, effects, method), scenario)
+
+    sums = sum_over(population, at, family, scenario_sums)
     if not np.isfinite(sums.gradients).all():
         raise UnsupportedError(
             f"method={method!r} has no finite value at some of these rows: a probability is 0 to machine precision, "
@@ -134,12 +159,12 @@ def get_margeff(
     weights = np.where(sums.weights > 0, sums.weights, np.nan)[:, None]
     return MarginalEffects(
         self,
-        tuple(effect.name for effect in effects),
+        names,
         sums.values / weights,
         sums.gradients / weights[:, None],
         covariance,
         {"at": at, "method": method, "atexog": None if population.given else dict(population.fixed)},
-        [*notes, *_crossing_notes(sums)],
+        [*notes, *population.notes, *_crossing_notes(sums)],
     )
 
 
@@ -171,16 +196,25 @@ def _check_row_by_row(population: Population) -> None:
     """Refuse an expression such as ``I(x - x.mean())``, which would not hold its mean still while x moves."""
     sample = population.fitted.sample.iloc[:1000]
     for code, factor in population.schema.factors.items():
-        if factor.expression.program is None or factor.kind != "numeric" or len(sample) < 2:
-            continue
-        with np.errstate(all="ignore"):
-            together = np.asarray(take(factor.evaluate(sample), np.array([0, -1])))
-            alone = np.concatenate([np.asarray(factor.evaluate(sample.iloc[[row]])) for row in (0, -1)])
-        if not np.allclose(alone, together, rtol=1e-9, atol=1e-9 * np.abs(together).max()):
+        if factor.expression.program and factor.kind != "bracket" and not _is_row_by_row(factor, sample):
             raise UnsupportedError(
                 f"{code!r} depends on other rows than its own, so it cannot be followed as a variable changes. Use "
                 "center() or standardize(), or compute it as a column first."
             )
+
+
+def _is_row_by_row(factor: Factor, sample: pd.DataFrame) -> bool:
+    def numbers(rows: pd.DataFrame) -> FloatArray:
+        value = factor.evaluate(rows)
+        return np.asarray(value.codes if isinstance(value, Coded) else value, dtype=float)
+
+    with np.errstate(all="ignore"):
+        try:
+            together = numbers(sample)[[0, -1]]
+            alone = np.concatenate([numbers(sample.iloc[[row]]) for row in (0, -1)])
+        except ValueError:  # as from pd.qcut
+            return False
+    return np.allclose(alone, together, rtol=1e-9, atol=1e-9 * np.abs(together).max())
 
 
 def targets_of(population: Population, variables: str | Iterable[str] | None) -> list[str]:
@@ -189,20 +223,20 @@ def targets_of(population: Population, variables: str | Iterable[str] | None) ->
     terms = [term for design in filter(None, (schema.design, schema.scale)) for term in design.terms]
     for code in dict.fromkeys(code for term in terms for code in term.codes):
         factor = schema.factors[code]
-        inputs = [] if factor.kind == "bracket" else list(factor.expression.variables)
-        continuous = [name for name in inputs if name not in population.discrete]
-        if factor.kind == "bracket" or (factor.kind == "categorical" and continuous):
-            inputs = [code, *(name for name in inputs if name not in continuous)]
+        inputs = [name for name in factor.expression.variables if name in population.variables]
+        if factor.kind == "bracket" or not {*inputs, population.constant} & set(factor.expression.variables):
+            inputs = [code]
+        elif factor.kind == "categorical" and set(inputs) & set(population.continuous):
+            inputs = [code, *(name for name in inputs if name in population.discrete)]
         found += inputs
-    targets = [target for target in dict.fromkeys(found) if target != population.constant]
+    targets = list(dict.fromkeys(found))
     if variables is None:
         if not targets:
             raise UnsupportedError("The model has no variables, so it has no marginal effects.")
         return targets
-    chosen = []
+    chosen, aliases = [], {factor.code: name for name in targets if (factor := plain_factor(schema, name))}
     for name in [variables] if isinstance(variables, str) else variables:
-        inputs = schema.factors[name].expression.variables if name in schema.factors else ()
-        chosen.append(inputs[0] if name not in targets and inputs and plain_factor(schema, inputs[0]) else name)
+        chosen.append(aliases.get(name, name))
         if chosen[-1] not in targets:
             raise ValueError(
                 f"variables names {name!r}, which is no variable of the model.{suggestion(name, targets)} "
@@ -214,27 +248,28 @@ def targets_of(population: Population, variables: str | Iterable[str] | None) ->
 
 
 def _effects(
-    population: Population, targets: list[str], dummy: bool, count: bool
-) -> tuple[list[Slope | Change], list[str]]:
+    results: "LogitResults", population: Population, targets: list[str], dummy: bool, count: bool
+) -> tuple[list[Slope | Changes], list[str]]:
     """Return the effects of these targets, and notes on how to read them."""
     schema = population.schema
-    numeric = [name for name in targets if name in variables_of(schema) and name not in population.discrete]
+    numeric = [name for name in targets if name in population.variables and name in population.continuous]
     # A few given rows cannot show that a variable is binary.
     known = dummy or population.fitted.given is None
     binary = population.satisfying(numeric, lambda x: (x == 0) | (x == 1)) if known else []
     counts = population.satisfying(numeric, lambda x: (x >= 0) & (x % 1 == 0)) if count else []
-    effects: list[Slope | Change] = []
+    effects: list[Slope | Changes] = []
     for target in targets:
-        if target in binary and dummy:
-            effects.append(Change(target, target, 0.0, 1.0))
-        elif target in counts and target not in binary:
-            effects.append(Change(target, target, -1.0, 1.0, relative=True, units=2.0))
-        elif target in population.continuous:
+        stepped = target in counts and target not in binary
+        if target in population.continuous and not (stepped or (dummy and target in binary)):
             effects.append(Slope(target, population.spread(target) if _is_transformed(population, target) else 0.0))
+            continue
+        code = getattr(plain_factor(schema, target), "code", target)
+        fold = Fold.of(schema, results.family, results.theta, code)
+        if target in population.continuous:
+            effects.append(Changes((target,), target, (-1 if stepped else 0, 1), fold, relative=stepped))
         else:
-            base, *others = population.levels(target)
-            code = getattr(plain_factor(schema, target), "code", target)
-            effects += [Change(f"{code}[T.{level}]", target, base, level) for level in others]
+            levels = population.levels(target)
+            effects.append(Changes(tuple(f"{code}[T.{level}]" for level in levels[1:]), target, levels, fold))
     return effects, _notes(effects, [] if dummy else binary)
 
 
@@ -243,10 +278,10 @@ def _is_transformed(population: Population, name: str) -> bool:
     return any(name in expression.variables and expression.program for expression in expressions)
 
 
-def _notes(effects: Sequence[Slope | Change], binary: Sequence[str]) -> list[str]:
-    changes = [effect for effect in effects if isinstance(effect, Change)]
-    bases = dict.fromkeys(f"{change.target} = {change.before}" for change in changes if not change.relative)
-    steps = [change.name for change in changes if change.relative]
+def _notes(effects: Sequence[Slope | Changes], binary: Sequence[str]) -> list[str]:
+    changes = [effect for effect in effects if isinstance(effect, Changes)]
+    bases = dict.fromkeys(f"{change.target} = {change.values[0]}" for change in changes if not change.relative)
+    steps = [change.target for change in changes if change.relative]
     notes = [f"Discrete changes are from {'; '.join(bases)}."] * bool(bases)
     notes += [f"For {listing(steps)}, half the change from one less to one more."] * bool(steps)
     return notes + [f"Slopes are given for the 0/1 columns {listing(binary)}; see dummy=True."] * bool(binary)
@@ -271,29 +306,17 @@ def row_weights(scenario: Scenario, *surfaces: Surface) -> FloatArray:
     return weights
 
 
-def _sums(
-    family: Family, theta: FloatArray, scenario: Scenario, effects: Sequence[Slope | Change], method: str
-) -> Sums:
-    sums = Sums.empty(len(effects), family, scenario)
-    logged = method.startswith("ey")
-    here = Surface.of(family, theta, *scenario.arrays()) if any(isinstance(e, Slope) for e in effects) else None
-    bases: Mapping[str, Surface] = {}
-    with np.errstate(all="ignore"):  # the caller refuses a sum that is not finite
-        for i, effect in enumerate(effects):
-            if isinstance(effect, Slope):
-                assert here is not None
-                weights = row_weights(scenario, here)
-                scaled = weights * scenario.pool(scenario.numbers(effect.name)) if method.endswith("ex") else weights
-                tangents = scenario.tangents(effect.name, effect.spread)
-                sums.values[i], sums.gradients[i] = (here.log_slope if logged else here.slope)(scaled, *tangents)
-            else:
-                if effect.target not in bases:
-                    bases = {
-                        effect.target: Surface.of(family, theta, *effect.applied(scenario, effect.before).arrays())
-                    }
-                pair = bases[effect.target], Surface.of(family, theta, *effect.applied(scenario, effect.after).arrays())
-                weights = row_weights(scenario, *pair)
-                before, after = ((end.log_level if logged else end.level)(weights / effect.units) for end in pair)
-                sums.values[i], sums.gradients[i] = after.value - before.value, after.gradient - before.gradient
-            sums.weights[i] = weights.sum()
-    return sums
+def _totals(
+    results: "LogitResults", scenario: Scenario, effects: Sequence[Slope | Changes], method: str
+) -> Iterator[tuple[FloatArray, FloatArray, float]]:
+    """Yield each effect's weighted sum over a scenario's rows, its gradient, and the weight of the rows in it."""
+    logged, here = method.startswith("ey"), None
+    for effect in effects:
+        if isinstance(effect, Changes):
+            yield from effect.totals(scenario, logged)
+            continue
+        here = here or Surface.of(results.family, results.theta, *scenario.arrays())
+        weights = row_weights(scenario, here)
+        scaled = weights * scenario.pool(scenario.numbers(effect.name)) if method.endswith("ex") else weights
+        tangents = scenario.tangents(effect.name, effect.spread)
+        yield *(here.log_slope if logged else here.slope)(scaled, *tangents), weights.sum()

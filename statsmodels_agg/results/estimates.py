@@ -155,9 +155,9 @@ def _from_fit(fit: Any, alpha: float, odds_ratios: bool) -> Estimates:
     table[:, 0], table[:, 1], table[:, 4] = fit.params, getattr(fit, "bse", np.nan), getattr(fit, "pvalues", np.nan)
     if hasattr(fit, "conf_int"):
         table[:, 2:4] = fit.conf_int(alpha)
-    positions, notes = np.arange(family.size), []
+    positions = ratio_positions(family) if odds_ratios else np.arange(family.size)
+    notes = [ratio_caveat(family)] if odds_ratios else []
     if odds_ratios:
-        positions, notes = ratio_positions(family), [ratio_caveat(family)]
         with np.errstate(over="ignore", invalid="ignore"):
             table[:, [0, 2, 3]] = np.exp(table[:, [0, 2, 3]])
             table[:, 1] *= table[:, 0]

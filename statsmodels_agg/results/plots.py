@@ -1,6 +1,6 @@
 """Plots of a fit. These functions are methods of the results, and each returns the matplotlib figure."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
@@ -139,20 +139,19 @@ def _curves(results: "LogitResults", population: Population, at: str, target: st
         raise ValueError("values is empty.")
     family, covariance = results.family, delta_covariance(results)
 
-    def along_grid(scenario: Scenario) -> Sums:
-        sums = Sums.empty(len(grid), family, scenario)
-        for i, value in enumerate(grid):
+    def totals(scenario: Scenario) -> Iterator[tuple[FloatArray, FloatArray, float]]:
+        for value in grid:
             surface = Surface.of(family, results.theta, *scenario.set({target: value}).arrays())
             weights = row_weights(scenario, surface)
-            (sums.values[i], sums.gradients[i]), sums.weights[i] = surface.level(weights), weights.sum()
-        return sums
+            yield *surface.level(weights), weights.sum()
 
-    sums = sum_over(replace(population, fixed={**population.fixed, target: grid[0]}), at, family, along_grid)
+    population = replace(population, fixed={**population.fixed, target: grid[0]})
+    sums = sum_over(population, at, family, lambda scenario: Sums.of(totals(scenario), scenario))
     crossed = sums.weights < sums.total * (1 - 1e-12)
     if crossed.any():
         warn(f"The non-parallel curves cross at {crossed.sum()} of these values of {target!r}, which are left blank.")
-    totals = np.where(crossed, np.nan, sums.total)[:, None]
-    return labelled(results, sums.values / totals, sums.gradients / totals[:, None], covariance, pd.Index(grid))
+    weights = np.where(crossed, np.nan, sums.total)[:, None]
+    return labelled(results, sums.values / weights, sums.gradients / weights[:, None], covariance, pd.Index(grid))
 
 
 def _draw_levels(
@@ -204,7 +203,7 @@ def plot_slopes_by_cut(
         slopes, errors = _slopes(relaxation, family.free | chosen)
     except SeparationError as error:
         raise UnsupportedError(
-            f"The non-parallel model has no finite estimate of {listing(error.parameters)}; plot other terms with terms=."
+            f"Separation leaves no finite estimate of {listing(error.parameters)}; choose others with terms=."
         ) from None
     common, common_errors = (figures[0] for figures in _slopes(relaxation, np.zeros_like(chosen)))
     ticks = _some(len(cuts))

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,8 @@ from statsmodels_agg.results.prediction import new_rows
 from statsmodels_agg.results.scenarios import Chunk, Scenario
 
 _OFFSET = "(offset)"
+#: Text that a term tests, as in I(state == 'Ohio'), gets a discrete change for each value if it has this few.
+_MAX_TEXT_VALUES = 20
 _DIGIT_BITS = 16
 _SIGN = np.uint64(1 << 63)
 
@@ -57,6 +58,8 @@ class Population:
         """Interpret the user's values: a table of rows, or a value for some variables. `constant` names the ones."""
         if isinstance(values, pd.DataFrame) and len(values) == 1 and not set(schema.variables) <= set(values):
             values = values.to_dict("records")[0]
+        if isinstance(values, Mapping) and set(schema.variables) <= set(values) and any(map(np.ndim, values.values())):
+            values = pd.DataFrame(dict(values))
         if values is None or isinstance(values, Mapping | pd.Series):
             fixed = _settings(schema, {} if values is None else dict(values))
             complete = values is not None and set(schema.variables) <= {*fixed, constant}
@@ -90,6 +93,12 @@ class Population:
             raise UnsupportedError("The data were removed from these results, so give a value for every variable.")
         return (Chunk(*chunk) for chunk in self.dataset.covariates() if len(chunk[0]))
 
+    @property
+    def notes(self) -> list[str]:
+        """What the kind of data assumes about the covariates' distribution, if that is used."""
+        note = self.dataset.covariates_note if self.dataset is not None and self.given is None else ""
+        return [note] * bool(note)
+
     def blocks(self, size: int) -> Iterator[Chunk]:
         return (chunk.take(piece) for chunk in self.chunks() for piece in slices(len(chunk.frame), size))
 
@@ -114,20 +123,38 @@ class Population:
         return next(self.chunks()).frame
 
     @cached_property
+    def variables(self) -> tuple[str, ...]:
+        """The variables that can be set. The others are seen only through their terms, which stand for themselves.
+
+        Those are the limits of brackets, columns whose missing values a term fills, and dates or free text.
+        """
+
+        def settable(name: str) -> bool:
+            if plain_factor(self.schema, name):
+                return True
+            column = self.fitted.sample[name]
+            return is_complete(self.schema, name) and (
+                is_numeric(column) or (column.dtype.kind not in "mM" and column.nunique() <= _MAX_TEXT_VALUES)
+            )
+
+        return tuple(name for name in self.schema.variables if name != self.constant and settable(name))
+
+    def _standing_alone(self) -> dict[str, Factor]:
+        reached = {*self.variables, self.constant}
+        factors = self.schema.factors.items()
+        return {c: f for c, f in factors if f.kind == "bracket" or not reached & set(f.expression.variables)}
+
+    @cached_property
     def discrete(self) -> tuple[str, ...]:
-        """The variables whose values are categories: text, booleans, and numbers that appear as ``C(x)``."""
-        return tuple(
-            name
-            for name in variables_of(self.schema)
-            if plain_factor(self.schema, name) or not is_numeric(self.sample[name])
-        )
+        """The targets whose values are categories: text, booleans, and numbers that appear as ``C(x)``."""
+        names = [n for n in self.variables if plain_factor(self.schema, n) or not is_numeric(self.fitted.sample[n])]
+        return (*names, *(code for code, factor in self._standing_alone().items() if factor.kind == "categorical"))
 
     @cached_property
     def continuous(self) -> tuple[str, ...]:
-        """The other variables, then the brackets."""
-        brackets = [code for code, factor in self.schema.factors.items() if factor.kind == "bracket"]
-        numeric = (name for name in variables_of(self.schema) if name not in (*self.discrete, self.constant))
-        return (*numeric, *brackets)
+        """The targets that are one number."""
+        terms = [code for code, factor in self._standing_alone().items() if factor.width == 1]
+        return tuple(target for target in (*self.variables, *terms) if target not in self.discrete)
 
     def spread(self, target: str) -> float:
         """Return a variable's range roughly, as a scale for steps; 0 if it is unknown."""
@@ -141,6 +168,8 @@ class Population:
             value = to_numbers(frame[target]) if target in frame else self.schema.factors[target].evaluate(frame)
             numbers = np.append(value.lo, value.hi) if isinstance(value, Bracket) else np.asarray(value)
             ends += [numbers[np.isfinite(numbers)].min(), numbers[np.isfinite(numbers)].max()]
+        if min(ends) == max(ends):
+            raise UnsupportedError(f"The range of {target!r} is not known here; give the points with values=.")
         return min(ends), max(ends)
 
     def satisfying(self, names: Collection[str], test: Callable[[FloatArray], Any]) -> list[str]:
@@ -155,7 +184,9 @@ class Population:
 
     def levels(self, name: str) -> tuple[Any, ...]:
         """Return the values of a discrete variable or a step, with the reference first."""
-        if factor := plain_factor(self.schema, name) if name in self.discrete else self.schema.factors[name]:
+        if factor := plain_factor(self.schema, name) if name in self.variables else self.schema.factors[name]:
+            if factor.kind != "categorical":
+                raise UnsupportedError(f"{name!r} has no numeric variable to follow; leave it out with variables=.")
             return reference_first(factor)
         found: dict[Any, None] = {}
         for chunk in self.fitted.chunks():
@@ -175,21 +206,26 @@ class Population:
 
         Categories are at their shares, their most common value or their reference, in that order.
         """
-        free = [name for name in self.discrete if name not in self.fixed]
-        targets = [target for target in self.continuous if target not in self.fixed]
-        cells = next(self.blocks(1)) if at == "zero" else self._cells(free)
+        free = [target for target in self.discrete if target not in self.fixed]
+        numeric = [target for target in self.continuous if target not in self.fixed]
+        pooled = [
+            name
+            for name in self.schema.variables
+            if name not in {*self.continuous, *self.fixed, *limits_of(self.schema)}
+        ]
+        cells = next(self.blocks(1)) if at == "zero" else self._cells(pooled)
+        scenario = replace(next(Scenario.of(self.schema, cells)), weights=cells.weights, pooled=True)
         if at == "zero":
-            settings = dict.fromkeys([*targets, _OFFSET], 0.0) | {name: self.levels(name)[0] for name in free}
+            settings = dict.fromkeys([*numeric, _OFFSET], 0.0) | {target: self.levels(target)[0] for target in free}
         elif at == "mean":
-            settings = _means(self._numbers(targets))
+            settings = _means(self._numbers(numeric))
         else:
-            settings = _medians(lambda: self._numbers(targets))
-            for name in free:
-                coded = to_coded(cells.frame[name])
-                settings[name] = coded.levels[coded.counts(cells.weights).argmax()]
+            settings = _medians(lambda: self._numbers(numeric))
+            for target in free:
+                coded = to_coded(scenario.columns.get(target, scenario.values.get(target)))
+                settings[target] = coded.levels[coded.counts(cells.weights).argmax()]
         offset = None if cells.offset is None else np.full(len(cells.weights), settings[_OFFSET])
-        scenario = replace(next(Scenario.of(self.schema, cells)), weights=cells.weights, offset=offset, pooled=True)
-        return scenario.set(settings | dict(self.fixed))
+        return replace(scenario, offset=offset).set(settings | dict(self.fixed))
 
     def _cells(self, names: list[str]) -> Chunk:
         """Return one row for each combination of these variables, with the combination's weight."""
@@ -212,10 +248,16 @@ class Population:
                 yield _OFFSET, chunk.offset, chunk.weights
 
 
-def variables_of(schema: Schema) -> tuple[str, ...]:
-    """Return the variables, without those that serve only as the limits of brackets."""
+def limits_of(schema: Schema) -> set[str]:
+    """Return the variables that serve only as the limits of brackets."""
     factors = (factor for factor in schema.factors.values() if factor.kind != "bracket")
-    return tuple(dict.fromkeys(name for factor in factors for name in factor.expression.variables))
+    return set(schema.variables).difference(*(factor.expression.variables for factor in factors))
+
+
+def is_complete(schema: Schema, name: str) -> bool:
+    """Whether rows that lack this variable were dropped, rather than dealt with by every term that reads it."""
+    expressions = (factor.expression for factor in schema.factors.values() if name in factor.expression.variables)
+    return any(expression.program is None or name in expression.guarded for expression in expressions)
 
 
 def plain_factor(schema: Schema, name: str) -> Factor | None:
@@ -248,14 +290,14 @@ def _settings(schema: Schema, values: dict[Any, Any]) -> dict[str, Any]:
         if np.size(value) != 1:
             raise ValueError(f"Give one value for {name!r}, and call again for each other; or give a frame of rows.")
         settings[name] = value = value if np.ndim(value) == 0 else next(iter(value))
-        if pd.isna(value) or (isinstance(value, Real) and np.isinf(value) and name in variables_of(schema)):
+        if pd.isna(value) or (value in (np.inf, -np.inf) and name not in limits_of(schema)):
             raise ValueError(f"The value given for {name!r} is {value}.")
     return settings
 
 
 def _without_limits(schema: Schema, fixed: dict[str, Any]) -> dict[str, Any]:
     for name in fixed:
-        if name in schema.variables and name not in variables_of(schema):
+        if name in limits_of(schema):
             code = next(code for code, factor in schema.factors.items() if name in factor.expression.variables)
             raise ValueError(f"{name!r} is a limit of a bracket. Give a value for the term {code!r} instead.")
     return fixed
@@ -264,8 +306,11 @@ def _without_limits(schema: Schema, fixed: dict[str, Any]) -> dict[str, Any]:
 def _distinct(chunk: Chunk, names: list[str]) -> Chunk:
     if not names:
         return chunk.take([0])._replace(weights=chunk.weights.sum(keepdims=True))
-    groups = chunk.frame.groupby(names, observed=True, sort=False, dropna=False).ngroup().to_numpy()
-    return chunk.take(np.unique(groups, return_index=True)[1])._replace(weights=np.bincount(groups, chunk.weights))
+    groups = (
+        chunk.frame.reset_index(drop=True).groupby(names, observed=True, sort=False, dropna=False).ngroup().to_numpy()
+    )
+    weights = np.bincount(groups, chunk.weights).astype(float)
+    return chunk.take(np.unique(groups, return_index=True)[1])._replace(weights=weights)
 
 
 def _means(parts: Iterable[tuple[str, FloatArray, FloatArray]]) -> dict[str, Any]:

@@ -96,7 +96,7 @@ class Scenario:
 
     def tangents(self, target: str, spread: float) -> tuple[Tangent, Tangent]:
         """Differentiate x and z in a numeric target whose range is about `spread`. Steps such as I(x > 0) stay."""
-        rates = {target: np.ones(1)} if target not in self.columns else {}
+        rates: dict[str, FloatArray] = {target: np.ones(1)} if target not in self.columns else {}
         for code, factor in self.schema.factors.items():
             if factor.kind == "numeric" and target in factor.expression.variables:
                 plain = factor.expression.program is None

@@ -77,7 +77,7 @@ def _description(source: Estimates) -> Entries:
 
 
 def _statistics(fit: Any, statistics: Sequence[str]) -> Entries:
-    entries = {}
+    entries: Entries = {}
     for name in [statistics] if isinstance(statistics, str) else statistics:
         check_choice("Each of statistics", name, _STATISTICS)
         label, form = _STATISTICS[name]

@@ -188,6 +188,21 @@ def test_a_step_is_a_factor_of_its_own(data):
     np.testing.assert_allclose(effects.margeff, columns.margeff)
 
 
+@pytest.mark.parametrize("at", ["overall", "mean", "median", "zero"])
+def test_terms_of_dates_and_of_filled_columns_stand_for_themselves(data, at):
+    frame = data.assign(t=pd.Timestamp(0) + pd.to_timedelta(data.u * 200, "D"), m=data.x.where(data.d == 1))
+    terms = smaf.ologit("y ~ C(t.dt.year) + I(m.isna()) + I(m.fillna(0))", frame.set_index("t", drop=False))
+    columns = frame.assign(year=frame.t.dt.year, absent=frame.m.isna(), filled=frame.m.fillna(0))
+    expected = smaf.ologit("y ~ C(year) + absent + filled", columns).fit().get_margeff(at)
+    np.testing.assert_allclose(terms.fit().get_margeff(at).summary_frame(), expected.summary_frame(), atol=1e-9)
+
+
+@pytest.mark.parametrize("build", [smaf.mnlogit, smaf.ovrlogit])
+def test_factor_without_an_intercept(data, build):
+    plain, full = (build(formula, data).fit().get_margeff() for formula in ("y ~ g + u", "y ~ 0 + g + u"))
+    np.testing.assert_allclose(full.summary_frame(), plain.summary_frame(), rtol=1e-5, atol=1e-8)
+
+
 def test_arrays_equal_formulas(data):
     x = data[["x", "u", "d"]]
     pairs = [
@@ -239,6 +254,7 @@ def test_crossed_curves_are_left_out_or_nan():
         ("y ~ np.sqrt(k)", {}, "no finite derivative at k = 0"),
         ("y ~ I(1.0 * (k >= 3))", {}, "no finite derivative at k = 3"),
         ("y ~ I(x - x.mean())", {}, "other rows"),
+        ("y ~ pd.qcut(x, 3)", {}, "other rows"),
         ("y ~ 1", {}, "no variables"),
     ],
 )
