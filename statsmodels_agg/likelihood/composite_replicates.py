@@ -91,7 +91,7 @@ def _through_cells(
 
 
 def _drift_effects(thresholds: FloatArray, upper: FloatArray, lower: FloatArray, counts: FloatArray) -> FloatArray:
-    """Moving a cell's thresholds acts on the score as would taking away the rows that it adds to the expected counts."""
+    """Moving a cell's thresholds acts on the score like taking away the rows that it adds to the expected counts."""
     gained = np.zeros((len(thresholds), *counts.shape))
     gained[:, :-1] += thresholds * upper[:, 0]
     gained[:, 1:] -= thresholds * lower[:, 0]

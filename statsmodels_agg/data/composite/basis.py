@@ -9,7 +9,7 @@ from math import prod
 import numpy as np
 
 from statsmodels_agg._typing import FloatArray, IntArray
-from statsmodels_agg.data.design import Coded, Design, Factor, RightSide, Value
+from statsmodels_agg.data.design import Coded, Design, Expression, Factor, RightSide, Value
 from statsmodels_agg.data.histogram.axis import Axis
 from statsmodels_agg.errors import UnsupportedError
 
@@ -37,7 +37,7 @@ class Basis:
     @classmethod
     def of(cls, right: RightSide, factors: Mapping[str, Factor]) -> "Basis":
         widths = {code: max(1, len(factors[code].levels)) for code in right.codes}
-        products = dict.fromkeys((code,) for code in widths)
+        products: dict[tuple[str, ...], None] = dict.fromkeys((code,) for code in widths)
         for term in right.terms:
             _check_width(prod(widths[code] + 1 for code in term) - 1)
             codes = [code for code in widths if code in term]
@@ -63,7 +63,7 @@ class Basis:
 
     def names(self, factors: Mapping[str, Factor]) -> list[str]:
         single = {code: [f"{code}[{level}]" for level in factors[code].levels] or [code] for code in self.widths}
-        return [":".join(parts) for codes in self.products for parts in itertools.product(*map(single.get, codes))]
+        return [":".join(parts) for codes in self.products for parts in itertools.product(*(single[c] for c in codes))]
 
     def columns(self, values: Mapping[str, Value]) -> list[FloatArray]:
         """Return the columns on some rows; a numeric variable is not copied."""
@@ -105,6 +105,15 @@ def features(value: Value, width: int) -> list[FloatArray]:
         return list((value.codes == np.arange(width)[:, None]).astype(float))
     assert isinstance(value, np.ndarray)
     return [value]
+
+
+def own_variable(expression: Expression) -> str | None:
+    """Return the column whose values an expression takes unchanged, as numbers or as levels; None if there is none."""
+    if len(expression.variables) != 1:
+        return None
+    (name,), code = expression.variables, expression.code
+    spellings = (name, f"Q('{name}')", f'Q("{name}")')
+    return name if any(code == s or code.startswith((f"C({s})", f"C({s},")) for s in spellings) else None
 
 
 def margin_codes(

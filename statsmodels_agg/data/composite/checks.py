@@ -84,13 +84,13 @@ def looks_normal(margins: Margins, nobs: float) -> bool:
     )
 
 
-def spread_warnings(margins: Margins) -> list[str]:
+def spread_warnings(margins: Margins, nobs: float) -> list[str]:
     """Compare each variable's standard deviation in its table with the known one. The slopes rest on both."""
     ratios = {}
     for code in _numeric(margins):
         (position,) = margins.positions([code])
         ratio = np.sqrt(central_moments(margins, code)[0] / margins.basis_moments[1][position, position])
-        if abs(ratio - 1) > _SPREAD_TOLERANCE + 2 / np.sqrt(margins.tally.n_rows):
+        if abs(ratio - 1) > _SPREAD_TOLERANCE + 2 / np.sqrt(nobs):
             ratios[code] = ratio
     if not ratios:
         return []

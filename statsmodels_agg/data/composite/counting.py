@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from statsmodels_agg import _kernels
-from statsmodels_agg._threads import slices
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.data.composite.basis import Basis
 from statsmodels_agg.data.composite.tally import Products, Table, Tally, distinct_cells
@@ -20,6 +19,8 @@ from statsmodels_agg.data.sources import Chunk
 
 #: Values of indicators and products that exist at once.
 _BLOCK_CELLS = 1 << 22
+#: The signs must be independent of the data, so this is no seed that a simulation would use.
+_SEED = 0x9E3779B97F4A7C15
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +67,8 @@ class Counter:
             cells, found = distinct_cells(np.array([bins[code] for code in codes]))
             targets, size = chunk.y.astype(np.int64) * cells.shape[1] + found, self.n_levels * cells.shape[1]
             replicates = sparse.csc_array((multipliers, (groups, targets)), (self.n_replicates, size))
-            tables.append(
-                Table(codes, cells, np.bincount(targets, weights, size).reshape(self.n_levels, -1), replicates)
-            )
+            counts = np.bincount(targets, weights, size).astype(float).reshape(self.n_levels, -1)
+            tables.append(Table(codes, cells, counts, replicates))
         return Tally(len(chunk), tuple(tables), self._products(chunk, weights, multipliers))
 
     def _bins(self, code: str, value: Value) -> IntArray:
@@ -99,7 +99,9 @@ class Counter:
         size = self.basis.size + 1
         lower = np.tril_indices(size)
         sums, replicates = np.zeros((size, size)), np.zeros((lower[0].size, self.n_replicates))
-        for rows in slices(len(chunk), _BLOCK_CELLS // (size - len(self.axes))):
+        # Whole rounds of the replicates, so that a row's moments go to the same one as its counts.
+        step = self.n_replicates * max(1, _BLOCK_CELLS // (size - len(self.axes)) // self.n_replicates)
+        for rows in (slice(start, start + step) for start in range(0, len(chunk), step)):
             columns = self.basis.columns(chunk.take(rows).values)
             _kernels.load("margins").add_moments(
                 columns, self.centre, weights[rows], multipliers[rows], sums, replicates
@@ -109,7 +111,9 @@ class Counter:
 
 def _weights(chunk: Chunk) -> tuple[FloatArray, NDArray[np.float32]]:
     """Return each row's weight in the totals, and its signed weight in its replicate."""
-    bits = np.unpackbits(np.frombuffer(np.random.default_rng(0).bytes(len(chunk) // 8 + 1), np.uint8), count=len(chunk))
+    bits = np.unpackbits(
+        np.frombuffer(np.random.default_rng(_SEED).bytes(len(chunk) // 8 + 1), np.uint8), count=len(chunk)
+    )
     multipliers = np.float32(2) * bits - np.float32(1)
     if chunk.weights is None:
         return np.ones(len(chunk)), multipliers

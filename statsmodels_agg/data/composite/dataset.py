@@ -5,12 +5,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.data.composite import checks
+from statsmodels_agg.data.composite.basis import own_variable
 from statsmodels_agg.data.composite.margins import Margins
 from statsmodels_agg.data.composite.population import Population
 from statsmodels_agg.data.dataset import Assessment, Dataset, Facts
+from statsmodels_agg.data.design import Coded
 from statsmodels_agg.data.header import Header
 from statsmodels_agg.data.histogram.checks import distorted_size, freed
 from statsmodels_agg.data.schema import Schema
@@ -42,6 +45,8 @@ class CompositeDataset(Dataset):
     schema: Schema
     facts: Facts
     margins: Margins
+
+    covariates_note = "Averages are over a Gaussian copula fitted to the margins."
 
     @classmethod
     def of(cls, header: Header, schema: Schema, margins: Margins) -> "CompositeDataset":
@@ -92,7 +97,7 @@ class CompositeDataset(Dataset):
 
     def maximise(self, family: Family, start: FloatArray | None = None, optimiser: Optimiser = newton) -> Estimate:
         estimate = super().maximise(family, start, optimiser)
-        if not getattr(estimate, "penalised", False):
+        if not estimate.penalised:
             checks.check_tables_for_separation(self.margins, family)
             checks.check_bounded(self.term, estimate)
         return estimate
@@ -107,24 +112,24 @@ class CompositeDataset(Dataset):
         return len(self.margins.codes) * super().null_value(family)
 
     def assess(self, estimate: Estimate) -> Assessment:
-        if getattr(estimate, "penalised", False):
+        if estimate.penalised:
             return Assessment()
         if self.default is not self:
             return self._against_default(estimate)
-        warnings, figures = checks.spread_warnings(self.margins), {}
-        notes = []
+        warnings = checks.spread_warnings(self.margins, self.facts.nobs)
+        assessment = Assessment(tuple(warnings))
         if self._departs_from_normal:
             bias = checks.Bias.simulate(self.population, estimate, self.facts.nobs)
-            figures["nonnormal_bias"] = bias.share
-            (warnings if bias.is_material else notes).append(bias.sentence)
+            assessment = Assessment((*warnings, bias.sentence), {"nonnormal_bias": bias.share})
+            warnings += [bias.sentence] * bias.is_material
         for sentence in warnings:
             warn(sentence)
-        return Assessment((*warnings, *notes), figures)
+        return assessment
 
     def _against_default(self, estimate: Estimate) -> Assessment:
         options = "within='smooth' and omitted='integrate'" if self.margins.densities else "omitted='integrate'"
         try:
-            other = self._default_fit(estimate.objective.family, estimate.theta)
+            other = self._default_fit(estimate.objective.family)
         except (EstimationError, UnsupportedError):
             return Assessment((f"The defaults, {options}, give no fit to compare with.",))
         basis = other.objective.family.basis
@@ -133,12 +138,10 @@ class CompositeDataset(Dataset):
         note = f"The estimates lie up to {distance:.1f} standard errors from those of the defaults, {options}."
         return Assessment((note,), {"distance_from_smooth": distance})
 
-    def _default_fit(self, family: Family, theta: FloatArray) -> Estimate:
-        estimate = self.default.maximise(family, theta if self.margins.omitted in ("integrate", "rescale") else None)
+    def _default_fit(self, family: Family) -> Estimate:
+        estimate = self.default.maximise(family)
         if not estimate.converged:
-            raise EstimationError(
-                "The fit with the default assumptions, from which errors are simulated, did not converge."
-            )
+            raise EstimationError("This needs the fit with the default within= and omitted=, which did not converge.")
         return estimate
 
     def check_test(self, method: str, restricted: Estimate) -> None:
@@ -148,7 +151,7 @@ class CompositeDataset(Dataset):
             return
         # What a true null would give the score, in simulated rows under the default assumptions.
         family, (free, theta) = restricted.objective.family, freed(restricted)
-        truth = restricted if self.default is self else self._default_fit(family, restricted.theta)
+        truth = restricted if self.default is self else self._default_fit(family)
         population = self.default.population
         expected = population.expected(population.weights(family, truth.theta))
         expected = replace(expected, within=self.margins.within, omitted=self.margins.omitted)
@@ -181,13 +184,26 @@ class CompositeDataset(Dataset):
     def _simulated(self, family: Family, theta: FloatArray) -> Margins:
         """Return the margins with replicates from the fitted model. The paper's forms would misstate that model."""
         if self.margins.omitted in ("independent", "ignore"):
-            theta = self._default_fit(family, theta).theta
+            theta = self._default_fit(family).theta
         population = self.population
         if checks.rarest_share(self.margins) * len(population.x) < _ROWS_PER_LEVEL / 8:
             raise UnsupportedError(
                 "A value in these tables is too rare for errors to be simulated. Merge it with another."
             )
         return population.replicated(self.margins, population.weights(family, theta))
+
+    def covariates(self) -> Iterator[tuple[pd.DataFrame, FloatArray, FloatArray | None]]:
+        names = {code: own_variable(factor.expression) for code, factor in self.schema.factors.items()}
+        if None in names.values() or len(set(names.values())) < len(names):
+            return super().covariates()
+        population = self.population
+        columns = {
+            names[code]: pd.Index(value.levels, tupleize_cols=False).take(value.codes)
+            if isinstance(value, Coded)
+            else value
+            for code, value in population.values.items()
+        }
+        return iter([(pd.DataFrame(columns), np.ones(len(population.x)), None)])
 
     def resample(self, rng: np.random.Generator, spec: CovarianceSpec) -> Composite:
         _refuse_groups(spec)

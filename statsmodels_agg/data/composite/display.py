@@ -46,7 +46,7 @@ def to_frame(header: Header, axes: Mapping[str, Axis], tally: Tally) -> pd.DataF
 
 def plot(header: Header, axes: Mapping[str, Axis], tally: Tally, variables: str | Sequence[str] | None, ax: Any) -> Any:
     codes = list(header.factors if variables is None else [variables] if isinstance(variables, str) else variables)
-    for code in codes or [None]:
+    for code in codes or [""]:
         check_choice("variables", code, header.factors)
     panels = _plotting.panels(len(codes), ax, remedy="Name fewer in variables=.")
     for code, panel in zip(codes, panels, strict=True):

@@ -109,7 +109,7 @@ class Margins:
 
     def assemble(self, columns: IntArray, values: Mapping[str, Value], n_rows: int) -> FloatArray:
         """Return some columns of the design, as rows."""
-        names, recipes = (tuple(full[j] for j in columns) for full in (self.design.columns, self.design.recipes))
+        names, recipes = tuple(self.design.columns[j] for j in columns), tuple(self.design.recipes[j] for j in columns)
         return replace(self.design, columns=names, recipes=recipes).assemble(values, n_rows).T
 
     @cached_property

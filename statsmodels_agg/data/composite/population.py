@@ -67,7 +67,7 @@ class Population:
         tables = []
         for codes in self.margins.every_table:
             cells, positions = distinct_cells(np.array([self.bins[code] for code in codes]))
-            counts = np.array([np.bincount(positions, row) for row in weights])
+            counts = np.array([np.bincount(positions, row) for row in weights], dtype=float)
             tables.append(Table(codes, cells, counts, np.zeros((0, counts.size))))
         columns = np.array(self.margins.basis.columns(self.values))
         products = Products.of_moments(weights.sum(), columns.mean(axis=1), np.atleast_2d(np.cov(columns, bias=True)))

@@ -9,7 +9,7 @@ from scipy import linalg
 
 from statsmodels_agg._keywords import suggestion
 from statsmodels_agg._typing import FloatArray, IntArray
-from statsmodels_agg.data.composite.basis import Basis
+from statsmodels_agg.data.composite.basis import Basis, own_variable
 from statsmodels_agg.data.composite.tally import Products, Table, Tally
 from statsmodels_agg.data.composite.within import Density
 from statsmodels_agg.data.design import Coded, Expression, Factor, Formula, to_coded
@@ -69,7 +69,7 @@ def _expression(code: str, request: Request, tables: Mapping[str, pd.DataFrame])
     if code.isidentifier() and code not in tables:
         raise ValueError(f"There is no table for {code!r}.{suggestion(code, tables)}")
     expression = Expression.parse(code, request.namespace, list(tables))
-    if len(expression.variables) != 1 or not (expression.program is None or code.startswith(("C(", "Q("))):
+    if own_variable(expression) is None:
         raise UnsupportedError(
             f"{code!r} is not a table's own variable. Transform the table's index and the covariance instead."
         )
@@ -89,10 +89,11 @@ def _counts(name: str, tables: dict[str, pd.DataFrame], request: Request) -> tup
         if not ((own >= 0) & (own < np.inf)).all() or not own.any():
             raise ValueError(f"The table for {key!r} has a missing, negative or infinite count, or none at all.")
         counts.append(own)
-        if not np.allclose(own.sum(axis=1), counts[0].sum(axis=1), rtol=_DISAGREEMENT, atol=0):
+        totals, expected = own.sum(axis=1), counts[0].sum(axis=1)
+        if not np.allclose(totals, expected, rtol=_DISAGREEMENT, atol=0):
             raise ValueError(
-                f"The tables must count the same rows, but the levels' totals are {listing(counts[0].sum(axis=1).tolist())} "
-                f"for {first!r} and {listing(own.sum(axis=1).tolist())} for {key!r}."
+                f"The tables must count the same rows, but the levels' totals are {listing(expected.tolist())} for "
+                f"{first!r} and {listing(totals.tolist())} for {key!r}."
             )
     if columns.hasnans or "All" in columns:
         raise ValueError("The tables' columns must be outcome levels, with none missing and no 'All' total.")
@@ -115,13 +116,15 @@ def _read(expression: Expression, index: pd.Index) -> _Read:
                 "edges. Write ages 18-24 and 25-34 as (17.5, 24.5) and (24.5, 34.5)."
             )
         low, high = np.clip(edges[[0, -1]], *(finite[[0, -1]] + _OPEN_REACH * np.ptp(finite) * np.array([-1, 1])))
-        return _Read(Factor(expression), Axis(code, edges, low, high), np.searchsorted(edges, lo).astype(np.int32))
+        return _Read(Factor(expression), Axis(code, edges, low, high), np.argsort(np.argsort(lo)).astype(np.int32))
+    if index.hasnans:
+        raise ValueError(f"The table for {code!r} has a missing label.")
     value = expression.evaluate({expression.variables[0]: pd.Series(index)})
-    if index.hasnans or not (isinstance(value, Coded) or np.isfinite(value).all()):
-        raise ValueError(f"The table for {code!r} has a missing or infinite label.")
     factor = Factor.of(expression, value)
     if isinstance(conformed := factor.conform(value), Coded):
         return _Read(factor, None, conformed.codes.astype(np.int32))
+    if not isinstance(conformed, np.ndarray) or not np.isfinite(conformed).all():
+        raise ValueError(f"The table for {code!r} has an infinite label; give an open bin as (lo, inf).")
     values, cells = np.unique(conformed, return_inverse=True)
     return _Read(factor, Axis(code, values, values[0], values[-1], exact=True), cells.astype(np.int32))
 

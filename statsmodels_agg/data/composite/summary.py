@@ -77,7 +77,8 @@ class MarginalHistograms(Summary):
         ...     "age": pd.crosstab(pd.cut(df.age, [17, 30, 40, 50, 65, 95]), df.vote),
         ...     "educ": pd.crosstab(df.educ, df.vote),
         ... }
-        >>> margins = sma.MarginalHistograms.from_tables("vote ~ age + educ", tables, covariance=df[["age", "educ"]].cov())
+        >>> covariance = df[["age", "educ"]].cov()
+        >>> margins = sma.MarginalHistograms.from_tables("vote ~ age + educ", tables, covariance=covariance)
         >>> print(round(smaf.ovrlogit("vote ~ age + educ", margins).fit().params["educ[1]"], 2))
         0.12
         """
@@ -128,14 +129,10 @@ class MarginalHistograms(Summary):
     def merge(self, other: "MarginalHistograms", header: Header) -> "MarginalHistograms":
         if self.order != other.order:
             raise incompatible(f"their orders are {self.order} and {other.order}")
-        merged = {code: axis.merged(other.axes[code]) for code, axis in self.axes.items()}
-        mine, theirs = (
-            replace(
-                tally, tables=tuple(table.recoded({c: m[side] for c, m in merged.items()}) for table in tally.tables)
-            )
-            for side, tally in ((1, self.tally), (2, other.tally))
-        )
-        return MarginalHistograms(header, self.order, {code: m[0] for code, m in merged.items()}, mine + theirs)
+        axes, mine, theirs = {}, {}, {}
+        for code, axis in self.axes.items():
+            axes[code], mine[code], theirs[code] = axis.merged(other.axes[code])
+        return MarginalHistograms(header, self.order, axes, self.tally.recoded(mine) + other.tally.recoded(theirs))
 
     def relevel(self, header: Header) -> "MarginalHistograms":
         wider = replace(self, header=header)

@@ -65,7 +65,7 @@ class Table:
 
     def one_way(self, code: str, size: int) -> FloatArray:
         """Return the weight in each of a variable's `size` bins or levels."""
-        return np.bincount(self.cells[self.codes.index(code)], self.counts.sum(axis=0), size)
+        return np.bincount(self.cells[self.codes.index(code)], self.counts.sum(axis=0), size).astype(float)
 
     def occupied(self) -> "Table":
         keep = self.counts.any(axis=0)
@@ -77,7 +77,7 @@ class Table:
     def _gathered(self, cells: IntArray, targets: IntArray, n_levels: int) -> "Table":
         size, ones = n_levels * cells.shape[1], np.ones(targets.size, dtype=np.float32)
         adder = sparse.csr_array((ones, targets, np.arange(targets.size + 1)), (targets.size, size))
-        counts = np.bincount(targets, self.counts.ravel(), size).reshape(n_levels, -1)
+        counts = np.bincount(targets, self.counts.ravel(), size).astype(float).reshape(n_levels, -1)
         return Table(self.codes, cells, counts, self.replicates @ adder)
 
 
@@ -173,6 +173,9 @@ class Tally:
         holders = (table for table in self.tables if set(codes) <= set(table.codes))
         smallest = min(holders, key=lambda table: table.counts.size, default=None)
         return None if smallest is None else smallest.marginal(codes)
+
+    def recoded(self, positions: dict[str, IntArray]) -> "Tally":
+        return replace(self, tables=tuple(table.recoded(positions) for table in self.tables))
 
     def occupied(self) -> "Tally":
         return replace(self, tables=tuple(table.occupied() for table in self.tables))

@@ -64,7 +64,7 @@ class Density:
         total = self.counts.sum()
         roots = np.sqrt(self.counts / total)[:, None]
         middles = special.ndtri(np.clip((np.cumsum(self.counts) - self.counts / 2) / total, 1e-12, 1 - 1e-12))
-        powers = np.vander(middles, min(_PATTERNS + 1, np.count_nonzero(self.counts)), increasing=True)
+        powers = np.vander(middles, min(_PATTERNS + 1, int(np.count_nonzero(self.counts))), increasing=True)
         patterns = np.divide(np.linalg.qr(roots * powers)[0], roots, out=np.zeros_like(powers), where=roots > 0)[:, 1:]
         steps = _PATTERN_STEP / np.abs(patterns).max(axis=0)
         moved = [Density(self.axis, self.counts * (1 + change)).means for change in (patterns * steps).T]

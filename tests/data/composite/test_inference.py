@@ -89,6 +89,40 @@ def test_weights_equal_repeated_rows(mixed, bins):
     np.testing.assert_allclose(weighted.bse, repeated.bse, rtol=0.15)
 
 
+def test_a_factor_with_many_levels_leaves_the_errors_valid():
+    data = simulate(100_000, 4, 3)
+    formula, frame = data.formula + " + C(g)", data.frame.assign(g=np.arange(100_000) % 50)
+    assert (fit(formula, frame).bse / smaf.ologit(formula, frame).fit().bse).mean() == pytest.approx(1, abs=0.06)
+
+
+def test_a_heap_at_zero_gets_a_bin_of_its_own(normal):
+    frame = normal.frame.assign(x0=np.where(normal.frame.x0 > -0.5, normal.frame.x0 + 4, 0.0))
+    assert distance(fit("y ~ x0", frame), smaf.ologit("y ~ x0", frame).fit()) < 0.2
+
+
+def test_average_effects_come_near_those_on_the_rows(mixed):
+    ours, rows = fit(MIXED, mixed).get_margeff(), smaf.ologit(MIXED, mixed).fit().get_margeff()
+    np.testing.assert_allclose(ours.margeff, rows.margeff, atol=0.003)
+    with pytest.raises(sma.UnsupportedError):
+        fit("y ~ I(2 * x) + z", mixed).get_margeff()
+
+
+def test_penalised_fits_survive_a_repeated_column(normal):
+    formula, frame = "y ~ x0 + x1 + x2 + copy", normal.frame.assign(copy=normal.frame.x0)
+    model = smaf.ovrlogit(formula, sma.marginal_histograms(formula, frame))
+    ridge = model.fit_regularized(alpha=0.05, L1_wt=0.0).params
+    assert ridge["copy[0]"] == pytest.approx(ridge["x0[0]"], rel=1e-4)
+    assert np.isfinite(model.fit_regularized(alpha="cv").params).all()
+
+
+def test_the_papers_estimator_takes_arrays(normal):
+    exog = np.column_stack([np.ones(len(normal.y)), normal.x])
+    expected = sma.CompositeOvR.from_formula(normal.formula, normal.frame, bins=8, order=2).fit()
+    np.testing.assert_allclose(
+        sma.CompositeOvR(normal.y, exog, bins=8, order=2).fit().params, expected.params, atol=1e-8
+    )
+
+
 def test_a_cross_table_with_large_counts_has_the_errors_of_its_rows(mixed):
     table = mixed.groupby(["y", "d", "g"]).size().rename("n").reset_index()
     assert_near(fit("y ~ d + g", table, freq_weights="n"), smaf.ologit("y ~ d + g", mixed).fit(), 0.3)
