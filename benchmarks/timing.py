@@ -44,14 +44,17 @@ def edi_ordinal(x: np.ndarray, y: np.ndarray, link: str = "logit", **options: ob
     return partial(fit, np.asfortranarray(x, dtype=float), y + 1.0, **options)
 
 
-def sklearn_logit(x: np.ndarray, y: np.ndarray, solver: str, weights: np.ndarray | None = None) -> Call:
-    """scikit-learn's unpenalised binary or multinomial logit, which gives no standard errors.
+def edi_binary(x: np.ndarray, y: np.ndarray) -> Call:
+    import edi_kernels
 
-    The tolerance is the loosest that brings it within about a hundredth of a standard error of the maximum.
-    """
+    return partial(edi_kernels.fast_logistic_regression, np.asfortranarray(np.insert(x, 0, 1, axis=1), float), y + 0.0)
+
+
+def sklearn_logit(x: np.ndarray, y: np.ndarray, solver: str, weights: np.ndarray | None = None) -> Call:
+    """scikit-learn's unpenalised binary or multinomial logit, at its default tolerance, with no standard errors."""
     from sklearn.linear_model import LogisticRegression
 
-    model = LogisticRegression(C=np.inf, solver=solver, tol=1e-6, max_iter=1000)
+    model = LogisticRegression(C=np.inf, solver=solver, max_iter=1000)
     return quietly(partial(model.fit, np.ascontiguousarray(x), y, sample_weight=weights))
 
 

@@ -1,0 +1,166 @@
+"""Time every interface beside the fastest peer, and print Markdown tables. Run it as ``python -m benchmarks``."""
+
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import tracemalloc
+from collections.abc import Iterator
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from statsmodels.miscmodels.ordinal_model import OrderedModel
+from threadpoolctl import threadpool_info
+
+import statsmodels_agg as sma
+import statsmodels_agg.formula as smaf
+from benchmarks.designs import simulate
+from benchmarks.speed_grid import Case, grid
+from benchmarks.timing import Call, best_time, duration, edi_ordinal, print_table, quietly, statsmodels_ordinal
+from statsmodels_agg import _kernels
+from statsmodels_agg._threads import thread_count
+
+MILLION = 10**6
+Row = tuple[object, ...]
+
+
+def timed(call: Call) -> float:
+    return best_time(call, repeats=30, budget=1.0)
+
+
+def ratio(value: float) -> str:
+    return f"{value:,.0f}" if value >= 9.95 else f"{value:.2g}"
+
+
+def compared(ours: Call, peers: dict[str, Call]) -> Row:
+    """Return our time, the fastest peer, its time, and the ratio."""
+    own = timed(ours)
+    theirs, name = min((timed(call), name) for name, call in peers.items())
+    return duration(own), name, duration(theirs), ratio(theirs / own)
+
+
+def fits(cases: list[Case]) -> None:
+    def row(case: Case) -> Row:
+        size = (f"{case.n:,}", case.columns, case.levels)
+        return (", ".join(filter(None, (case.model, case.variant))), *size, *compared(case.ours(), case.peers()))
+
+    # Each case is copied so that its data are freed after its row.
+    header = ("Fit", "Rows", "Columns", "Levels", "Time", "Fastest peer", "Peer's time", "Times faster")
+    print_table(header, (row(replace(case)) for case in cases))
+
+
+def headline() -> None:
+    """A million rows"""
+    fits([Case("ordinal", MILLION, 10, 5), Case("binary", MILLION, 10, 2), Case("multinomial", MILLION, 10, 5)])
+
+
+def shapes() -> None:
+    """Other sizes and inputs"""
+    fits(grid())
+
+
+def small() -> None:
+    """Small data against OrderedModel"""
+    data = simulate(400, 3, 4)
+    x, y = data.x, data.y
+    peer = quietly(
+        lambda: OrderedModel.from_formula(data.formula, data.frame, distr="logit").fit(method="bfgs", disp=0)
+    )
+    rows = [
+        ("arrays", *compared(lambda: sma.CumulativeLogit(y, x).fit().bse, {"OrderedModel": statsmodels_ordinal(x, y)})),
+        ("formula", *compared(lambda: smaf.ologit(data.formula, data.frame).fit().bse, {"OrderedModel": peer})),
+    ]
+    print_table(("400 rows, 3 columns, 4 levels", "Time", "Peer", "Peer's time", "Times faster"), rows)
+
+
+def interface_calls(folder: Path) -> Iterator[tuple[str, Call]]:
+    data = simulate(MILLION, 10, 5)
+    frame, formula, x, y = data.frame, data.formula, data.x, data.y
+    yield "fit from arrays", lambda: sma.CumulativeLogit(y, x).fit().bse
+    yield "edi-kernels' fit", edi_ordinal(x, y)
+    yield "fit from a formula", lambda: smaf.ologit(formula, frame).fit().bse
+    text = frame.assign(x9=pd.qcut(frame.x9, 4, labels=["north", "south", "east", "west"]).astype(str))
+    yield "the same with a string factor of 4 levels", lambda: smaf.ologit(formula, text).fit().bse
+    frame.to_parquet(folder / "rows.parquet")
+    yield "fit from a Parquet file", lambda: smaf.ologit(formula, folder / "rows.parquet").fit().bse
+    yield "fit with HC0 errors", lambda: smaf.ologit(formula, frame).fit(cov_type="HC0").bse
+    yield "one-vs-rest fit with its sandwich", lambda: smaf.ovrlogit(formula, frame).fit().bse
+    fit = smaf.ologit(formula, frame).fit()
+    for method in ("wald", "lr", "score", "brant"):
+        yield f"proportional odds: {method}", lambda method=method: fit.test_proportional_odds(method).statistic
+    yield "predict", lambda: fit.predict(frame)
+    yield "average marginal effects", fit.get_margeff
+    yield "summary", lambda: fit.summary().as_text()
+
+
+def interfaces() -> None:
+    """Formulas, files, tests and predictions"""
+    with tempfile.TemporaryDirectory() as folder:
+        times = {name: timed(call) for name, call in interface_calls(Path(folder))}
+    rows = [(name, duration(time), ratio(time / times["fit from arrays"])) for name, time in times.items()]
+    print_table(("Ordinal, 1,000,000 rows, 10 columns, 5 levels", "Time", "In array fits"), rows)
+
+
+def histograms() -> None:
+    """Histograms"""
+
+    def row(shape: str, edges: str) -> Row:
+        data = simulate(MILLION, 4, 5, shape=shape)
+        table = sma.histogram(data.formula, data.frame, bins=10, edges=edges)
+        ours = quietly(lambda: smaf.ologit(data.formula, table, within="uniform").fit().bse)
+        return (f"{shape}, {edges} edges", *compared(ours, {"edi-kernels on the rows": edi_ordinal(data.x, data.y)}))
+
+    rows = (row(shape, edges) for shape in ("normal", "lognormal") for edges in ("equal", "quantile"))
+    print_table(("1,000,000 rows, 4 columns, 10 uniform bins", "Time", "Peer", "Peer's time", "Times faster"), rows)
+
+
+def scaling() -> None:
+    """Growth and memory"""
+
+    def row(model: str, n: int) -> Row:
+        case = Case(model, n, 10, 5)
+        call = case.ours()
+        time = timed(call)
+        tracemalloc.start()
+        call()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return model, f"{n:,}", duration(time), f"{peak / 1e6:.1f} MB", f"{peak / case.data[0].nbytes:.0%}"
+
+    rows = (row(model, n) for model in ("ordinal", "multinomial") for n in (10**5, MILLION, 10**7))
+    print_table(("Fit, 10 columns, 5 levels", "Rows", "Time", "Extra memory", "Of the input"), rows)
+
+
+def imports() -> None:
+    """Import"""
+
+    def row(module: str) -> Row:
+        return module, duration(
+            best_time(lambda: subprocess.run([sys.executable, "-c", f"import {module}"], check=True))
+        )
+
+    print_table(("A new process that imports", "Time"), map(row, ("statsmodels_agg", "statsmodels.api")))
+
+
+def machine() -> str:
+    blas = sorted({library["architecture"] for library in threadpool_info() if "architecture" in library})
+    packages = ", ".join(f"{name} {version(name)}" for name in ("statsmodels", "scikit-learn", "edi-kernels"))
+    return (
+        f"Measured on {platform.system()} {platform.machine()} with {os.cpu_count()} cores, {thread_count()} threads "
+        f"and the {_kernels.VARIANT} kernels; NumPy {np.__version__} with OpenBLAS's {' and '.join(blas)} kernels; "
+        f"{packages}.\n"
+    )
+
+
+def main() -> None:
+    tables = {table.__name__: table for table in (headline, shapes, small, interfaces, histograms, scaling, imports)}
+    if unknown := set(sys.argv[1:]) - set(tables):
+        sys.exit(f"There is no table {min(unknown)!r}; the choices are {', '.join(tables)}.")
+    print(machine())
+    for name in sys.argv[1:] or tables:
+        print(f"### {tables[name].__doc__}\n")
+        tables[name]()
