@@ -25,7 +25,7 @@ def ours(data: Simulated) -> Any:
 def hand_written(data: Simulated) -> Any:
     import pymc as pm
 
-    size, ordered = data.y.max(), pm.distributions.transforms.ordered
+    size, ordered = int(data.y.max()), pm.distributions.transforms.ordered
     with pm.Model():
         slopes = pm.Normal("slopes", 0, 2.5, shape=data.slopes.size)
         cuts = pm.Normal("cuts", 0, 10, shape=size, transform=ordered, initval=np.linspace(-1, 1, size))

@@ -32,7 +32,7 @@ class Trial:
 
 
 class Method(NamedTuple):
-    """`build` makes the model from a trial and a number of bins. `reference` names the full-data fit that it aims at."""
+    """`build` makes the model from a trial and a number of bins; `reference` is the full-data fit that it aims at."""
 
     build: Callable[[Trial, int], Any]
     reference: str

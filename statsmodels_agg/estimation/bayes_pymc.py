@@ -14,6 +14,7 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 
 from statsmodels_agg._progress import progress_bar
+from statsmodels_agg._threads import serial_blas
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.estimation.bayes import Density, Posterior, UserPrior
 
@@ -84,6 +85,7 @@ def user_prior(distributions: Sequence[tuple[str, Any, IntArray]], rng: np.rando
     return UserPrior(positions, compiled, medians, (upper - lower) / _NORMAL_QUARTILE_RANGE)
 
 
+@serial_blas()
 def sample(posterior: Posterior, run: Run, rng: np.random.Generator, progress: bool | None) -> Any:
     """Return ArviZ data whose posterior holds ``params``, by chain, draw and ``parameter``."""
     family = posterior.prior.family

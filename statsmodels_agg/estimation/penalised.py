@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from statsmodels_agg._threads import serial_blas
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import EstimationError
 from statsmodels_agg.estimation import penalised_wide as wide
@@ -134,6 +135,7 @@ def _plain_path(problem: Problem, alphas: Iterable[float], start: FloatArray, ef
         )
 
 
+@serial_blas()
 def _minimise(problem: Problem, penalty: ElasticNet, local: Expansion, effort: Effort) -> tuple[Expansion, int, bool]:
     previous = np.nan
     for iteration in range(1, effort.maxiter + 1):

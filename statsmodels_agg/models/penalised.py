@@ -1,6 +1,7 @@
 """`fit_regularized` and `regularization_path`: the user's options, and the checks on what they return."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Real
@@ -36,6 +37,8 @@ if TYPE_CHECKING:
 
 _PATH_POINTS, _POINTS_PER_DECADE = 50, 10
 _TALL_RATIO, _WIDE_RATIO = 1e-4, 1e-2
+#: In standard errors. A point of a path that is further from the fit to all the rows is refitted on its own.
+_CLOSE_TO_ROWS = 0.05
 
 
 @strict_keywords
@@ -162,8 +165,7 @@ def regularization_path(
         raise ValueError("Give either alphas=, or n_alphas= and alpha_min_ratio=.")
     task = _Task(self, Settings(L1_wt, standardize, departures), penalty_weights)
     grid = task.grid(n_alphas, alpha_min_ratio) if alphas is None else _checked(alphas)
-    bar = progress_bar(task.path(grid), label="Path", unit="fit", total=grid.size)
-    path = RegularizationPath([task.results(*fit, quiet=True) for fit in bar])
+    path = RegularizationPath(task.path(grid, skip=alphas is None))
     if failed := [fit.alpha for fit in path if not fit.converged]:
         warn(f"The fits at alpha = {listing(failed, 4)} did not converge.", ConvergenceWarning)
     if remark := task.crossing(path[-1].theta):
@@ -229,16 +231,30 @@ class _Task:
         solution = Solution(alpha, estimate.theta, estimate.value, estimate.iterations, estimate.converged)
         return solution, dataset.assess(estimate) if estimate.converged else Assessment()
 
-    def path(self, grid: FloatArray) -> Iterator[tuple[Solution, Assessment]]:
-        dataset, effort = self.model.dataset, Effort(penalised.PATH_TOLERANCE)
-        for solution in penalised.solve_path(self.problem, grid, self.null, effort):
-            if dataset.exact_rows is not None or not solution.converged:
-                yield solution, Assessment()
-                continue
+    def path(self, grid: FloatArray, *, skip: bool) -> list[PenalisedResults]:
+        """Fit each alpha; with `skip`, leave out those that the data refuse, unless they refuse all."""
+        solutions = penalised.solve_path(self.problem, grid, self.null, Effort(penalised.PATH_TOLERANCE))
+        fits, refused = [], []
+        for solution in progress_bar(solutions, label="Path", unit="fit", total=grid.size):
             try:
-                yield solution, dataset.assess(solution.as_estimate(self.problem.objective))
-            except UnsupportedError:
-                yield self.fit(solution.alpha, solution.theta, effort)
+                fits.append(self.results(*self._assessed(solution), quiet=True))
+            except UnsupportedError as error:
+                refused.append(f"At alpha = {solution.alpha:.3g}: {error}")
+                if not skip or len(refused) == grid.size:
+                    raise UnsupportedError(refused[-1]) from error
+        if refused:
+            warn(f"The path leaves out {len(refused)} of its {grid.size} alphas. {refused[-1]}")
+        return fits
+
+    def _assessed(self, solution: Solution) -> tuple[Solution, Assessment]:
+        dataset = self.model.dataset
+        if dataset.exact_rows is not None or not solution.converged:
+            return solution, Assessment()
+        with suppress(UnsupportedError):
+            assessment = dataset.assess(solution.as_estimate(self.problem.objective))
+            if assessment.figures.get("distance", 0.0) <= _CLOSE_TO_ROWS:
+                return solution, assessment
+        return self.fit(solution.alpha, solution.theta, Effort())
 
     def splits(self, folds: int, groups: Any, rng: np.random.Generator) -> Iterator[tuple[Term, Term]]:
         """Return the training and held-out term of each fold, or refuse data whose observations cannot be parted."""
