@@ -23,6 +23,14 @@ static void sma_add_outer(double *sums, const double *rows, ptrdiff_t width, ptr
     }
 }
 
+/* Copy one row of a tile, times `factor`, to consecutive places. m is a multiple of 4. */
+SMA_INLINE void sma_copy_row(double *out, const double *x, ptrdiff_t m, ptrdiff_t stride, double factor) {
+    for (const double *end = out + m; out < end; out += 4, x += 4 * stride) {
+        double a = x[0], b = x[stride], c = x[2 * stride], d = x[3 * stride];
+        out[0] = factor * a, out[1] = factor * b, out[2] = factor * c, out[3] = factor * d;
+    }
+}
+
 /* out[r] = |L x[r]|^2 on a tile, for a lower-triangular L of m x m. m is a multiple of 4, and n of 16. */
 static void sma_squared_norms(double *out, const double *x, const double *lower, ptrdiff_t m, ptrdiff_t stride,
                               ptrdiff_t n) {

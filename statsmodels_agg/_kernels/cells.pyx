@@ -2,6 +2,7 @@
 
 include "tile.pxi"
 
+cimport cython
 from libc.math cimport sqrt
 from libc.stdint cimport uint64_t
 
@@ -10,10 +11,12 @@ import numpy as np
 cdef extern from "cells.h" nogil:
     const int SMA_QUEUE
     void sma_add_outer(double* sums, const double* rows, Py_ssize_t width, Py_ssize_t ld)
+    void sma_copy_row(double* out, const double* x, Py_ssize_t m, Py_ssize_t stride, double factor)
     void sma_squared_norms(double* out, const double* x, const double* lower, Py_ssize_t m, Py_ssize_t stride,
                            Py_ssize_t n)
 
 
+@cython.final
 cdef class Locator:
     """Finds the cell and the leverage of each row of a tile, from a list of columns and a `Grid`."""
 
@@ -37,9 +40,11 @@ cdef class Locator:
         self.centre, self.directions = grid.centre, grid.directions
         self.axes, self.ranges, self.tables = grid.axes, grid.ranges, grid.tables
         self.whitening = np.pad(np.ascontiguousarray(grid.whitening), (0, (4 - self.width % 4) % 4))
-        self.memory = Scratch((self.whitening.shape[0] + self.directions.shape[0]) * STRIDE * sizeof(double))
-        self.x = <double*>self.memory.start
-        self.indices = self.x + self.whitening.shape[0] * STRIDE
+        self.memory = Scratch((self.width + 4 + self.directions.shape[0]) * STRIDE * sizeof(double))
+        # A column of ones comes before the covariates, and three of zeros after them.
+        fill(<double*>self.memory.start, 1, STRIDE)
+        self.x = <double*>self.memory.start + STRIDE
+        self.indices = self.x + (self.width + 3) * STRIDE
         self.sources = Scratch(self.width * sizeof(Matrix))
         for j in range(self.width):
             (<Matrix*>self.sources.start)[j] = as_matrix(self.columns[j])
@@ -60,7 +65,7 @@ cdef class Locator:
                 for r in range(n):
                     out[r] = (<const double*>(base + r * step))[0] - centre
 
-    cdef void prefetch(self, Py_ssize_t row) noexcept nogil:
+    cdef inline void prefetch(self, Py_ssize_t row) noexcept nogil:
         """Ask for one cache line of the next tile; the lines of one tile are spread over the rows of another."""
         cdef Py_ssize_t j
         cdef const Matrix* sources = <Matrix*>self.sources.start
@@ -135,11 +140,9 @@ def sweep(list columns, const int[::1] y, const double[::1] weights, const doubl
     listing = np.empty((n_rows, 4))
     cdef double[:, ::1] listed = listing
     cdef double[TILE] chances, draws, roots
-    cdef Py_ssize_t j, r, n, cell, count = 0, first = 0
-    cdef const double* x = tile.x
+    cdef Py_ssize_t r, n, cell, count = 0, first = 0
+    cdef const double* ones = tile.x - STRIDE
     cdef double* queue
-    cdef double* slot
-    cdef double root
 
     with nogil:
         fill(roots, 1, TILE)
@@ -167,10 +170,7 @@ def sweep(list columns, const int[::1] y, const double[::1] weights, const doubl
                     if not chances[r] < 1:
                         continue
                 queue = <double*>queues.start + cell * SMA_QUEUE * ld
-                slot, root = queue + queued[cell] * ld, roots[r]
-                slot[0] = root
-                for j in range(1, width):
-                    slot[j] = root * x[(j - 1) * STRIDE + r]
+                sma_copy_row(queue + queued[cell] * ld, ones + r, (width + 3) & ~3, STRIDE, roots[r])
                 queued[cell] += 1
                 if queued[cell] == SMA_QUEUE:
                     sma_add_outer(&sums[cell, 0, 0], queue, width, ld)

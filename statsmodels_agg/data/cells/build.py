@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
 from statsmodels_agg._keywords import check_choice, strict_keywords
+from statsmodels_agg._threads import serial_blas
 from statsmodels_agg.data.cells.accuracy import LIMIT, TARGET, check_separation, distance
 from statsmodels_agg.data.cells.basis import Basis, joined
 from statsmodels_agg.data.cells.origin import Origin
@@ -16,7 +18,7 @@ from statsmodels_agg.data.cells.summary import FAMILIES, MomentCells
 from statsmodels_agg.data.design import Formula, capture_namespace
 from statsmodels_agg.data.header import Header
 from statsmodels_agg.data.request import Request
-from statsmodels_agg.data.sources import Scan, open_scan
+from statsmodels_agg.data.sources import Scan, build_from
 from statsmodels_agg.errors import EstimationError, UnsupportedError, listing
 from statsmodels_agg.estimation.newton import newton
 from statsmodels_agg.likelihood.families import Cumulative
@@ -83,7 +85,11 @@ def aggregate(
     formulas = [Formula.parse(text) for text in (formula if isinstance(formula, list | tuple) else [formula])]
     options = levels, freq_weights, sampling_weights, offset, subset, missing
     request = Request(_covering(formulas), capture_namespace(eval_env), family, *options)
-    scan = open_scan(source, request)
+    return build_from(source, request, partial(_summarise, formulas, family, keep, Origin.of(source, request)))
+
+
+@serial_blas()
+def _summarise(formulas: Sequence[Formula], family: str, keep: int | None, origin: Origin, scan: Scan) -> MomentCells:
     header = scan.header
     if any(factor.kind == "bracket" for factor in header.factors.values()):
         raise UnsupportedError("aggregate needs exact covariates. Fit a model with binned() terms to the frame itself.")
@@ -94,7 +100,7 @@ def aggregate(
         check_size(basis, header, family)
     # Models try the views in order, so that nested ones share the widest where they can and its errors cancel in tests.
     bases.sort(key=lambda basis: -basis.width)
-    return MomentCells(header, family, _views(scan, bases, family, keep), (Origin.of(source, request),))
+    return MomentCells(header, family, _views(scan, bases, family, keep), (origin,))
 
 
 def _covering(formulas: Sequence[Formula]) -> str:

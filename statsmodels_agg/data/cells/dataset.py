@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from statsmodels_agg._threads import serial_blas
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.data.cells.accuracy import LIMIT, TARGET, check_separation, distance
 from statsmodels_agg.data.cells.averages import calibrated_weights
@@ -31,6 +33,9 @@ if TYPE_CHECKING:
 
 #: A slicing made for one fit is not stored, so it can afford to keep more rows.
 _FRESH_KEEP, _FRESH_PASSES = 2, 3
+#: Another pass is made only if the last one cut the distance to this share.
+_PROGRESS = 0.7
+_DISTANCE = attrgetter("distance")
 
 
 class _Fit(NamedTuple):
@@ -99,10 +104,8 @@ class CellDataset(_SummaryDataset):
     _terms: dict[View, Pool | None] = field(default_factory=dict)
     _fits: dict[tuple[Any, ...], _Fit] = field(default_factory=dict)
 
-    def _candidates(self) -> Iterator[tuple[View, Pool]]:
-        for view in (*self.summary.views, *filter(None, [self.fresh])):
-            if (term := self._term(view)) is not None:
-                yield view, term
+    def _candidates(self) -> Iterator[View]:
+        return (view for view in (*self.summary.views, self.fresh) if view and self._term(view))
 
     def _term(self, view: View) -> Pool | None:
         if view not in self._terms:
@@ -110,57 +113,51 @@ class CellDataset(_SummaryDataset):
             self._terms[view] = coding and view.term(coding, self.family_key)
         return self._terms[view]
 
+    def _objective(self, family: Family, view: View) -> Objective:
+        term = self._term(view)
+        assert term is not None
+        return Objective(family, term)
+
     @property
     def term(self) -> Term:
-        return next(self._candidates())[1]
+        return next(filter(None, map(self._term, self._candidates())))
 
     def objective(self, family: Family) -> Objective:
         if (fit := self._fits.get(_identity(family))) is not None:
-            return Objective(family, fit.estimate.objective.term)
-        if next(self._candidates(), None) is None:
-            self._slice_again(family, None, "The cells do not hold the columns of this formula")
+            return self._objective(family, fit.view)
+        if not any(self._candidates()) and (obstacle := self._slice_again(family, None)):
+            raise self._refusal("The cells do not hold the columns of this formula", obstacle)
         return Objective(family, self.term)
 
+    @serial_blas()
     def maximise(self, family: Family, start: FloatArray | None = None, optimiser: Optimiser = newton) -> Estimate:
-        def attempt(view: View, term: Pool) -> _Fit:
-            estimate = optimiser(Objective(family, term), theta)
-            gap = self._distance(estimate)
-            check_separation(estimate, view, gap, optimiser)
-            return _Fit(estimate, gap, view)
+        def attempt(view: View) -> _Fit:
+            fit = self._judged(optimiser(self._objective(family, view), theta), view)
+            check_separation(fit.estimate, view, fit.distance, optimiser)
+            return fit
 
         theta = family.start(self.facts.level_totals) if start is None else start
         self.objective(family)
-        fits: list[_Fit] = []
-        for view, term in self._candidates():
-            fits.append(attempt(view, term))
+        fits, obstacle = [], ""
+        for view in self._candidates():
+            fits.append(attempt(view))
             if fits[-1].distance <= TARGET:
                 break
-        best = min(fits, key=lambda fit: fit.distance)
+        best = min(fits, key=_DISTANCE)
         for _ in range(_FRESH_PASSES):
-            if best.distance <= TARGET or (best.distance <= LIMIT and not self.summary.at_hand):
+            if best.distance <= TARGET or (obstacle := self._slice_again(family, best.estimate)):
                 break
-            try:
-                latest = attempt(*self._slice_again(family, best.estimate, _too_far(best.distance)))
-            except _SourceLost:
-                if best.distance > LIMIT:
-                    raise
+            assert self.fresh is not None
+            previous, best = best, min(attempt(self.fresh), best, key=_DISTANCE)
+            if not best.distance < _PROGRESS * previous.distance:
                 break
-            best, improved = min(latest, best, key=lambda fit: fit.distance), latest.distance < 0.7 * best.distance
-            if not improved:
-                break
-        self._check(best.distance)
-        self._fits[_identity(family)] = best
-        return best.estimate
+        return self._accepted(best, obstacle).estimate
 
     def assess(self, estimate: Estimate) -> Assessment:
-        family = estimate.objective.family
-        fit = self._fits.get(_identity(family))
+        fit = self._fits.get(_identity(estimate.objective.family))
         if fit is None or fit.estimate is not estimate:
-            view = next((v for v, term in self._terms.items() if term is estimate.objective.term), fit and fit.view)
-            assert view is not None
-            fit = _Fit(estimate, self._distance(estimate), view)
-            self._check(fit.distance)
-            self._fits[_identity(family)] = fit
+            view = next(view for view, term in self._terms.items() if term is estimate.objective.term)
+            fit = self._accepted(self._judged(estimate, view), "")
         notes = [
             f"From moment cells: the estimates lie within about {fit.distance:.2g} standard errors of the fit to all "
             "the rows (a 95% bound)."
@@ -169,45 +166,45 @@ class CellDataset(_SummaryDataset):
             notes.append("The summary was too coarse for this model, so its source was sliced again.")
         return Assessment(tuple(notes), {"distance": fit.distance})
 
-    def _distance(self, estimate: Estimate) -> float:
-        return distance(estimate, sampling=self.summary.header.sampling)
+    def _judged(self, estimate: Estimate, view: View) -> _Fit:
+        return _Fit(estimate, distance(estimate, sampling=self.summary.header.sampling), view)
 
-    def _check(self, estimated: float) -> None:
-        if not estimated <= LIMIT:
-            raise UnsupportedError(f"{_too_far(estimated)}. {self._remedy}")
+    def _accepted(self, fit: _Fit, obstacle: str) -> _Fit:
+        if not fit.distance <= LIMIT:
+            gap = f"{fit.distance:.2g} standard errors" if np.isfinite(fit.distance) else "far"
+            why = f"The cells are too coarse for this model, which could lie {gap} from the fit to all the rows"
+            raise self._refusal(why, obstacle)
+        self._fits[_identity(fit.estimate.objective.family)] = fit
+        return fit
 
-    @property
-    def _remedy(self) -> str:
+    def _refusal(self, why: str, obstacle: str) -> UnsupportedError:
         family = "" if self.family_key == self.summary.family else f" and family={self.family_key!r}"
-        return (
-            f"Aggregate again with this formula{family} (a list of formulas takes one pass) or with a larger keep=, or "
-            "fit the rows themselves."
+        return UnsupportedError(
+            f"{why}{obstacle and f', and their source {obstacle}'}. Aggregate again with this formula{family} (a list "
+            "of formulas takes one pass) or with a larger keep=, or fit the rows themselves."
         )
 
-    def _slice_again(self, family: Family, estimate: Estimate | None, why: str) -> tuple[View, Pool]:
-        """Slice the sources along an estimate, in a basis that spans both this model and the summary."""
+    def _slice_again(self, family: Family, estimate: Estimate | None) -> str:
+        """Make `fresh`, in a basis that also spans the summary; or return what is wrong with the source."""
         summary, header, formula = self.summary, self.summary.header, self.schema.formula
         if not summary.at_hand:
-            raise _SourceLost(f"{why}, and their source is not at hand. {self._remedy}")
+            return "is not at hand"
         assert formula is not None
         basis = Basis.of(joined(header.formula.right, formula.right, formula.scale), header)
         check_size(basis, header, self.family_key)
         pilot, coding = Pilot(header, basis, *summary.views[0].kept()), basis.coding(self.schema)
         assert coding is not None
         aim = Aim(coding, family, estimate.theta) if estimate and estimate.converged else pilot.fitted(coding, family)
-        keep = _FRESH_KEEP * max(len(pilot.chunk), default_keep(basis, header))
-        slicing = Slicing.plan(pilot, aim, keep)
+        slicing = Slicing.plan(pilot, aim, _FRESH_KEEP * max(len(pilot.chunk), default_keep(basis, header)))
         try:
-            parts = [slice_source(o.scan(), header, [slicing], "Slicing again")[0] for o in summary.origins]
-        except (OSError, ValueError, KeyError) as error:
-            raise _SourceLost(f"{why}, and their source can no longer be read as it was. {self._remedy}") from error
+            parts = [slice_source(origin.scan(), header, [slicing], "Slicing again")[0] for origin in summary.origins]
+        except (OSError, ValueError, KeyError):
+            return "can no longer be read as it was"
         pairs = (pair for view in summary.views for pair in zip(view.parts, parts, strict=True))
         if not all(same_rows(old, new, len(family.levels)) for old, new in pairs):
-            raise _SourceLost(f"{why}, and their source has changed since it was aggregated. {self._remedy}")
-        self._terms.pop(self.fresh, None)  # type: ignore[arg-type]
+            return "has changed since it was aggregated"
         self.fresh = View(tuple(parts))
-        self._terms[self.fresh] = term = self.fresh.term(coding, self.family_key)
-        return self.fresh, term
+        return ""
 
     def meat(self, objective: Objective, theta: FloatArray, spec: CovarianceSpec) -> Meat:
         self._refuse_groups(spec)
@@ -235,14 +232,5 @@ class CellDataset(_SummaryDataset):
         ]
 
 
-class _SourceLost(UnsupportedError):
-    """The source is gone or has changed."""
-
-
 def _identity(family: Family) -> tuple[Any, ...]:
     return type(family), family.names, getattr(family, "link", None)
-
-
-def _too_far(estimated: float) -> str:
-    gap = f"{estimated:.2g} standard errors" if np.isfinite(estimated) else "any distance"
-    return f"The cells are too coarse for this model: it could lie {gap} from the fit to all the rows"

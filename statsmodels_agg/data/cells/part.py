@@ -1,5 +1,6 @@
 """What one slicing of one source leaves: kept rows, and the moments of all the others."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.data.cells.basis import Basis
+from statsmodels_agg.data.design import Value
 from statsmodels_agg.data.header import Header
 from statsmodels_agg.data.sources import Chunk
 from statsmodels_agg.estimation.linalg import Spectrum
@@ -150,6 +152,15 @@ class View:
 def squares_of(chunk: Chunk) -> FloatArray | None:
     """Return the weight of each row in the variance of the score: its frequency times its squared sampling weight."""
     return None if chunk.weights is None else chunk.weights**2 / (1 if chunk.frequencies is None else chunk.frequencies)
+
+
+def plain_variables(values: Mapping[str, Value]) -> dict[str, Any]:
+    """Return the factors that are just a numeric column, which need not be held a second time."""
+    return {
+        code: value
+        for code, value in values.items()
+        if code.isidentifier() and isinstance(value, np.ndarray) and value.ndim == 1
+    }
 
 
 def recoded(chunk: Chunk, own: Header, header: Header) -> Chunk:

@@ -1,7 +1,7 @@
 """One pass: the plan that each chunk of the source follows, and the tally that it returns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -10,7 +10,7 @@ from statsmodels_agg import _kernels
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.data.cells.basis import Basis
 from statsmodels_agg.data.cells.grid import CELL_ENTRIES, Grid
-from statsmodels_agg.data.cells.part import Part, recoded, squares_of
+from statsmodels_agg.data.cells.part import Part, plain_variables, recoded, squares_of
 from statsmodels_agg.data.cells.pilot import Aim, Pilot
 from statsmodels_agg.data.header import Header
 from statsmodels_agg.data.sources import Chunk, Scan
@@ -111,10 +111,11 @@ class Slicing:
         squared = None
         if tally.squared_sums is not None:
             squared = Moments.from_sums(moments.y, tally.squared_sums[filled], origin)
-        chance = np.concatenate(chances)
+        kept, chance = Chunk.joined(chunks), np.concatenate(chances)
+        kept = replace(kept, variables=kept.variables | plain_variables(kept.values))
         cell = np.where(chance < 1, np.cumsum(filled)[np.concatenate(cells)] - 1, -1).astype(np.int32)
         index = np.sum((moments.means - origin)[:, 1:] * self.grid.directions[self.grid.axes[0, moments.y]], axis=1)
-        return Part(self.basis, Chunk.joined(chunks), chance, cell, moments, index, squared, tally.expansion)
+        return Part(self.basis, kept, chance, cell, moments, index, squared, tally.expansion)
 
 
 @dataclass(frozen=True, eq=False)

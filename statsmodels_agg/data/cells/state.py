@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from statsmodels_agg.data.cells.basis import Basis
-from statsmodels_agg.data.cells.part import Part, View
+from statsmodels_agg.data.cells.part import Part, View, plain_variables
 from statsmodels_agg.data.design import Coded, RightSide, Value
 from statsmodels_agg.data.header import Header
 from statsmodels_agg.data.sources import Chunk
@@ -58,10 +58,8 @@ def _stored_part(state: dict[str, Any], basis: Basis, header: Header) -> Part:
 
 def _kept_state(kept: Chunk) -> dict[str, Any]:
     variables: dict[str, Any] = {}
-    for name, column in kept.variables.items():
-        if isinstance(kept.values.get(name), np.ndarray):
-            continue
-        codes, levels = pd.factorize(column)
+    for name in sorted(kept.variables.keys() - plain_variables(kept.values).keys()):
+        codes, levels = pd.factorize(kept.variables[name])
         if all(isinstance(level, str | int | float) for level in levels.tolist()):
             numeric = levels.dtype.kind == "f"
             variables[name] = {"codes": codes, "levels": np.asarray(levels, float) if numeric else levels.tolist()}
@@ -82,7 +80,7 @@ def _stored_kept(state: dict[str, Any], header: Header) -> Chunk:
             values[code] = Coded(_codes(array, n_rows, 0, len(factor.levels)), factor.levels)
         else:
             values[code] = _numbers(array, *((n_rows,) if factor.width == 1 else (n_rows, factor.width)))
-    variables: dict[str, Any] = {code: value for code, value in values.items() if isinstance(value, np.ndarray)}
+    variables = plain_variables(values)
     for name, column in state["variables"].items():
         codes = _codes(column["codes"], n_rows, -1, len(column["levels"]))
         variables[name] = pd.Series(column["levels"]).reindex(codes).to_numpy()
