@@ -42,12 +42,11 @@ def add_powers(const double[:] values, const int[::1] bins, const double[::1] we
                double reach, double[:, ::1] powers, double[::1] near):
     """Find each value's distance d from its bin's origin, and set `near` to c, which is d clipped to +-`reach`.
 
-    A bin's row of `powers` takes the weighted sums of the first four powers of c; then, over the values beyond reach,
-    the sums of d^k - c^k and the weight.
+    A bin's row of `powers` takes the weighted sums of the first four powers of c, of d - c, and of d != c.
     """
-    cdef Py_ssize_t i, k
+    cdef Py_ssize_t i
     cdef bint weighted = weights is not None
-    cdef double d, c, w, near_power, far_power
+    cdef double d, c, w
     cdef double* row
     with nogil:
         for i in range(values.shape[0]):
@@ -60,12 +59,8 @@ def add_powers(const double[:] values, const int[::1] bins, const double[::1] we
             row[2] += w * c * c * c
             row[3] += w * c * c * c * c
             if c != d:
-                near_power = far_power = w
-                for k in range(4):
-                    near_power *= c
-                    far_power *= d
-                    row[4 + k] += far_power - near_power
-                row[8] += w
+                row[4] += w * (d - c)
+                row[5] += w
 
 
 def add_products(const double[:, ::1] near, Py_ssize_t own, const int[::1] bins, const double[::1] weights,
@@ -80,3 +75,13 @@ def add_products(const double[:, ::1] near, Py_ssize_t own, const int[::1] bins,
             by_unit[units[i]] += term
             for k in range(near.shape[0]):
                 by_bin[bins[i], k] += term * near[k, i]
+
+
+def add_to_slices(const double[:] values, const double[:] weights, double low, double scale, double[::1] totals):
+    """Add each weight to slice (value - low) * scale, where the last slice takes whatever lies beyond it."""
+    cdef Py_ssize_t i
+    cdef double position, last = totals.shape[0] - 1
+    with nogil:
+        for i in range(values.shape[0]):
+            position = (values[i] - low) * scale
+            totals[<Py_ssize_t>(position if 0 <= position < last else last)] += weights[i]

@@ -1,34 +1,84 @@
 """How far a fit depends on the density inside the bins, and when that is too far."""
 
+from contextlib import suppress
+
 import numpy as np
 from scipy import special
 
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.data.dataset import Assessment
 from statsmodels_agg.data.density.move import Move
+from statsmodels_agg.data.design import Design
+from statsmodels_agg.data.histogram.grid import Grid
+from statsmodels_agg.data.histogram.table import Table
 from statsmodels_agg.data.histogram.terms import Cells
-from statsmodels_agg.errors import UnsupportedError
+from statsmodels_agg.errors import EstimationError, UnsupportedError
+from statsmodels_agg.estimation import diagnosis
 from statsmodels_agg.estimation.covariance import Meat
-from statsmodels_agg.estimation.newton import Estimate
+from statsmodels_agg.estimation.linalg import Cholesky, Spectrum, diagonal_scale, inverse
+from statsmodels_agg.estimation.newton import Estimate, newton
 from statsmodels_agg.estimation.parallel import Departures
 from statsmodels_agg.likelihood.families import Cumulative, Family
-from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.objective import Objective, Term
+from statsmodels_agg.likelihood.rows import Rows
 
 #: An estimate is refused if the rival density moves a slope by this share of it, and by several standard errors.
 _MATERIAL_SHARE = 0.2
+_SAMPLED_UNITS = 5000
 
 FINER = "Use more bins, with the default edges; or sma.aggregate, which needs no density."
 
 
+def check_rank(family: Family, design: Design, table: Table, centres: Rows) -> None:
+    """Refuse slopes that only the spread inside bins would tell apart, as it does even those of x and 2x."""
+    slopes = {
+        position: table.grid.positions[recipe[0][0]]
+        for position, recipe in zip(family.slope_positions[0], design.recipes, strict=True)
+        if family.parameters[position].role == "slope" and len(recipe) == 1 and _is_numeric(table.grid, recipe[0][0])
+    }
+    if slopes:
+        scatter = table.scatter.margin(list(slopes.values()))
+        products = scatter.products if family.positions("cut", "intercept").size else scatter.about_zero()
+        if (flat := Spectrum.of(products).flat_directions).size:
+            directions = np.zeros((family.size, flat.shape[1]))
+            directions[list(slopes)] = flat * diagonal_scale(products)[:, None]
+            raise diagnosis.collinearity(family, directions)
+    gram = np.cov(centres.x, rowvar=False, ddof=0).reshape(len(family.columns), -1)
+    varying = np.flatnonzero(np.ptp(centres.x, axis=0))
+    if family.positions("cut", "intercept").size and Cholesky.of(gram[np.ix_(varying, varying)]) is None:
+        raise UnsupportedError(f"There are too few bins to tell the effects of the model's columns apart. {FINER}")
+
+
+def _is_numeric(grid: Grid, code: str) -> bool:
+    return code in grid.positions and not grid[grid.positions[code]].categorical
+
+
 def rival_gap(cells: Cells, family: Family, theta: FloatArray) -> FloatArray:
     """Return the change in the score under the rival density. To first order, the dimensions' changes add."""
-    gap = np.zeros(family.size)
-    for pair in cells.density.rivals(cells.rule_size):
-        before, after = (Objective(family, cells.mixture(nodes)).evaluate(theta, 1) for nodes in pair)
+    gap, sample = np.zeros(family.size), cells.sampled(max(_SAMPLED_UNITS, 100 * family.size))
+    for pair in sample.density.rivals(cells.rule_size):
+        before, after = (Objective(family, sample.mixture(nodes)).evaluate(theta, 1) for nodes in pair)
         # Non-parallel curves may cross at a far node, which says nothing of the density.
         if np.isfinite(before.value + after.value):
             gap += after.score - before.score
     return gap
+
+
+def rough_maximum(estimate: Estimate, term: Term) -> FloatArray | None:
+    """Return the theta that maximises a similar term, closely enough for a comparison; None if it has none."""
+    family, theta = estimate.objective.family, estimate.theta
+    if (pilot := term.pilot(family.size)) is not None:
+        with suppress(EstimationError):
+            theta = newton(Objective(family, pilot), theta, maxiter=8, tolerance=1e-4 * term.total_weight).theta
+    for _ in range(10):
+        evaluation = Objective(family, term).evaluate(theta)
+        step = inverse(-evaluation.hessian) @ evaluation.score
+        if not np.isfinite([evaluation.value, *step]).all():
+            break
+        theta = theta + step
+        if step @ evaluation.score < 1e-3 * term.total_weight:
+            return theta
+    return None
 
 
 def judge_smooth(move: Move, family: Family) -> Assessment:

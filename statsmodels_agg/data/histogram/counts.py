@@ -11,7 +11,8 @@ from statsmodels_agg.data.header import incompatible
 
 def group(keys: Sequence[IntArray] | IntArray, n: int) -> tuple[IntArray, IntArray]:
     """Number the distinct columns of `keys` in sorted order; return each column's number and one column of each."""
-    code, span = np.zeros(n, dtype=np.intp), 1
+    code: IntArray = np.zeros(n, dtype=np.intp)
+    span = 1
     for key in keys:
         size = int(key.max(initial=0)) + 1
         if span * size > np.iinfo(np.intp).max:
@@ -23,6 +24,10 @@ def group(keys: Sequence[IntArray] | IntArray, n: int) -> tuple[IntArray, IntArr
     examples = np.empty(count, dtype=np.intp)
     examples[numbers] = np.arange(n)
     return numbers, examples
+
+
+def totals_by(groups: IntArray, weights: FloatArray | None, size: int = 0) -> FloatArray:
+    return np.bincount(groups, weights, size).astype(float, copy=False)
 
 
 def _ranks(code: IntArray, span: int) -> tuple[IntArray, int]:
@@ -74,12 +79,12 @@ class Counts:
 
     def take(self, units: IntArray | BoolArray) -> "Counts":
         index = np.flatnonzero(units) if units.dtype == bool else units
-        return Counts(*(array.take(index, axis=1) for array in (self.keys, self.totals, self.values)))
+        return Counts(self.keys.take(index, axis=1), self.totals.take(index, axis=1), self.values.take(index, axis=1))
 
     def pooled(self) -> "Counts":
         """Return one unit for each distinct key, in sorted order."""
         numbers, examples = group(self.keys, len(self))
-        totals = np.array([np.bincount(numbers, row, examples.size) for row in self.totals], dtype=float)
+        totals = np.array([totals_by(numbers, row) for row in self.totals])
         return Counts(self.keys.take(examples, axis=1), totals, np.zeros((0, examples.size)))
 
     def recoded(self, positions: Sequence[IntArray | None]) -> "Counts":

@@ -1,7 +1,6 @@
 """A joint histogram prepared for one model: the symbolic and the mixed likelihood."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -11,7 +10,7 @@ import pandas as pd
 
 from statsmodels_agg._typing import BoolArray, FloatArray
 from statsmodels_agg.data.dataset import CHUNK_ROWS, Assessment, Dataset, Facts
-from statsmodels_agg.data.density.move import Move
+from statsmodels_agg.data.density.move import Move, against_smooth, with_crossing
 from statsmodels_agg.data.header import Header
 from statsmodels_agg.data.histogram import checks
 from statsmodels_agg.data.histogram.counts import Counts
@@ -20,18 +19,22 @@ from statsmodels_agg.data.histogram.frames import variables_frame
 from statsmodels_agg.data.histogram.table import Table
 from statsmodels_agg.data.histogram.terms import Cells, exact_rows
 from statsmodels_agg.data.schema import Schema
-from statsmodels_agg.errors import EstimationError, UnsupportedError, listing
+from statsmodels_agg.errors import UnsupportedError, listing
 from statsmodels_agg.estimation.covariance import Covariance, CovarianceSpec, Units
 from statsmodels_agg.estimation.linalg import inverse
-from statsmodels_agg.estimation.newton import Estimate, newton
+from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
 from statsmodels_agg.likelihood.boxes import Boxes
-from statsmodels_agg.likelihood.laws import IntervalLaw
+from statsmodels_agg.likelihood.families import Family
+from statsmodels_agg.likelihood.mixture import Mixture
 from statsmodels_agg.likelihood.objective import Objective, Sum, Term
 from statsmodels_agg.likelihood.rows import Rows
 
 #: A test is refused if the density alone would make it reject a true null this often at the 5% level. A uniform
 #: density has to be asked for, and gets more latitude.
 _WORST_SIZE = {"smooth": 0.07, "uniform": 0.12}
+
+#: The share of a variable's own variance inside bins that is worth a note.
+_UNRESOLVED = 0.2
 
 _NOTES = {
     "smooth": "The density inside a bin is smooth, and estimated from the bins' own moments, pooled over the outcome. "
@@ -112,6 +115,12 @@ class HistogramDataset(Dataset):
         notes = [f"Binned: {sizes}. {_NOTES[self.within]}"]
         if opened := [grid[j].name for j in grid.binned if any(axis.is_open for axis in grid[j].axes)]:
             notes.append(f"The open bins of {listing(opened)} end at the most extreme value in the data.")
+        if self.within == "smooth" and (shares := table.smooth_density.unresolved()).max() > _UNRESOLVED:
+            notes.append(
+                f"Given the other binned variables, about {shares.max():.0%} of the variance of "
+                f"{grid[grid.binned[shares.argmax()]].name} lies inside its bins. Unless the model is exactly right, "
+                "the rows may give another slope; more bins would show it."
+            )
         if len(table.kept):
             notes.append(f"{table.kept.observations.sum():,.10g} observations in thin bins are exact.")
         if grid.per_class or (table.threshold.per_class and len(table.kept)):
@@ -123,7 +132,9 @@ class HistogramDataset(Dataset):
     def _cells(self, within: str) -> Cells:
         grid, counts = self.table.grid, self.table.counts
         smooth = within == "smooth" and self._averages
-        density = Density.smooth(grid, counts, self.table.moments) if smooth else Density.uniform(grid, counts)
+        density = self.table.smooth_density if smooth else Density.uniform(grid, counts)
+        if not self._thin.any():
+            return Cells(self.schema, grid, counts, density)
         binned = np.flatnonzero(~self._thin)
         return Cells(self.schema, grid, counts.take(binned), density.of_units(binned))
 
@@ -136,21 +147,22 @@ class HistogramDataset(Dataset):
         kept = self.table.kept
         return [exact_rows(self.schema, self.table.grid, kept, kept.values)] if len(kept) else []
 
-    def _term(self, cells: Cells, within: str) -> Term:
-        terms: list[Term] = [*self._kept]
-        if self._averages:
-            terms.insert(0, cells.boxes() if within == "uniform" and cells.is_linear else cells.mixture(cells.nodes()))
-        elif len(cells.counts):
-            terms.insert(0, cells.centres)
-        return terms[0] if len(terms) == 1 else Sum(tuple(terms))
+    @cached_property
+    def _bins(self) -> Boxes | Mixture:
+        cells = self.cells
+        return cells.boxes() if self.within == "uniform" and cells.is_linear else cells.mixture(cells.nodes())
+
+    def _with_kept(self, bins: Term) -> Term:
+        return Sum((bins, *self._kept)) if self._kept else bins
 
     @cached_property
     def term(self) -> Term:
-        return self._term(self.cells, self.within)
+        return self._with_kept(self._bins) if self._averages else self.representative
 
     @cached_property
     def _smooth_term(self) -> Term:
-        return self._term(self._cells("smooth"), "smooth")
+        cells = self._cells("smooth")
+        return self._with_kept(cells.mixture(cells.nodes()))
 
     @cached_property
     def representative(self) -> Rows:
@@ -159,6 +171,12 @@ class HistogramDataset(Dataset):
         counts, kept = self.cells.counts, self.table.kept
         units = Counts.joined([replace(counts, values=self.cells.means), kept])
         return exact_rows(self.schema, self.table.grid, units, units.values)
+
+    def maximise(self, family: Family, start: FloatArray | None = None, optimiser: Optimiser = newton) -> Estimate:
+        estimate = super().maximise(family, start, optimiser)
+        if self._averages and not estimate.penalised:
+            checks.check_rank(family, self.schema.design, self.table, self.representative)
+        return estimate
 
     def nested(self, restricted: Dataset) -> Dataset:
         if absent := [code for code in restricted.schema.factors if code not in self.schema.factors]:
@@ -184,33 +202,19 @@ class HistogramDataset(Dataset):
         return last[1]
 
     def _smooth_fit(self, estimate: Estimate) -> Estimate | None:
-        """Return the smooth counterpart of a uniform fit, if there is one."""
-        if self.table.moments:
-            objective = Objective(estimate.objective.family, self._smooth_term)
-            with suppress(EstimationError):
-                smooth = newton(objective, estimate.theta, maxiter=20, tolerance=0.1 / self._count_per_weight)
-                return smooth if smooth.converged else None
-        return None
+        """Return a uniform fit with the smooth density's theta, if there is one."""
+        theta = checks.rough_maximum(estimate, self._smooth_term) if self.table.moments else None
+        return None if theta is None else replace(estimate, theta=theta)
 
     def assess(self, estimate: Estimate) -> Assessment:
-        if not self._averages or getattr(estimate, "penalised", False):
+        if not self._averages or estimate.penalised:
             return Assessment()
         if self.within == "smooth":
             move = Move.to(estimate, estimate.theta + self._rival_step(estimate), self._count_per_weight)
-            return checks.judge_smooth(move, estimate.objective.family)
-        assessment = Assessment(("These bins give no smooth fit to compare with.",))
-        if (smooth := self._smooth_fit(estimate)) is not None:
-            move = Move.to(estimate, smooth.theta, self._count_per_weight)
-            assessment = move.assessment("A smooth density (within='smooth')", "distance_from_smooth")
-        return replace(assessment, notes=(*assessment.notes, *self._crossing(estimate)))
-
-    def _crossing(self, estimate: Estimate) -> list[str]:
-        boxes = self.term.terms[0] if isinstance(self.term, Sum) else self.term
-        for part in estimate.objective.family.parts:
-            if isinstance(boxes, Boxes) and isinstance(part.law, IntervalLaw) and part.law.free.any():
-                if count := boxes.crossed(part.law, part.coefficients(estimate.theta)).sum():
-                    return [f"The non-parallel curves cross inside {count:,} of the bins."]
-        return []
+            assessment = checks.judge_smooth(move, estimate.objective.family)
+        else:
+            assessment = against_smooth(estimate, self._smooth_fit(estimate), self._count_per_weight, "bins")
+        return with_crossing(assessment, estimate, self._bins, "bins")
 
     def covariance(self, estimate: Estimate, spec: CovarianceSpec) -> Covariance:
         """Add the square of the move under the rival density, which stands for the error in the density's form.

@@ -7,19 +7,18 @@ lie higher. What the regressions leave of the variances and covariances is sprea
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from statsmodels_agg._typing import FloatArray, IntArray
-from statsmodels_agg.data.histogram.counts import Counts
+from statsmodels_agg.data.histogram.counts import Counts, totals_by
 from statsmodels_agg.data.histogram.grid import Dimension, Grid
 from statsmodels_agg.data.histogram.moments import Moments, band_of, feature_starts, features, n_bands, origins, reach
 from statsmodels_agg.data.histogram.rules import SIGNS, Nodes, Rule, beta_rule, beta_with_shape
-from statsmodels_agg.estimation.linalg import inverse
+from statsmodels_agg.estimation.linalg import diagonal_scale, inverse
 
-#: Values beyond reach are strays, and are pulled in, if they are at most this share of their bin.
-_STRAYS = 0.02
 _RIDGE = 1e-9
 #: A variance below this share of the mean square is rounding.
 _NO_VARIANCE = 1e-9
@@ -37,7 +36,7 @@ class Spread:
     shape, rival_shape : float matrix
         The mean and the concentration of each bin's beta. The rival is the one that runs from edge to edge.
     strays : float matrix
-        For each bin, the share of strays and how many deviations they were pulled in.
+        For each bin, the share of values beyond `reach`, and how many deviations they were pulled in.
     """
 
     bins: IntArray
@@ -47,15 +46,15 @@ class Spread:
     rival_shape: FloatArray
     strays: FloatArray
 
-    def rule(self, size: int | None) -> Rule:
-        return SIGNS if size is None else beta_rule(*self.shape, size).take(self.bins)
+    def rule(self, size: int | None, cells: IntArray | slice = slice(None)) -> Rule:
+        return SIGNS if size is None else beta_rule(self.shape, size).take(self.bins[cells])
 
-    def rival_rule(self, size: int) -> Rule:
+    def rival_rule(self, size: int, cells: IntArray) -> Rule:
         """Return the rule of the rival beta, with the strays put back."""
-        rule, (share, distance) = beta_rule(*self.rival_shape, size), self.strays
+        rule, (share, distance) = beta_rule(self.rival_shape, size), self.strays
         if share.any():
             rule = Rule(np.vstack([rule.points, distance]), np.vstack([rule.shares * (1 - share), share]))
-        return rule.take(self.bins)
+        return rule.take(self.bins[cells])
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,21 +86,21 @@ class Density:
             lo, widths, bins = grid[j].lo, grid[j].hi - grid[j].lo, counts.keys[j, examples]
             flat = np.outer([0.5, 2.0], np.ones(lo.size))
             spreads[j] = Spread(bins, (lo + widths / 2)[bins], widths[bins] / np.sqrt(12), flat, flat, 0 * flat)
-        return cls(cell_of, np.bincount(cell_of, counts.weights), spreads)
+        return cls(cell_of, totals_by(cell_of, counts.weights), spreads)
 
     @classmethod
     def smooth(cls, grid: Grid, counts: Counts, moments: dict[int, Moments]) -> "Density":
         """Estimate the density from all the rows, whatever their outcome."""
         cell_of, examples = counts.cells()
-        keys, weights = counts.keys.take(examples, axis=1), np.bincount(cell_of, counts.weights)
+        keys, weights = counts.keys.take(examples, axis=1), totals_by(cell_of, counts.weights)
         spreads, near = {}, []
         for (j, sums), tilts in zip(moments.items(), _tilts(grid, moments, keys, weights), strict=True):
             spreads[j] = _spread(grid[j], sums, keys[j], weights, tilts)
-            near.append(_ratio(sums.powers[:, 0], np.bincount(keys[j], weights, grid[j].size))[keys[j]] + tilts)
+            near.append(_ratio(sums.powers[:, 0], totals_by(keys[j], weights, grid[j].size))[keys[j]] + tilts)
         deviations, correlations = [spread.deviations for spread in spreads.values()], {}
         for a, (j, sums) in enumerate(moments.items()):
             explained, possible = (
-                np.array([np.bincount(keys[j], weights * own[a] * other, grid[j].size) for other in own])
+                np.array([totals_by(keys[j], weights * own[a] * other, grid[j].size) for other in own])
                 for own in (near, deviations)
             )
             correlations[j] = _ratio(sums.pairs.T - explained, possible).clip(-_MAX_CORRELATION, _MAX_CORRELATION)
@@ -110,44 +109,70 @@ class Density:
     def of_units(self, units: IntArray) -> "Density":
         return replace(self, cell_of=self.cell_of[units])
 
-    def cell_correlations(self) -> FloatArray:
+    @cached_property
+    def _moments(self) -> tuple[FloatArray, FloatArray]:
+        """The cells' deviations in units of each variable's own, and the inverse of the variables' correlations."""
+        means = np.array([spread.means for spread in self.spreads.values()])
+        deviations = np.array([spread.deviations for spread in self.spreads.values()])
+        inside = np.diag(deviations**2 @ self.weights / self.weights.sum())
+        covariance = np.cov(means, aweights=self.weights, ddof=0) + inside
+        scale = diagonal_scale(covariance)
+        return deviations / scale[:, None], np.nan_to_num(inverse(covariance / scale / scale[:, None]))
+
+    def widths(self) -> FloatArray:
+        """Return each cell's variance, summed over the variables in their own units."""
+        return (self._moments[0] ** 2).sum(axis=0)
+
+    def asymmetry(self) -> float:
+        """Return the greatest mean size of a variable's third moment inside cells, in its own units."""
+        skewness = [np.abs(spread.rule(2).points.sum(axis=0)) for spread in self.spreads.values()]
+        return float(np.average(skewness * self._moments[0] ** 3, axis=1, weights=self.weights).max())
+
+    def unresolved(self) -> FloatArray:
+        """Return about how much of each variable's variance, given the others, lies inside the bins."""
+        deviations, precision = self._moments
+        return np.average(deviations**2, axis=1, weights=self.weights) * precision.diagonal()
+
+    def cell_correlations(self, cells: IntArray | slice = slice(None)) -> FloatArray:
         """Return a matrix per cell (the last axis): the mean of what the two bins of each pair show."""
         assert self.correlations is not None
-        one_way = np.array([self.correlations[j].take(spread.bins, axis=1) for j, spread in self.spreads.items()])
+        one_way = np.array([self.correlations[j].take(own.bins[cells], axis=1) for j, own in self.spreads.items()])
         return (one_way + one_way.swapaxes(0, 1)) / 2
 
     def nodes(self, size: int | None) -> Nodes:
         """Return the units' nodes: a grid with `size` points a side or, for None, a few that all cells share."""
-        spreads = self.spreads.values()
-        nodes = Nodes.signs(len(spreads)) if size is None else Nodes.product([spread.rule(size) for spread in spreads])
-        if self.correlations is not None:
-            correlations = self.cell_correlations()
-            if size is None:
-                correlations = np.average(correlations, axis=2, weights=self.weights, keepdims=True)
-            nodes = nodes.correlated(correlations)
-        return nodes.take(self.cell_of)
+        if size is None:
+            nodes = Nodes.signs(len(self.spreads))
+            return nodes if self.correlations is None else nodes.correlated(self._pooled_correlations)
+        cells, own = np.unique(self.cell_of, return_inverse=True)
+        nodes = Nodes.product([spread.rule(size, cells) for spread in self.spreads.values()])
+        return (nodes if self.correlations is None else nodes.correlated(self.cell_correlations(cells))).take(own)
+
+    @cached_property
+    def _pooled_correlations(self) -> FloatArray:
+        """The one matrix for all cells that gives the same covariances."""
+        assert self.correlations is not None
+        deviations, one_way = self._moments[0], []
+        for own, (j, spread) in zip(deviations, self.spreads.items(), strict=True):
+            products = deviations * (own * self.weights)
+            one_way.append(_ratio((products * self.correlations[j][:, spread.bins]).sum(axis=1), products.sum(axis=1)))
+        return np.add(one_way, np.transpose(one_way))[:, :, None] / 2
 
     def rivals(self, size: int | None) -> Iterator[tuple[Nodes, Nodes]]:
-        """Yield, for each dimension alone, the rule that `nodes` has and that of a rival density.
+        """Yield, for each dimension alone, the units' rule in `nodes` and that of a rival density.
 
         The rival has the same means and variances, with the shape and the correlations that one would guess from them.
         """
+        deviations, precision = self._moments
+        narrowed = (deviations / (1 + precision.diagonal()[:, None] ** 2 * deviations**4) ** 0.25)[:, self.cell_of]
+        normal = -precision[:, :, None] * narrowed[:, None] * narrowed
         # Each of a pair of dimensions carries half of the change in their correlation.
-        slants = (self._normal_correlations() - self.cell_correlations()) / 2
+        slants = (normal - (self._pooled_correlations if size is None else self.cell_correlations(self.cell_of))) / 2
         for a, spread in enumerate(self.spreads.values()):
-            own, rival = spread.rule(size), spread.rival_rule((size or 2) + 1)
+            own, rival = spread.rule(size, self.cell_of), spread.rival_rule((size or 2) + 1, self.cell_of)
             before, after = np.zeros((len(slants), *own.points.shape)), slants[a, :, None] * rival.points.clip(-3, 3)
             before[a], after[a] = own.points, rival.points
-            yield Nodes(before, own.shares).take(self.cell_of), Nodes(after, rival.shares).take(self.cell_of)
-
-    def _normal_correlations(self) -> FloatArray:
-        """Return about what `cell_correlations` would be if the variables were normal."""
-        means = np.array([spread.means for spread in self.spreads.values()])
-        deviations = np.array([spread.deviations for spread in self.spreads.values()])
-        inside = np.diag(np.average(deviations**2, axis=1, weights=self.weights))
-        precision = np.nan_to_num(inverse(np.cov(means, aweights=self.weights, ddof=0) + inside))
-        narrowed = deviations / np.sqrt(1 + precision.diagonal()[:, None] ** 2 * deviations**4) ** 0.5
-        return -precision[:, :, None] * narrowed[:, None] * narrowed
+            yield Nodes(before, own.shares), Nodes(after, rival.shares)
 
 
 def _ratio(sums: FloatArray, weights: FloatArray) -> FloatArray:
@@ -156,7 +181,7 @@ def _ratio(sums: FloatArray, weights: FloatArray) -> FloatArray:
 
 
 def _tilts(grid: Grid, moments: dict[int, Moments], keys: IntArray, weights: FloatArray) -> Iterator[FloatArray]:
-    """Yield, by dimension, each cell's mean less its bin's: the least-squares fit of the rows' positions in each band."""
+    """Yield, by dimension, each cell's mean less its bin's: the least-squares fit of the rows' positions."""
     table, starts = features(grid, keys), feature_starts(grid)
     # Exact numbers are brought to the dummies' scale.
     shifts, scales = np.zeros(starts[-1]), np.ones(starts[-1])
@@ -168,9 +193,9 @@ def _tilts(grid: Grid, moments: dict[int, Moments], keys: IntArray, weights: Flo
     weighted = sparse.csr_array((table.data * np.repeat(weights, per_cell), table.indices, table.indptr), table.shape)
     for j, sums in moments.items():
         present, bins = np.unique(keys[j], return_inverse=True)
-        bands, totals, firsts = band_of(grid[j], present), np.bincount(bins, weights), sums.powers[present, 0]
+        bands, totals, firsts = band_of(grid[j], present), totals_by(bins, weights), sums.powers[present, 0]
         flat = np.repeat(bins * width, per_cell) + table.indices
-        centres = np.bincount(flat, weighted.data, present.size * width).reshape(-1, width) / totals[:, None]
+        centres = totals_by(flat, weighted.data, present.size * width).reshape(-1, width) / totals[:, None]
         # Giving each band columns of its own makes all their normal equations in one product.
         layout = (table.data, np.repeat(bands[bins] * width, per_cell) + table.indices, table.indptr)
         by_band = sparse.csr_array(layout, (weights.size, n_bands(grid[j]) * width))
@@ -185,22 +210,20 @@ def _tilts(grid: Grid, moments: dict[int, Moments], keys: IntArray, weights: Flo
 
 
 def _spread(dimension: Dimension, sums: Moments, bins: IntArray, weights: FloatArray, tilts: FloatArray) -> Spread:
-    origin, totals = origins(dimension), np.bincount(bins, weights, dimension.size)
-    near, beyond, (far,) = np.split(_ratio(sums.powers.T, totals), [4, 8])
-    pulled = far <= _STRAYS
-    limit = np.where(pulled, reach(dimension), np.inf)
+    origin, totals = origins(dimension), totals_by(bins, weights, dimension.size)
+    mean, second, third, fourth, beyond, far = _ratio(sums.powers.T, totals)
+    limit = reach(dimension)
     lo, hi = np.maximum(dimension.lo - origin, -limit), np.minimum(dimension.hi - origin, limit)
-    mean, second, third, fourth = np.where(pulled, near, near + beyond)
     variance = np.where(second - mean**2 > _NO_VARIANCE * second, second - mean**2, 0.0)
     skewness = _ratio(third - 3 * mean * variance - mean**3, variance**1.5)
     kurtosis = _ratio(fourth - 4 * mean * third + 6 * mean**2 * second - 3 * mean**4, variance**2)
 
     means = np.clip(mean[bins] + tilts, lo[bins], hi[bins])
-    left = np.maximum(variance - _ratio(np.bincount(bins, weights * (means - mean[bins]) ** 2, lo.size), totals), 0)
+    left = np.maximum(variance - _ratio(totals_by(bins, weights * (means - mean[bins]) ** 2, lo.size), totals), 0)
     # As in a beta, there is less room to spread when the mean is near an edge.
     room = (means - lo[bins]) * (hi[bins] - means)
-    deviations = np.sqrt(room * _ratio(left * totals, np.bincount(bins, weights * room, lo.size))[bins])
+    deviations = np.sqrt(room * _ratio(left * totals, totals_by(bins, weights * room, lo.size))[bins])
 
     rival = np.array([_ratio(mean - lo, hi - lo), _ratio((mean - lo) * (hi - mean), variance) - 1])
-    strays = np.where(pulled, [far, _ratio(beyond[0], far * np.sqrt(variance))], 0.0)
+    strays = np.array([far, _ratio(beyond, far * np.sqrt(variance))])
     return Spread(bins, origin[bins] + means, deviations, beta_with_shape(skewness, kurtosis), rival, strays)

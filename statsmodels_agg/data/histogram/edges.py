@@ -10,7 +10,7 @@ from statsmodels_agg._keywords import check_choice, suggestion
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.data.design import Factor
 from statsmodels_agg.data.histogram.axis import Axis
-from statsmodels_agg.data.histogram.quantiles import Column, Profile, profiles, quantiles
+from statsmodels_agg.data.histogram.quantiles import Column, Profile, profiles, quantiles, rough_quantiles
 from statsmodels_agg.data.sources import Scan
 from statsmodels_agg.errors import UnsupportedError, listing
 
@@ -20,6 +20,8 @@ RULES = ("balanced", "equal", "quantile", "order")
 
 #: The quantiles that outline a density for the balanced rule. They crowd into the tails, where slices are wide.
 _OUTLINE = 1 / (1 + np.exp(-np.linspace(-7, 7, 57)))
+#: The share of the rows on the least or the greatest value, as at zero or at a top code, that earns a bin of its own.
+_HEAP = 0.05
 
 
 class Wanted(NamedTuple):
@@ -70,7 +72,7 @@ def bins_by_code(bins: Any, factors: Mapping[str, Factor], also: Collection[str]
     numeric = [code for code, factor in factors.items() if factor.kind == "numeric"] + list(also)
     if not isinstance(bins, Mapping):
         return dict.fromkeys(numeric, bins)
-    chosen = dict.fromkeys(numeric, DEFAULT_BINS)
+    chosen: dict[str, Any] = dict.fromkeys(numeric, DEFAULT_BINS)
     squeezed = {code.replace(" ", ""): code for code in numeric}
     for key, entry in bins.items():
         readers = [code for code, factor in factors.items() if key in factor.expression.variables]
@@ -92,24 +94,36 @@ def bins_by_code(bins: Any, factors: Mapping[str, Factor], also: Collection[str]
 
 
 def choose_axes(scan: Scan, wanted: Sequence[Wanted], rule: str) -> list[Axis]:
-    """Return each variable's axis, from one pass over the source, or two where a rule needs quantiles.
+    """Return each variable's axis, from one pass over the source, or more where a rule needs quantiles.
 
     A variable with no more distinct values than its count of bins stays exact. Given edges are used as they are.
     """
-    counts = [w.bins if isinstance(w.bins, int) else 0 for w in wanted]
-    found = profiles(scan, [w.column for w in wanted], counts, [count > 0 and rule != "equal" for count in counts])
+    counts, columns = [w.bins if isinstance(w.bins, int) else 0 for w in wanted], [w.column for w in wanted]
+    by_rank = rule in ("quantile", "order")
+    found = profiles(scan, columns, counts, [by_rank and count > 0 for count in counts])
     for w, profile in zip(wanted, found, strict=True):
         _check_range(w, profile)
-    ranked = [i for i, profile in enumerate(found) if profile.grid.size and profile.distinct is None]
-    points = quantiles(
-        scan,
-        [wanted[i].column for i in ranked],
-        [found[i] for i in ranked],
-        [_OUTLINE if rule == "balanced" else np.arange(1, counts[i]) / counts[i] for i in ranked],
-        interpolate=rule == "quantile",
-    )
-    inner = dict(zip(ranked, points, strict=True))
-    return [_axis(w, found[i], inner.get(i, np.zeros(0)), rule) for i, w in enumerate(wanted)]
+    spread = [i for i, profile in enumerate(found) if counts[i] and profile.distinct is None]
+    columns, ranges = [columns[i] for i in spread], [found[i] for i in spread]
+    if by_rank:
+        shares = [np.arange(1, counts[i]) / counts[i] for i in spread]
+        points = quantiles(scan, columns, ranges, shares, interpolate=rule == "quantile")
+    elif rule == "equal":
+        points = [np.linspace(found[i].low, found[i].high, counts[i] + 1)[1:-1] for i in spread]
+    else:
+        outlines = zip(spread, _outlines(scan, columns, ranges), strict=True)
+        points = [_balanced(outline, found[i].low, found[i].high, counts[i]) for i, outline in outlines]
+    inner = dict(zip(spread, points, strict=True))
+    return [_axis(w, found[i], inner.get(i), rule) for i, w in enumerate(wanted)]
+
+
+def _outlines(scan: Scan, columns: Sequence[Column], found: Sequence[Profile]) -> list[FloatArray]:
+    """Return the quantiles at `_OUTLINE`: rough ones where they tell the points apart, and otherwise exact ones."""
+    rough = rough_quantiles(scan, columns, found, _OUTLINE)
+    left = [column for column, points in zip(columns, rough, strict=True) if points is None]
+    grids = profiles(scan, left, [0] * len(left), [True] * len(left))
+    exact = iter(quantiles(scan, left, grids, [_OUTLINE] * len(left), interpolate=False))
+    return [next(exact) if points is None else points for points in rough]
 
 
 def _check_range(wanted: Wanted, profile: Profile) -> None:
@@ -123,28 +137,27 @@ def _check_range(wanted: Wanted, profile: Profile) -> None:
         )
 
 
-def _axis(wanted: Wanted, profile: Profile, points: FloatArray, rule: str) -> Axis:
+def _axis(wanted: Wanted, profile: Profile, inner: FloatArray | None, rule: str) -> Axis:
     low, high = profile.low, profile.high
     if profile.distinct is not None:
         return Axis(wanted.name, profile.distinct, low, high, exact=True)
-    if not isinstance(wanted.bins, int):
-        return Axis(wanted.name, wanted.bins, low, high)
-    if rule == "equal":
-        points = np.linspace(low, high, wanted.bins + 1)[1:-1]
-    elif rule == "balanced":
-        points = _balanced(np.concatenate([[low], points, [high]]), wanted.bins)
-    edges = np.unique(np.concatenate([[low], points, [high]]))
-    if rule == "order":
-        edges = np.sort(np.append(edges, np.unique(points)))
-    return Axis(wanted.name, edges, low, high)
+    if inner is None:
+        return Axis(wanted.name, np.asarray(wanted.bins), low, high)
+    inner = np.unique(inner)
+    # Edges that are given twice make bins of no width: for every order statistic, and for a heap at either end.
+    twice = {"order": inner, "balanced": np.intersect1d(inner, [low, high])}.get(rule, [])
+    return Axis(wanted.name, np.sort(np.append(np.union1d(inner, [low, high]), twice)), low, high)
 
 
-def _balanced(outline: FloatArray, count: int) -> FloatArray:
+def _balanced(points: FloatArray, low: float, high: float, count: int) -> FloatArray:
     """Space edges by the cube root of the density, which minimises the variance inside bins (Panter and Dite, 1951)."""
+    ends = ((low, points[_OUTLINE > _HEAP][0]), (high, points[_OUTLINE < 1 - _HEAP][-1]))
+    heaps = [end for end, point in ends if end == point and count > 4]
+    outline, count = np.concatenate([[low], points, [high]]), count - len(heaps)
     claims = np.cbrt(np.diff(np.concatenate([[0], _OUTLINE, [1]]))) * np.cbrt(np.diff(outline)) ** 2
     # A stray value or an empty stretch would otherwise claim most of the bins.
     claims = np.minimum(claims, 3 * np.median(claims[claims > 0]))
     running = np.append(0.0, np.cumsum(claims))
     edges = np.interp(np.arange(1, count) / count * running[-1], running, outline)
     # An edge within rounding of a value that rows share would put them on either side, depending on the units.
-    return np.minimum(edges + 1e-9 * np.diff(np.append(edges, outline[-1])), outline[-1])
+    return np.append(edges + 1e-9 * np.diff(edges, append=high), heaps)

@@ -9,11 +9,14 @@ import pandas as pd
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.data.design import Coded, Factor
 from statsmodels_agg.data.header import Header
+from statsmodels_agg.data.histogram.axis import Axis
 from statsmodels_agg.data.histogram.counts import Counts
 from statsmodels_agg.data.histogram.grid import Dimension, Grid
 from statsmodels_agg.data.histogram.table import Table
 from statsmodels_agg.data.schema import Schema
 from statsmodels_agg.errors import UnsupportedError
+
+_BISECTIONS = 64
 
 
 def counts_frame(header: Header, table: Table) -> pd.DataFrame:
@@ -43,13 +46,33 @@ def variables_frame(schema: Schema, grid: Grid, numbers: FloatArray) -> pd.DataF
         if factor is None or _is_its_variable(factor, dimension):
             name = dimension.name if factor is None else factor.expression.variables[0]
             columns[name] = _points(dimension, factor)[own.astype(np.intp)] if dimension.categorical else own
+        elif dimension.variable is not None and (found := _inverted(factor, dimension.variable, own)) is not None:
+            columns[dimension.variable.name] = found
     for name in schema.variables:
         if name not in columns:
             raise UnsupportedError(
                 f"The histogram holds a term computed from {name!r}, not {name!r} itself, so it cannot average over "
-                "that. Give values instead."
+                "that. Pass rows or values with atexog=."
             )
     return pd.DataFrame({name: columns[name] for name in schema.variables}, pd.RangeIndex(numbers.shape[1]))
+
+
+def _inverted(factor: Factor, variable: Axis, targets: FloatArray) -> FloatArray | None:
+    """Return the values of a variable at which its term equals `targets`; None unless the term is monotone."""
+
+    def term(values: FloatArray) -> FloatArray:
+        return np.asarray(factor.evaluate({variable.name: pd.Series(values)}))
+
+    with np.errstate(all="ignore"):
+        steps = np.sign(np.diff(term(np.linspace(variable.low, variable.high, 1000))))
+    if not steps[0] or (steps != steps[0]).any():
+        return None
+    distinct, positions = np.unique(targets, return_inverse=True)
+    found, width = np.full(distinct.size, variable.low), variable.high - variable.low
+    for _ in range(_BISECTIONS):
+        width /= 2
+        found += width * (steps[0] * (distinct - term(np.minimum(found + width, variable.high))) >= 0)
+    return found[positions]
 
 
 def _points(dimension: Dimension, factor: Factor | None) -> Any:

@@ -24,10 +24,13 @@ class Dimension:
     axes : tuple of Axis
         One that all outcome levels share, or one for each; the bins are numbered through them all. The axis of a
         `categorical` dimension holds the codes of its levels.
+    variable : Axis or None
+        For a term of one variable, such as its logarithm, a single bin that holds that variable's range.
     """
 
     axes: tuple[Axis, ...]
     categorical: bool = False
+    variable: Axis | None = None
 
     @classmethod
     def of_levels(cls, code: str, n_levels: int) -> "Dimension":
@@ -80,9 +83,20 @@ class Dimension:
     def merged(self, other: "Dimension") -> tuple["Dimension", IntArray, IntArray]:
         """As `Axis.merged`."""
         axes, mine, theirs = zip(*map(Axis.merged, self.axes, other.axes), strict=True)
-        both = replace(self, axes=axes)
+        both = replace(
+            self, axes=axes, variable=self.variable and other.variable and self.variable.merged(other.variable)[0]
+        )
         first, second = (np.concatenate(list(map(np.add, both.starts, side))) for side in (mine, theirs))
         return both, first, second
+
+    def state(self) -> dict[str, Any]:
+        variable = self.variable and self.variable.state()
+        return {"axes": [axis.state() for axis in self.axes], "categorical": self.categorical, "variable": variable}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Dimension":
+        variable = None if state["variable"] is None else Axis.from_state(state["variable"])
+        return cls(tuple(map(Axis.from_state, state["axes"])), bool(state["categorical"]), variable)
 
 
 @dataclass(frozen=True, eq=False)

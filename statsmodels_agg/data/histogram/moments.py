@@ -13,7 +13,7 @@ from statsmodels_agg import _kernels
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.data.histogram.grid import Dimension, Grid
 
-_N_POWERS = 9
+_N_POWERS = 6
 #: Beyond this many bins, neighbours share their dependence on the other dimensions.
 _MAX_BANDS = 32
 
@@ -25,7 +25,7 @@ class Moments:
     Attributes
     ----------
     powers : float matrix
-        A row per bin: the sums of c^k for k = 1 to 4, those of d^k - c^k, and the weight beyond reach.
+        A row per bin: the sums of c^k for k = 1 to 4, that of d - c, and the weight beyond reach.
     pairs : float matrix
         A row per bin: the sums of c times the c of each binned dimension.
     products : float matrix

@@ -11,6 +11,7 @@ import pandas as pd
 from statsmodels_agg.data.design import Factor
 from statsmodels_agg.data.design.values import is_numeric
 from statsmodels_agg.data.header import Header
+from statsmodels_agg.data.histogram.axis import Axis
 from statsmodels_agg.data.histogram.counts import Threshold
 from statsmodels_agg.data.histogram.edges import MAX_BINS, Wanted, bins_by_code, checked_bins, choose_axes
 from statsmodels_agg.data.histogram.grid import Dimension, Grid
@@ -28,28 +29,40 @@ class EveryLevel(NamedTuple):
 
 
 def plan_grid(scan: Scan, bins: Any, rule: str, per_class: bool) -> Grid:
-    header = scan.header
-    derived = _derived(header.factors, bins, scan.sample(_SAMPLE_ROWS))
+    header, sample = scan.header, scan.sample(_SAMPLE_ROWS)
+    derived = _derived(header.factors, bins, sample)
     own = {code: factor for code, factor in header.factors.items() if code not in derived}
     names = dict.fromkeys(
         name for code, f in header.factors.items() for name in (f.expression.variables if code in derived else [code])
     )
     entries = bins_by_code(bins, own, [name for name in names if name not in own])
     wanted = [w for name, entry in entries.items() for w in _wanted(name, entry, header, per_class)]
+    behind = {code: name for code, f in own.items() if (name := _variable_behind(f, sample))}
+    wanted += [Wanted(name, Column(name), np.array([-np.inf, np.inf])) for name in behind.values()]
     if header.offset:
         wanted.append(Wanted(OFFSET, Column(OFFSET), MAX_BINS))
-        names[OFFSET] = None
-    axes = choose_axes(scan, wanted, rule)
-    if header.offset and not axes[-1].exact:
+    axes: dict[str, tuple[Axis, ...]] = {}
+    for axis in choose_axes(scan, wanted, rule):
+        axes[axis.name] = (*axes.get(axis.name, ()), axis)
+    if header.offset and not axes[OFFSET][0].exact:
         raise UnsupportedError(
             f"A histogram keeps its offset exact, and this one has over {MAX_BINS:,} values. Round it, or use "
             "sma.aggregate."
         )
-    dimensions = []
-    for name in names:
-        mine = tuple(axis for axis in axes if axis.name == name)
-        dimensions.append(Dimension(mine).shared() if mine else Dimension.of_levels(name, len(own[name].levels)))
-    return Grid(tuple(dimensions))
+
+    def dimension(name: str) -> Dimension:
+        if name not in axes:
+            return Dimension.of_levels(name, len(own[name].levels))
+        return Dimension(axes[name], variable=axes[behind[name]][0] if name in behind else None).shared()
+
+    return Grid(tuple(map(dimension, [*names, OFFSET] if header.offset else names)))
+
+
+def _variable_behind(factor: Factor, sample: Chunk) -> str | None:
+    """Return the one variable that a numeric term is computed from, if that is what it is."""
+    names = factor.expression.variables
+    transformed = factor.kind == "numeric" and len(names) == 1 and names[0] != factor.code
+    return names[0] if transformed and _is_rowwise(factor, sample) else None
 
 
 def _wanted(name: str, entry: Any, header: Header, per_class: bool) -> list[Wanted]:
@@ -84,25 +97,29 @@ def _derived(factors: Mapping[str, Factor], bins: Any, sample: Chunk) -> set[str
             continue
         named = any(name in edged and not code.startswith("Q(") for name in variables)
         if named or factor.width > 1 or any(readers[name] > 1 for name in variables):
-            _check_derivable(factor, sample)
+            if not _is_rowwise(factor, sample):
+                raise UnsupportedError(
+                    f"{code!r} has to be computed from the bins of its variables, and it is not a function of complete "
+                    "numbers in one row. Write an interaction with a factor as x:g, or use sma.aggregate."
+                )
             derived.add(code)
     return derived
 
 
-def _check_derivable(factor: Factor, sample: Chunk) -> None:
-    """Refuse a factor unless it is a function of numbers in its own row, which ``x - x.mean()`` is not."""
-    variables = factor.expression.variables
-    if variables and all(name in sample.variables and is_numeric(sample.variables[name]) for name in variables):
-        # The lower half of the rows has another mean, range and order than the whole.
-        order = np.argsort(Column(variables[0]).values(sample))
-        half = sample.take(order[: 1 + order.size // 2])
-        value = factor.evaluate({name: pd.Series(Column(name).values(half)) for name in variables})
-        if np.allclose(np.asarray(value), np.asarray(half.values[factor.code]), rtol=1e-9, atol=1e-12):
-            return
-    raise UnsupportedError(
-        f"{factor.code!r} has to be computed from the bins of its variables, and it is not a function of numbers in one "
-        "row. Write an interaction with a factor as x:g, or use sma.aggregate, which takes any formula."
-    )
+def _is_rowwise(factor: Factor, sample: Chunk) -> bool:
+    """Whether a factor is a function of numbers in its own row, which ``x - x.mean()`` is not."""
+    # An expression that guards none of its variables takes missing values, which no bin holds.
+    names = factor.expression.guarded
+    if not names or not all(name in sample.variables and is_numeric(sample.variables[name]) for name in names):
+        return False
+    # The lower half of the rows has another mean, range and order than the whole.
+    order = np.argsort(Column(names[0]).values(sample))
+    half = sample.take(order[: 1 + order.size // 2])
+    try:
+        value = factor.evaluate({name: pd.Series(Column(name).values(half)) for name in names})
+    except ValueError:
+        return False
+    return np.allclose(np.asarray(value), np.asarray(half.values[factor.code]), rtol=1e-9, atol=1e-12)
 
 
 def check_min_count(min_count: Any) -> None:

@@ -29,7 +29,7 @@ def plot_margins(header: Header, table: Table, positions: list[int], ax: Any) ->
 
 def draw_margin(panel: Any, header: Header, dimension: Dimension, shares: FloatArray) -> None:
     """Draw one margin from its share of the data in each level (rows) and bin."""
-    colours, below = level_colours(len(shares), ordered=header.outcome.ordered), 0.0
+    colours, below = level_colours(len(shares), ordered=header.outcome.ordered), np.zeros(())
     for level, colour in enumerate(colours):
         own = level if len(dimension.axes) > 1 else 0
         edges, heights = _steps(dimension.axes[own], shares[level, dimension.starts[own] : dimension.starts[own + 1]])

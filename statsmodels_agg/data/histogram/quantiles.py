@@ -11,11 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from statsmodels_agg import _kernels
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.data.design.values import to_numbers
 from statsmodels_agg.data.sources import Chunk, Scan
 
 _SAMPLE_ROWS = 1 << 13
+#: A prime, so that whole numbers seldom lie on the border of two slices.
+_SLICES = 8191
 OFFSET = "(offset)"
 
 
@@ -115,6 +118,34 @@ def quantiles(
         lower, upper = values[np.minimum(np.searchsorted(running, among_collected), last_in_slice)]
         results.append(lower + fraction * (upper - lower))
     return results
+
+
+def rough_quantiles(
+    scan: Scan, columns: Sequence[Column], found: Sequence[Profile], shares: FloatArray
+) -> list[FloatArray | None]:
+    """Return each column's quantiles to within a slice of its range, with no sorting.
+
+    The entry is None where two of them share a slice, as with heaps of equal values or a stray far from the rest.
+    """
+    plans = [
+        (column, profile.low, _SLICES / (profile.high - profile.low))
+        for column, profile in zip(columns, found, strict=True)
+    ]
+    totals = scan.reduce(partial(_slice_chunk, plans), "Finding quantiles") if plans else ()
+    results = []
+    for (_, low, scale), own in zip(plans, totals, strict=True):
+        slices = np.searchsorted(np.cumsum(own), shares * own.sum())
+        results.append(low + (slices + 0.5) / scale if np.diff(slices).all() else None)
+    return results
+
+
+def _slice_chunk(plans: list[tuple[Column, float, float]], chunk: Chunk) -> Each:
+    totals = np.zeros((len(plans), _SLICES))
+    for (column, low, scale), own in zip(plans, totals, strict=True):
+        values, weights = column.read(chunk)
+        weights = np.broadcast_to(1.0, values.size) if weights is None else weights
+        _kernels.load("bins").add_to_slices(values, weights, low, scale, own)
+    return Each(totals)
 
 
 def _if_few(distinct: FloatArray | None, limit: int) -> FloatArray | None:

@@ -61,13 +61,13 @@ class Nodes:
         return Nodes(_take(self.points, columns), _take(self.shares, columns))
 
 
-def beta_rule(mean: FloatArray, concentration: FloatArray, size: int) -> Rule:
-    """Return the rule of each Beta(a, b) with mean a / (a + b) and concentration a + b.
+def beta_rule(shape: FloatArray, size: int) -> Rule:
+    """Return the rule of each Beta(a, b), given as a column of its mean a / (a + b) and its concentration a + b.
 
     Its canonical moments give the recurrence, whose eigenvalues are the points (Golub and Welsch, 1969).
     """
-    mean, total, k = mean.clip(_TINY, 1 - _TINY), concentration.clip(_TINY, 1 / _TINY), np.arange(size)
-    mean, total = mean[:, None], total[:, None]
+    mean, total = shape[0, :, None].clip(_TINY, 1 - _TINY), shape[1, :, None].clip(_TINY, 1 / _TINY)
+    k = np.arange(size)
     odd, even = (mean * total + k) / (total + 2 * k), k / (total + np.maximum(2 * k - 1, 0))
     up, down = (1 - even) * odd, (1 - np.roll(odd, 1, axis=1)) * even
     jacobi = np.zeros((len(mean), size, size))

@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from operator import add
 from typing import Any
 
 import numpy as np
 
-from statsmodels_agg._typing import IntArray
+from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.data.header import incompatible
-from statsmodels_agg.data.histogram.axis import Axis
-from statsmodels_agg.data.histogram.counts import Counts, Threshold, group
+from statsmodels_agg.data.histogram.counts import Counts, Threshold, group, totals_by
+from statsmodels_agg.data.histogram.density import Density
 from statsmodels_agg.data.histogram.grid import Dimension, Grid
 from statsmodels_agg.data.histogram.moments import Moments, add_up, feature_positions, feature_starts, shapes
+from statsmodels_agg.data.histogram.scatter import Scatter
 from statsmodels_agg.data.sources import Chunk
 
 
@@ -36,6 +37,7 @@ class Table:
     counts: Counts
     kept: Counts
     moments: dict[int, Moments]
+    scatter: Scatter
 
     @classmethod
     def of(cls, grid: Grid, threshold: Threshold, chunk: Chunk) -> "Table":
@@ -49,7 +51,9 @@ class Table:
         kept = Counts(_take(keys, rows, np.int32), totals, _take(values, rows, float))
         weights = None if chunk.weights is None else np.ascontiguousarray(chunk.weights)
         moments = {} if grid.per_class else add_up(grid, values, keys, weights, unit_of, counts.keys)
-        return cls(grid, threshold, counts, kept, moments)
+        numbers = [None if dimension.categorical else own for dimension, own in zip(grid, values, strict=True)]
+        scatter = Scatter.of(numbers, np.ones(len(chunk)) if weights is None else weights)
+        return cls(grid, threshold, counts, kept, moments, scatter)
 
     @classmethod
     def pooled(cls, tables: Sequence["Table"]) -> "Table":
@@ -58,7 +62,11 @@ class Table:
         counts = Counts.joined([table.counts for table in tables]).pooled()
         kept = threshold.still_kept(counts, Counts.joined([table.kept for table in tables]))
         moments = {j: reduce(add, (table.moments[j] for table in tables)) for j in first.moments}
-        return cls(first.grid, threshold, counts, kept, moments)
+        return cls(first.grid, threshold, counts, kept, moments, reduce(add, (table.scatter for table in tables)))
+
+    @cached_property
+    def smooth_density(self) -> Density:
+        return Density.smooth(self.grid, self.counts, self.moments)
 
     def merged(self, other: "Table") -> "Table":
         """Add a table whose exact dimensions may have other values."""
@@ -72,7 +80,7 @@ class Table:
     def regridded(self, grid: Grid, positions: list[Any]) -> "Table":
         """Move to a grid with more exact values or levels; `positions` is as in `Counts.recoded`."""
         kept, starts = self.kept.recoded(positions), feature_starts(grid)
-        values, moved = kept.values.copy(), []
+        values, moved = kept.values.copy(), list[int]()
         for j, dimension in enumerate(grid):
             if dimension.categorical:
                 values[j] = kept.keys[j]
@@ -81,7 +89,8 @@ class Table:
         for j, old in self.moments.items():
             moments[j] = replace(old, products=Moments.zeros(grid, j).products)
             moments[j].products[:, moved] = old.products
-        return Table(grid, self.threshold, self.counts.recoded(positions), replace(kept, values=values), moments)
+        counts, kept = self.counts.recoded(positions), replace(kept, values=values)
+        return replace(self, grid=grid, counts=counts, kept=kept, moments=moments)
 
     def margin(self, dimensions: list[int]) -> "Table":
         """Return the table that would have been built with only these dimensions."""
@@ -95,24 +104,21 @@ class Table:
         }
         grid = Grid(tuple(self.grid[j] for j in dimensions))
         counts, kept = self.counts.margin(dimensions), self.kept.margin(dimensions)
-        return Table.pooled([Table(grid, self.threshold, counts, kept, moments)])
+        return Table.pooled([Table(grid, self.threshold, counts, kept, moments, self.scatter.margin(dimensions))])
 
     def state(self) -> dict[str, Any]:
         return {
-            "dimensions": [{"axes": [a.state() for a in d.axes], "categorical": d.categorical} for d in self.grid],
+            "dimensions": [dimension.state() for dimension in self.grid],
             "threshold": vars(self.threshold),
             "counts": vars(self.counts),
             "kept": vars(self.kept),
+            "scatter": vars(self.scatter),
             "moments": [list(vars(moments).values()) for moments in self.moments.values()],
         }
 
     @classmethod
     def from_state(cls, state: dict[str, Any], n_levels: int) -> "Table":
-        grid = Grid(
-            tuple(
-                Dimension(tuple(map(Axis.from_state, d["axes"])), bool(d["categorical"])) for d in state["dimensions"]
-            )
-        )
+        grid = Grid(tuple(map(Dimension.from_state, state["dimensions"])))
         threshold = Threshold(state["threshold"]["least"].astype(float), bool(state["threshold"]["per_class"]))
         if threshold.least.shape != (n_levels if threshold.per_class else 1,):
             raise ValueError("its min_count does not match its levels")
@@ -120,21 +126,25 @@ class Table:
         counts, kept = _checked(state["counts"], sizes, 0), _checked(state["kept"], sizes, sizes.size - 1)
         stored = zip([] if grid.per_class else grid.binned, state["moments"], strict=True)
         moments = {j: Moments(*map(_numbers, sums, shapes(grid, j))) for j, sums in stored}
-        return cls(grid, threshold, counts, kept, moments)
+        own, size = state["scatter"], len(grid.dimensions)
+        scatter = Scatter(
+            float(own["weight"]), _numbers(own["means"], (size,)), _numbers(own["products"], (size, size))
+        )
+        return cls(grid, threshold, counts, kept, moments, scatter)
 
 
 def _take(vectors: list[Any], rows: IntArray, dtype: type) -> Any:
     return np.array([vector[rows] for vector in vectors], dtype=dtype).reshape(len(vectors), rows.size)
 
 
-def _totals(chunk: Chunk, unit_of: IntArray) -> Any:
+def _totals(chunk: Chunk, unit_of: IntArray) -> FloatArray:
     """Return `Counts.totals` of the units."""
-    observations = np.bincount(unit_of, chunk.frequencies).astype(float)
+    observations = totals_by(unit_of, chunk.frequencies)
     if chunk.weights is chunk.frequencies:
         return np.array([observations] * 3)
     assert chunk.weights is not None
     squares = chunk.weights**2 / (1.0 if chunk.frequencies is None else chunk.frequencies)
-    return np.array([np.bincount(unit_of, chunk.weights), observations, np.bincount(unit_of, squares)])
+    return np.array([totals_by(unit_of, chunk.weights), observations, totals_by(unit_of, squares)])
 
 
 def _numbers(array: Any, shape: tuple[int, ...]) -> Any:

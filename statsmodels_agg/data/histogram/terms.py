@@ -18,10 +18,13 @@ from statsmodels_agg.likelihood.mixture import Mixture
 from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.limits import check_memory
 
-#: The nodes in one pass that are spent on a finer rule, and the most that are spent on a full grid of them.
-#: Wide bins need the finer rule, and are few.
-_SPARE_NODES, _GRID_NODES = 150_000, 2_000_000
-_GRID_DIMENSIONS, _MAX_POINTS = 6, 12
+#: Nodes in one pass: those that may be spent on a finer rule, since wide bins need one and are few; those at which a
+#: full grid becomes slow; and those at which it becomes too large.
+_SPARE_NODES, _SLOW_NODES, _MAX_NODES = 60_000, 250_000, 2_000_000
+#: The most points in one dimension, and in one cell.
+_MAX_POINTS, _MAX_GRID = 12, 512
+#: Up to this `Density.asymmetry`, the fraction was as accurate as the full grid in simulations with a million rows.
+_SYMMETRIC = 0.3
 
 #: The factors' columns, as (code, column), whose product is the part of a design column that varies inside a bin.
 Varying = tuple[tuple[str, int], ...]
@@ -83,13 +86,26 @@ class Cells:
         deviations = np.array([self.density.spreads[j].deviations[self.density.cell_of] for j in positions])
         return loadings * deviations[groups].T, [self.grid.binned.index(j) for j in positions]
 
-    @property
+    @cached_property
     def rule_size(self) -> int | None:
-        """The points per dimension in a full grid of nodes; None if even two would be too many."""
+        """The points per dimension in a full grid of nodes; None for the symmetric fraction of one."""
         n, count = len(self.counts), len(self.grid.binned)
-        if count > _GRID_DIMENSIONS or n * 2**count > _GRID_NODES:
+        least = n * 2.0**count
+        slow = count > 3 and least > _SLOW_NODES and self.density.asymmetry() < _SYMMETRIC
+        if slow or least > min(_MAX_NODES, n * _MAX_GRID):
             return None
-        return int(np.clip((_SPARE_NODES / n) ** (1 / count), 2, _MAX_POINTS))
+        return int(np.clip(min(_SPARE_NODES / n, _MAX_GRID) ** (1 / count), 2, _MAX_POINTS))
+
+    def sampled(self, size: int) -> "Cells":
+        """Return about `size` units in whole cells, drawn by weight and width, and reweighted to stand for all."""
+        if len(self.counts) <= size:
+            return self
+        cell_of, claims = self.density.cell_of, self.density.weights * (self.density.widths() + 1e-6)
+        chances = np.minimum(size * claims / claims[cell_of].sum(), 1.0)
+        units = np.flatnonzero((np.random.default_rng(0).random(chances.size) < chances)[cell_of])
+        counts = self.counts.take(units)
+        counts = replace(counts, totals=counts.totals / chances[cell_of[units]])
+        return Cells(self.schema, self.grid, counts, self.density.of_units(units))
 
     def nodes(self) -> Nodes:
         return self.density.nodes(self.rule_size)
