@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Iterator
-from time import perf_counter, process_time
+from time import process_time
 from typing import Any
 
 import numpy as np
@@ -52,15 +52,15 @@ def speed_rows(n: int) -> Iterator[tuple[str, ...]]:
 def summary_rows(n: int) -> Iterator[tuple[str, ...]]:
     data = simulate(n, 8, 5)
     exact = smaf.ologit(data.formula, data.frame).fit()
-    start = perf_counter()
+    start = process_time()
     posterior = smaf.ologit(data.formula, sma.aggregate(data.formula, data.frame)).fit_bayes(seed=0, progress=False)
-    seconds, ratios = perf_counter() - start, posterior.bse / exact.bse
+    seconds, ratios = process_time() - start, posterior.bse / exact.bse
     yield f"{n:,}", duration(seconds), f"{distance(posterior, exact):.3f}", f"{ratios.min():.3f} to {ratios.max():.3f}"
 
 
 def main(parts: tuple[str, ...] = ()) -> None:
     if not parts or "summary" in parts:
-        print_table(["Rows", "Aggregate and sample", "Mean from exact fit (SE)", "SD / SE"], summary_rows(10_000_000))
+        print_table(["Rows", "Processor time", "Mean from exact fit (SE)", "SD / SE"], summary_rows(10_000_000))
     if not parts or "speed" in parts:
         print_table(
             ["Sampler", "Processor time", "Least bulk ESS", "ESS per second", "Ours / this"], speed_rows(100_000)

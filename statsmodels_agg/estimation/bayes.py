@@ -226,7 +226,10 @@ class Posterior:
         for spread in np.repeat([1.0, 4.0, 0.25, 0.01], 50):
             if self.density(position := spread * rng.standard_normal(size))[0] > floor:
                 return position
-        raise EstimationError("The priors give no density to any values near those that the data favour.")
+        raise EstimationError(
+            "The priors rule out the values that the data favour. NUTS cannot sample along a prior's bound; use "
+            "priors that cover the real line."
+        )
 
     @property
     def shaped_by_defaults(self) -> BoolArray:

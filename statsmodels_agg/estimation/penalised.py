@@ -109,7 +109,7 @@ def solve_path(problem: Problem, alphas: Iterable[float], start: FloatArray, eff
 def solve(problem: Problem, alpha: float, null: FloatArray, guess: FloatArray | None, effort: Effort) -> Solution:
     """Solve at one alpha, from `guess` or else the solution on the term's pilot, unless `null` is a better start."""
     if guess is None and (pilot := problem.objective.term.pilot(problem.family.size)) is not None:
-        rough = replace(problem, objective=Objective(problem.family, pilot))
+        rough = Problem(Objective(problem.family, pilot), problem.penalty, pilot.total_weight)
         guess = solve(rough, alpha, null, None, Effort(_PILOT_TOLERANCE, _PILOT_ITERATIONS)).theta
     better = guess is not None and _total(problem, alpha, guess) < _total(problem, alpha, null)
     return next(solve_path(problem, [alpha], guess if guess is not None and better else null, effort))

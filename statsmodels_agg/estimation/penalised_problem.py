@@ -51,14 +51,12 @@ class Problem:
 
     objective: Objective
     penalty: Penalty
+    #: That of the data, which a term made from a sample knows only roughly.
+    total_weight: float
 
     @property
     def family(self) -> Family:
         return self.objective.family
-
-    @cached_property
-    def total_weight(self) -> float:
-        return self.objective.term.total_weight
 
     @cached_property
     def shifting(self) -> IntArray:

@@ -1,7 +1,7 @@
 """Cross-validation along a path."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -37,7 +37,9 @@ def cross_validate(
     """Fit the path on each training term, and score it on the held-out one."""
     family, losses, weights = problem.family, [], []
     for training, held_out in splits:
-        path = solve_path(replace(problem, objective=Objective(family, training)), alphas, null, _EFFORT)
+        path = solve_path(
+            Problem(Objective(family, training), problem.penalty, training.total_weight), alphas, null, _EFFORT
+        )
         test = Objective(family, held_out)
         weights.append(held_out.total_weight)
         losses.append([test.evaluate(fit.theta, 0).value / -weights[-1] if fit.converged else np.inf for fit in path])

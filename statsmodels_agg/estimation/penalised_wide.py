@@ -43,7 +43,7 @@ def restricted(problem: Problem, keep: BoolArray) -> tuple[Problem, BoolArray]:
     objective = Objective(replace(family, centre=family.centre[keep], **changes), replace(rows, x=rows.x[:, keep]))
     kept = np.append(keep, np.ones(given.lasso.size - keep.size, dtype=bool))
     penalty = replace(problem.penalty, weights=ElasticNet(given.lasso[kept], given.ridge[kept]))
-    return Problem(objective, penalty), np.append(kept, True)[problem.columns]
+    return Problem(objective, penalty, problem.total_weight), np.append(kept, True)[problem.columns]
 
 
 def likeliest_columns(problem: Problem, pull: FloatArray, keep: BoolArray) -> BoolArray:
@@ -91,7 +91,8 @@ class Rotation:
         new = np.flatnonzero(block[keep])
         x[:, new], centre[new], ridge[new] = scaled.T @ axes, 0.0, 1.0
         objective = Objective(replace(part.family, centre=centre), replace(rows, x=x))
-        smaller = Problem(objective, replace(part.penalty, weights=replace(part.penalty.weights, ridge=ridge)))
+        penalty = replace(part.penalty, weights=replace(part.penalty.weights, ridge=ridge))
+        smaller = Problem(objective, penalty, problem.total_weight)
         return cls(problem, smaller, inside[: family.size], block, block[keep], axes / roots[:, None])
 
     def reduce(self, theta: FloatArray) -> FloatArray:

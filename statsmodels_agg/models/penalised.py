@@ -195,7 +195,8 @@ class _Task:
         weights = _column_weights(self.model, self.penalty_weights)
         units = self.spreads if settings.standardize else 1.0
         net = ElasticNet(settings.L1_wt * weights * units, (1 - settings.L1_wt) * weights * units**2)
-        return Problem(self.model.dataset.objective(family), Penalty(net, bool(settings.departures)))
+        total_weight = float(self.model.facts.level_totals.sum())
+        return Problem(self.model.dataset.objective(family), Penalty(net, bool(settings.departures)), total_weight)
 
     @cached_property
     def null(self) -> FloatArray:

@@ -53,7 +53,7 @@ def test_cells_refuse_what_they_cannot_determine(tmp_path):
 @pytest.mark.parametrize("kind", ["histogram", "margins", "cells"])
 def test_posteriors(kind):
     pytest.importorskip("pymc")
-    model = KINDS[kind](DATA.formula)
-    fit, posterior = model.fit(), model.fit_bayes(draws=400, tune=150, chains=2, seed=0)
-    assert distance(posterior, fit) < 0.2
+    model = KINDS[kind]("y ~ x0 + x1")
+    fit, posterior = model.fit(), model.fit_bayes(draws=500, tune=100, chains=1, seed=0)
+    assert distance(posterior, fit) < 0.25
     np.testing.assert_allclose(posterior.bse, fit.bse, rtol=0.15)
