@@ -36,10 +36,10 @@ cdef class Nodes:
     cdef Tiles tiles
     cdef const double[:, :, :] all_values
     cdef const double[:, :] all_shares
-    cdef const double[::1] offset
+    cdef const double[::1] offset, zeros
     cdef Py_ssize_t count, n_groups, size, n_units
     cdef Scratch memory
-    cdef double* values  # a column per node and group
+    cdef double* values  # a column per group and node
     cdef double* shares  # a column per node; `average` turns them into the shares given the outcome
     cdef double* factor
     cdef double* spare
@@ -53,6 +53,7 @@ cdef class Nodes:
         self.tiles, self.size, self.n_units = tiles, size, tiles.y.shape[0]
         self.all_values, self.all_shares, self.offset = mixture.values, mixture.shares, mixture.base.offset
         self.count, self.n_groups = self.all_shares.shape[0], self.all_values.shape[0] + 1
+        self.zeros = np.zeros(self.count)
         self.memory = Scratch((self.count * (self.n_groups + 1) + 2) * STRIDE * sizeof(double))
         self.values = <double*>self.memory.start
         self.shares = column(self.values, self.count * self.n_groups)
@@ -65,22 +66,20 @@ cdef class Nodes:
         self.scores = NULL if scores is None else &scores[0, 0]
 
     cdef inline double* value(self, Py_ssize_t q, Py_ssize_t group) noexcept nogil:
-        return column(self.values, q * self.n_groups + group)
+        return column(self.values, group * self.count + q)
 
     cdef bint advance(self) noexcept nogil:
         """Load the next tile's nodes; return whether there is one."""
-        cdef Py_ssize_t d, q
+        cdef Py_ssize_t d
         cdef Matrix source
         if not self.tiles.advance():
             return False
         source = Matrix(<const char*>&self.all_shares[0, 0], self.all_shares.strides[1], self.all_shares.strides[0], 0)
-        for q in range(self.count):
-            gather(column(self.shares, q), &source, q, 0, 1, self.tiles.rows, self.tiles.size)
+        self.tiles.load(self.shares, &source, 0, self.count, &self.zeros[0], 1)
         for d in range(self.n_groups - 1):
             source = Matrix(<const char*>&self.all_values[d, 0, 0], self.all_values.strides[2],
                             self.all_values.strides[1], 0)
-            for q in range(self.count):
-                gather(self.value(q, d + 1), &source, q, 0, 1, self.tiles.rows, self.tiles.size)
+            self.tiles.load(self.value(0, d + 1), &source, 0, self.count, &self.zeros[0], 1)
         return True
 
     cdef void start_index(self, double* terms, Py_ssize_t step, double sign) noexcept nogil:
@@ -136,7 +135,6 @@ cdef class Nodes:
                 share[r] *= total[r]
         if self.log_p != NULL:
             self.tiles.scatter(self.log_p, largest)
-        fill(largest + self.tiles.count, 0, n - self.tiles.count)  # or the padding's zero weights would meet -inf
         return sma_dot(self.tiles.weights, largest, n)
 
     cdef void add_score(self, const Block* block, const double* terms, Py_ssize_t step) noexcept nogil:
@@ -206,8 +204,10 @@ cdef void gather_design(double* out, const Matrix* x, const Matrix* loadings, co
     cdef Py_ssize_t i, j
     for i in range(columns.shape[0]):
         j = columns[i]
-        gather(column(out, i), x if j < n_base else loadings, j if j < n_base else j - n_base, centre[j], sign,
-               tiles.rows, tiles.size)
+        if j < n_base:
+            tiles.load(column(out, i), x, j, 1, &centre[0], sign)
+        else:
+            tiles.load(column(out, i), loadings, j - n_base, 1, &centre[n_base], sign)
 
 
 cdef void node_interval(IntervalWork* work, double* share, int link, bint has_upper, bint has_lower,

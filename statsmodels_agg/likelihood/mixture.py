@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from statsmodels_agg._threads import ordered_sum, slices
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.likelihood.laws import IntervalLaw, Law
 from statsmodels_agg.likelihood.objective import Evaluation, Term
-from statsmodels_agg.likelihood.rows import Rows, outputs_of
+from statsmodels_agg.likelihood.rows import Rows, evaluated
 
 #: Nodes in one thread's piece of a pass: a millisecond or two.
 _PIECE_NODES = 200_000
@@ -64,8 +65,7 @@ class Mixture(Term):
         wide, source = _widen(law, self.columns)
 
         def evaluate_piece(piece: Mixture) -> Evaluation:
-            out = Evaluation.zeros(wide.size, order)
-            return replace(out, value=piece._run(wide, coefficients[source], **outputs_of(out, order)))
+            return evaluated(partial(piece._run, wide, coefficients[source]), wide.size, order)
 
         total = ordered_sum(evaluate_piece, list(self.blocks(max(256, _PIECE_NODES // len(self.shares)))))
         score = _fold(total.score, source) if order >= 1 else total.score
@@ -110,7 +110,7 @@ class Mixture(Term):
     def _unweighted(self) -> "Mixture":
         return replace(self, base=replace(self.base, weights=None))
 
-    def _run(self, wide: Law, coefficients: FloatArray, **outputs: FloatArray) -> float:
+    def _run(self, wide: Law, coefficients: FloatArray, **outputs: FloatArray | None) -> float:
         if (np.diff(self.dimensions) < 0).any():
             raise ValueError("A mixture's entries must be sorted by dimension.")
         groups = np.concatenate([np.zeros(self.base.x.shape[1], dtype=np.intp), self.dimensions + 1])

@@ -63,7 +63,7 @@ def check_derivatives(objective, theta):
 
 
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
-def test_value_and_derivatives(family):
+def test_value_and_derivatives(family, cpu_variant):
     term, theta = draw(), point(family)
     objective, expected = Objective(family, term), plain_log_probabilities(term, family, theta)
     assert_allclose(objective.log_probabilities(theta), expected, rtol=1e-11)
@@ -98,3 +98,12 @@ def test_a_crossed_node_counts_with_its_sign(link):
     assert_allclose(np.exp(objective.log_probabilities(theta)), expected)
     check_derivatives(objective, theta)
     assert objective.evaluate(theta * [1, 1, -1, -1], 0).value == -np.inf
+
+
+def test_crossed_units_are_those_with_a_crossed_node():
+    family, term = FAMILIES["free"], draw()
+    theta = family.start(np.ones(4)) + np.random.default_rng(2).uniform(-0.3, 0.3, family.size)
+    expected = np.any([(np.diff(family.thresholds(theta, rows.x)) < 0).any(axis=1) for rows in node_rows(term)], axis=0)
+    (part,) = family.parts
+    assert 0 < expected.sum() < expected.size
+    assert (term.crossed(part.law, part.coefficients(theta)) == expected).all()

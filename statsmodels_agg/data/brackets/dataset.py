@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from statsmodels_agg._threads import serial_blas
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.data.brackets import judgement
 from statsmodels_agg.data.brackets.features import exact_design
@@ -120,7 +121,7 @@ class UniformDataset(BracketDataset):
         return SmoothDataset.of(self)
 
     def assess(self, estimate: Estimate) -> Assessment:
-        if getattr(estimate, "penalised", False):
+        if estimate.penalised:
             return Assessment()
         try:
             other = self.smooth.maximise(estimate.objective.family, estimate.theta)
@@ -144,6 +145,7 @@ class SmoothDataset(BracketDataset):
     mixture: Mixture
 
     @classmethod
+    @serial_blas()
     def of(cls, data: BracketDataset) -> "SmoothDataset":
         assert data.schema.formula is not None
         rows, brackets = data.layout.rows, brackets_in(data.values)
@@ -178,7 +180,7 @@ class SmoothDataset(BracketDataset):
             if judgement.has_proxy(fit := self.regressions[code]):
                 alone = Rule(*Conditional(fit.density().margin, 1.0).rule(bracket, np.zeros(len(bracket)), 2))
                 judgement.check_proxy(code, fit, self._move(estimate, self.rules() | {code: alone}), slopes[code])
-        if getattr(estimate, "penalised", False) or not brackets:
+        if estimate.penalised or not brackets:
             return Assessment()
         move = self._move(estimate, self.rules(self.density.with_heavier_tails()))
         assessment = judgement.against_heavier_tails(move, np.concatenate(list(slopes.values())))
@@ -188,7 +190,7 @@ class SmoothDataset(BracketDataset):
         if spec.kind != "nonrobust" or self.facts.inference == "sandwich":
             return super().covariance(estimate, spec)
         # Given the brackets, the outcome's score has mean zero, so it is uncorrelated with a first stage's.
-        # Two first stages bear mostly on different slopes, and are taken as uncorrelated; the sandwiches do not assume it.
+        # Two first stages bear mostly on different slopes, and are taken as uncorrelated here, but not in `meat`.
         stages = self._score_responses(estimate.objective, estimate.theta)
         added = sum((response @ fit.covariance @ response.T for fit, response in stages), np.zeros(()))
         return covariance(estimate.hessian, Meat(added - estimate.hessian, spec.kind))
@@ -221,5 +223,6 @@ class SmoothDataset(BracketDataset):
         brackets = brackets_in(self.values).items()
         return [Response.of(code, self.regressions[code], b) for code, b in brackets if not all_exact(b)]
 
+    @serial_blas()
     def _score_responses(self, objective: Objective, theta: FloatArray) -> list[tuple[Regression, FloatArray]]:
         return [(r.regression, r.of_score(objective, theta, self.layout, self.means)) for r in self._responses]

@@ -166,3 +166,12 @@ def test_a_uniform_density_that_distorts_the_test_is_refused():
     with pytest.raises(UnsupportedError, match="reject a true null too often"):
         smaf.ologit(formula, frame, within="uniform").fit().test_proportional_odds("wald")
     assert all(test.pvalue > 0.001 for test in smaf.ologit(formula, frame).fit().test_proportional_odds().values())
+
+
+@WITHIN
+def test_penalised_fits(within):
+    formula, frame = sample("x0")
+    model = smaf.ologit(formula, frame, within=within)
+    assert_allclose(model.fit_regularized(alpha=1e-10).params, model.fit().params, atol=1e-5)
+    doubled = smaf.ologit(formula + " + I(2 * x1)", frame, within=within).fit_regularized(alpha="cv", seed=0)
+    assert X0 in doubled.selected
