@@ -123,7 +123,10 @@ class Dataset(ABC):
 
     def nested(self, restricted: "Dataset") -> "Dataset":
         """Return a nested model's data under this one's assumptions; see `Schema.shares_density`."""
-        return restricted
+        raise UnsupportedError(
+            f"The two fits use different likelihoods ({self.facts.likelihood}; {restricted.facts.likelihood}), which "
+            "cannot be compared. Fit both models to the same data."
+        )
 
     def assess(self, estimate: Estimate) -> Assessment:
         """Judge a fit that is about to be reported; raise `UnsupportedError` if it should not be."""

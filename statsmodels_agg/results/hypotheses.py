@@ -119,7 +119,7 @@ def compare_lr_test(self: "LogitResults", restricted: Any) -> tuple[float, float
     df, baseline = self.family.size - restricted.family.size, restricted.llf
     if df <= 0:
         raise ValueError("The restricted model must have fewer parameters: call full.compare_lr_test(restricted).")
-    if not self.schema.shares_density(restricted.schema):
+    if ours.likelihood != theirs.likelihood or not self.schema.shares_density(restricted.schema):
         nested = self.model.dataset.nested(restricted.model.dataset)
         baseline = nested.maximise(restricted.family, restricted.theta).value
     statistic = 2 * (self.llf - baseline)

@@ -104,6 +104,8 @@ def test_likelihood_ratio_needs_nested_fits_of_the_same_rows(frame):
         full.compare_lr_test(smaf.ologit("y ~ x0", frame.iloc[1:]).fit())
     with pytest.raises(sma.UnsupportedError, match="not nested"):
         full.compare_lr_test(smaf.ologit("y ~ x0", frame, link="probit").fit())
+    with pytest.raises(sma.UnsupportedError, match="different likelihoods"):
+        full.compare_lr_test(smaf.ologit("y ~ x0", sma.histogram("y ~ x0", frame, bins=8)).fit())
     with pytest.raises(ValueError, match="fewer parameters"):
         small.compare_lr_test(full)
 
