@@ -25,6 +25,8 @@ from statsmodels_agg.likelihood.rows import Rows
 #: An estimate is refused if the rival density moves a slope by this share of it, and by several standard errors.
 _MATERIAL_SHARE = 0.2
 _SAMPLED_UNITS = 5000
+#: Standard deviations of the index inside one bin. Smooth bins have a few nodes, and uniform ones are exact.
+_STEEP = {"smooth": 3.0, "uniform": 50.0}
 
 FINER = "Use more bins, with the default edges; or sma.aggregate, which needs no density."
 
@@ -79,6 +81,24 @@ def rough_maximum(estimate: Estimate, term: Term) -> FloatArray | None:
         if step @ evaluation.score < 1e-3 * term.total_weight:
             return theta
     return None
+
+
+def check_steepness(estimate: Estimate, cells: Cells, within: str) -> None:
+    """Refuse a fit whose probabilities run from 0 to 1 inside a typical bin.
+
+    Separation inside a bin looks like this: the likelihood nears its bound too slowly for the optimiser to notice.
+    """
+    family, sample = estimate.objective.family, cells.sampled(500)
+    some = sample.mixture(sample.density.nodes(cells.rule_size and 2))
+    slopes = estimate.theta[family.slope_positions[:, some.columns]]
+    moves = some.values[some.dimensions] * some.loadings.T[:, None]
+    deviations = np.sqrt((np.tensordot(slopes, moves, 1) ** 2 * some.shares).sum(axis=1)).max(axis=0)
+    if np.average(deviations > _STEEP[within], weights=some.unit_weights) > 0.5:
+        column = some.columns[(np.abs(slopes).max(axis=0) * np.abs(moves).mean(axis=(1, 2))).argmax()]
+        raise UnsupportedError(
+            f"The outcome is all but determined inside single bins of {family.columns[column]!r}: either there is "
+            f"separation, or the bins are too wide for so steep an effect. {FINER}"
+        )
 
 
 def judge_smooth(move: Move, family: Family) -> Assessment:

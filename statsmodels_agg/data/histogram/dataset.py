@@ -209,6 +209,7 @@ class HistogramDataset(Dataset):
     def assess(self, estimate: Estimate) -> Assessment:
         if not self._averages or estimate.penalised:
             return Assessment()
+        checks.check_steepness(estimate, self.cells, self.within)
         if self.within == "smooth":
             move = Move.to(estimate, estimate.theta + self._rival_step(estimate), self._count_per_weight)
             assessment = checks.judge_smooth(move, estimate.objective.family)

@@ -84,7 +84,8 @@ def _by_level(entries: Mapping[Any, Any], header: Header, option: str) -> list[A
 
 def _derived(factors: Mapping[str, Factor], bins: Any, sample: Chunk) -> set[str]:
     """Return the factors to compute from their variables' bins, since binning them apart would break their link."""
-    readers = Counter(name for factor in factors.values() for name in factor.expression.variables)
+    # A term that deals with missing values, such as the flag beside a filled variable, stands alone.
+    readers = Counter(name for factor in factors.values() for name in _complete_variables(factor))
     edged = {key for key, entry in bins.items() if np.ndim(entry) == 1} if isinstance(bins, Mapping) else set()
     derived = set()
     for code, factor in factors.items():
@@ -104,6 +105,11 @@ def _derived(factors: Mapping[str, Factor], bins: Any, sample: Chunk) -> set[str
                 )
             derived.add(code)
     return derived
+
+
+def _complete_variables(factor: Factor) -> tuple[str, ...]:
+    expression = factor.expression
+    return expression.variables if expression.program is None or factor.code.startswith("C(") else expression.guarded
 
 
 def _is_rowwise(factor: Factor, sample: Chunk) -> bool:

@@ -181,6 +181,19 @@ def test_collinear_columns_are_named(rows, model, within, column):
     assert model("y ~ x + z + c + v", table, within=within).fit_regularized(alpha=0.01, L1_wt=0).params.notna().all()
 
 
+@WITHIN
+@pytest.mark.parametrize("n", [200, 20_000])
+def test_separation_inside_a_bin_is_reported(rows, within, n):
+    table = sma.histogram("y ~ x + z", rows.assign(y=rows.x > 0.1)[:n])
+    with pytest.raises((sma.SeparationError, sma.UnsupportedError), match=r"(?i)(?=.*separation).*'x'"):
+        smaf.ologit("y ~ x + z", table, within=within).fit()
+
+
+def test_a_filled_variable_beside_its_flag(rows):
+    formula, rows = "y ~ I(x.fillna(0)) + I(x.isna())", rows.assign(x=rows.x.where(rows.c > 0))
+    assert distance(*(smaf.ologit(formula, data).fit() for data in (sma.histogram(formula, rows), rows))) < 0.5
+
+
 def test_links_scale_and_penalties(rows):
     table = sma.histogram("y ~ x + g", rows)
     assert distance(*(smaf.ologit("y ~ x", data, link="probit", scale="g").fit() for data in (table, rows))) < 0.7
