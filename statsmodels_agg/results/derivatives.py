@@ -16,8 +16,8 @@ from statsmodels_agg.data.schema import Arrays
 from statsmodels_agg.likelihood import links
 from statsmodels_agg.likelihood.families import Cumulative, Family
 
-#: Numbers in a block's largest temporaries, chosen so that they stay in cache.
-_BLOCK_NUMBERS = 1 << 19
+#: Numbers in a block's largest temporaries, few enough to stay in cache and many enough to hide Python.
+_BLOCK_NUMBERS = 1 << 20
 _MAX_NUMBERS = 1 << 22
 
 
@@ -230,22 +230,27 @@ class _Softmax(Surface):
         return self.family.indices(self.theta, self.arrays.x, self.offset).T
 
     @cached_property
+    def px(self) -> FloatArray:
+        return _products(self.probabilities, self.x)
+
+    @cached_property
     def qx(self) -> FloatArray:
-        return _products(self.q, self.x)
+        return self.px[self.first * len(self.x) :] if self.gain is None else _products(self.q, self.x)
 
     def _gained(self, values: FloatArray) -> FloatArray:
         return values if self.gain is None else values * self.gain
 
-    def _through_softmax(self, weights: FloatArray, terms: FloatArray) -> FloatArray:
-        """Sum ([k = j] - P_k) * terms[j], for terms with a row per parameter."""
-        gradient = -((weights * self.probabilities) @ terms.T)
-        own = np.broadcast_to(weights, self.probabilities.shape)[self.first :]
-        for j, positions in enumerate(self.family.slope_positions):
-            gradient[self.first + j, positions] += terms[positions[0] : positions[-1] + 1] @ own[j]
+    def _own(self, weights: FloatArray) -> FloatArray:
+        """Return the weights of the levels that have equations."""
+        return weights if weights.ndim == 1 else weights[self.first :]
+
+    def _add_to_own(self, gradient: FloatArray, own: FloatArray) -> FloatArray:
+        """Add to each level's gradient in its own equation."""
+        gradient[self.first + np.arange(len(own))[:, None], self.family.slope_positions] += own
         return gradient
 
     def gradient(self, weights: FloatArray) -> FloatArray:
-        return self._through_softmax(weights, self.qx)
+        return self._add_to_own(-(weights * self.probabilities) @ self.qx.T, (self._own(weights) * self.q) @ self.x.T)
 
     def rates(self, dx: Tangent, dz: Tangent) -> FloatArray:
         direct = self.q * dx.index_rates(self.slopes)
@@ -254,14 +259,23 @@ class _Softmax(Surface):
         return rates
 
     def slope(self, weights: FloatArray, dx: Tangent, dz: Tangent) -> Total:
+        """The gradient is the derivative along dx of ([k = j] - P_k) * q_j * x, by the product rule."""
         rates = self.rates(dx, dz)
         q_rates = self._gained(rates[self.first :])
         if self.gain is not None:
             q_rates -= self.q * (1 - self.gain) * dx.index_rates(self.slopes)
-        qx_rates = _products(q_rates, self.x)
-        qx_rates[self.family.slope_positions[:, dx.columns]] += self.q[:, None] * dx.rates
-        rates *= weights
-        return Total(rates.sum(axis=1), self._through_softmax(weights, qx_rates) - rates @ self.qx.T)
+        weighted, shares = weights * rates, weights * self.probabilities
+        if weights.ndim == 1 and self.gain is None:
+            # Here q is P, so one product serves both terms.
+            pairs = (weighted @ self.px.T).reshape(len(rates), len(rates), -1)
+            cross = (pairs + pairs.swapaxes(0, 1))[:, self.first :]
+        else:
+            cross = (weighted @ self.qx.T + shares @ _products(q_rates, self.x).T).reshape(len(rates), len(self.q), -1)
+        for column, rate in zip(*dx, strict=True):
+            cross[:, :, column] += shares @ self.q.T * rate if rate.size == 1 else shares @ (self.q * rate).T
+        own = (self._own(weights) * q_rates) @ self.x.T
+        own[:, dx.columns] += dx.weighted(self._own(weights) * self.q)
+        return Total(weighted.sum(axis=1), self._add_to_own(-cross.reshape(len(rates), -1), own))
 
     def row_gradient(self, which: str, k: int) -> Gradient:
         positions = self.family.slope_positions

@@ -234,7 +234,7 @@ def targets_of(population: Population, variables: str | Iterable[str] | None) ->
         if not targets:
             raise UnsupportedError("The model has no variables, so it has no marginal effects.")
         return targets
-    chosen, aliases = [], {factor.code: name for name in targets if (factor := plain_factor(schema, name))}
+    chosen, aliases = [], {plain.code: name for name in targets if (plain := plain_factor(schema, name))}
     for name in [variables] if isinstance(variables, str) else variables:
         chosen.append(aliases.get(name, name))
         if chosen[-1] not in targets:
@@ -253,8 +253,9 @@ def _effects(
     """Return the effects of these targets, and notes on how to read them."""
     schema = population.schema
     numeric = [name for name in targets if name in population.variables and name in population.continuous]
-    # A few given rows cannot show that a variable is binary.
-    known = dummy or population.fitted.given is None
+    known = population.fitted.given is None or len(population.sample) > 1
+    if (dummy or count) and not known:
+        raise UnsupportedError("One row cannot show which variables are dummies or counts; that needs the fitted data.")
     binary = population.satisfying(numeric, lambda x: (x == 0) | (x == 1)) if known else []
     counts = population.satisfying(numeric, lambda x: (x >= 0) & (x % 1 == 0)) if count else []
     effects: list[Slope | Changes] = []

@@ -89,5 +89,5 @@ class Fold:
         full[:, self.kept[1]] = gradient[:, self.kept[0]]
         used = np.flatnonzero(row)
         by_equation = gradient[:, self.family.slope_positions[:, -1], None] * row[used]
-        np.add.at(full, (slice(None), self.positions[:, used]), by_equation)
+        np.add.at(full.T, self.positions[:, used], by_equation.transpose(1, 2, 0))
         return full

@@ -259,4 +259,4 @@ def _caption(title: str, label: str) -> str:
 
 
 def _float(caption: str, body: str) -> str:
-    return f"\\begin{{table}}[htbp]\n\\centering\n{caption}\n{body}\n\\end{{table}}"
+    return f"\\begin{{table}}[htbp]\n\\centering\n{caption}\\smallskip\n{body}\n\\end{{table}}"

@@ -27,6 +27,7 @@ _GRID_POINTS = 50
 _MAX_COEFFICIENTS = 200
 #: More levels than this get a sample of themselves in a legend or along an axis.
 _MAX_LABELS = 12
+_AXIS_CHARACTERS = 30
 _GUIDE = {"color": "0.45", "linewidth": 0.8, "zorder": 0}
 
 
@@ -206,21 +207,28 @@ def plot_slopes_by_cut(
             f"Separation leaves no finite estimate of {listing(error.parameters)}; choose others with terms=."
         ) from None
     common, common_errors = (figures[0] for figures in _slopes(relaxation, np.zeros_like(chosen)))
-    ticks = _some(len(cuts))
-    texts = [plain(level_label(family.equations[k], names)) for k in ticks]
-    tilt = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if sum(map(len, texts)) > 24 else {}
     for panel, j in zip(grid, np.flatnonzero(chosen), strict=True):
         half = critical * common_errors[j]
         panel.axhspan(common[j] - half, common[j] + half, color="C1", alpha=0.2, linewidth=0)
         panel.axhline(common[j], color="C1", label="Common slope")
         panel.errorbar(cuts, slopes[:, j], critical * errors[:, j], fmt="o-", color="C0", label="Slope at the cut")
-        panel.set_xticks(ticks, texts, **tilt)
-        panel.set(title=plain(column_label(family.columns[j], names)), xlabel="Cut", xlim=(-0.5, len(cuts) - 0.5))
+        _label_cuts(panel, [plain(level_label(cut, names)) for cut in family.equations])
+        panel.set(title=plain(column_label(family.columns[j], names)), xlim=(-0.5, len(cuts) - 0.5))
     if ax is None:
         grid[0].figure.legend(*grid[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
     else:
         grid[0].legend(frameon=False)
     return grid[0].figure
+
+
+def _label_cuts(panel: Any, cuts: list[str]) -> None:
+    """Name the cuts on one line or two if they fit, and otherwise upright."""
+    ticks = _some(len(cuts))
+    texts = [cuts[k] for k in ticks]
+    if sum(map(len, texts)) > _AXIS_CHARACTERS:
+        texts = [text.replace("|", " |\n", 1) for text in texts]
+    width = len(texts) * max(len(line) for text in texts for line in text.splitlines())
+    panel.set_xticks(ticks, texts, fontsize="small", rotation=90 if width > _AXIS_CHARACTERS + 6 else 0)
 
 
 def _slopes(relaxation: Relaxation, free: BoolArray) -> tuple[FloatArray, FloatArray]:

@@ -290,7 +290,7 @@ def _settings(schema: Schema, values: dict[Any, Any]) -> dict[str, Any]:
         if np.size(value) != 1:
             raise ValueError(f"Give one value for {name!r}, and call again for each other; or give a frame of rows.")
         settings[name] = value = value if np.ndim(value) == 0 else next(iter(value))
-        if pd.isna(value) or (value in (np.inf, -np.inf) and name not in limits_of(schema)):
+        if name not in limits_of(schema) and (pd.isna(value) or value in (np.inf, -np.inf)):
             raise ValueError(f"The value given for {name!r} is {value}.")
     return settings
 

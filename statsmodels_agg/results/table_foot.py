@@ -9,8 +9,7 @@ import numpy as np
 from statsmodels_agg._keywords import check_choice
 from statsmodels_agg.errors import EstimationError, UnsupportedError
 from statsmodels_agg.likelihood.families import Cumulative, Multinomial
-from statsmodels_agg.results.estimates import Estimates
-from statsmodels_agg.results.margins import MarginalEffects
+from statsmodels_agg.results.estimates import Estimates, level_label
 from statsmodels_agg.results.markup import Figure, count, fixed, number
 
 Entries = dict[str, str]
@@ -37,13 +36,13 @@ _USUAL = {("Likelihood", "exact"), ("Weights", "none"), ("Covariance", "nonrobus
 
 
 def foot(
-    sources: Sequence[Estimates], names: Sequence[str], statistics: Sequence[str], test: bool | str
+    sources: Sequence[Estimates], names: Sequence[str], statistics: Sequence[str], test: bool | str, labels: Entries
 ) -> tuple[dict[str, list[str]], list[str]]:
     """Return the rows by label, each with an entry per result, and the notes.
 
     A description that the fits share, such as the outcome, goes into a note; one in which they differ gets a row.
     """
-    descriptions = _rows([_description(source) for source in sources])
+    descriptions = _rows([_description(source, labels) for source in sources])
     shared = {label: max(row) for label, row in descriptions.items() if len(set(row) - {""}) == 1}
     tests = [_test(source, test) for source in sources]
     rows = {label: row for label, row in descriptions.items() if label not in shared}
@@ -59,16 +58,17 @@ def _rows(entries: Sequence[Entries]) -> dict[str, list[str]]:
     return {label: row for label, row in rows.items() if any(row)}
 
 
-def _description(source: Estimates) -> Entries:
+def _description(source: Estimates, labels: Entries) -> Entries:
     if (fit := source.fit) is None:
         return {}
     family = getattr(fit, "layout", fit.family)
-    has_base = isinstance(family, Multinomial) and len(family.equations) < len(family.levels)
+    # The penalised multinomial has an equation for every level.
+    base = level_label(family.levels[0], labels) if len(family.equations) < len(family.levels) else "none"
     estimator = fit.settings.description if hasattr(fit, "L1_wt") else "Bayes" if hasattr(fit, "idata") else "ML"
     return {
-        "Outcome": fit.schema.outcome.name,
+        "Outcome": labels.get(fit.schema.outcome.name, fit.schema.outcome.name),
         "Model": f"{fit.model.title} {getattr(family, 'link', 'logit')}",
-        "Base level": family.levels[0] if has_base and not isinstance(source.origin, MarginalEffects) else "",
+        "Base level": base if isinstance(family, Multinomial) and source.origin is fit else "",
         "Estimator": estimator,
         "Likelihood": fit.facts.likelihood,
         "Weights": fit.facts.weighting,

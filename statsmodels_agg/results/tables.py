@@ -29,7 +29,7 @@ class _Column(NamedTuple):
 class _Style:
     digits: int
     stars: tuple[float, ...]
-    labels: Mapping[str, str]
+    labels: dict[str, str]
 
     def value(self, figure: Estimate) -> str:
         stars = 0 if figure.role == "cut" else sum(figure.pvalue < level for level in self.stars)
@@ -109,7 +109,7 @@ def summary_table(
     >>> fits = [smaf.ologit(formula, data).fit() for formula in ("PID ~ selfLR", "PID ~ selfLR + age")]
     >>> table = sma.summary_table(fits, labels={"selfLR": "Left-right position"}, drop="cut")
     >>> table.data[1]
-    ['Left-right position', '1.003***', '1.009***']
+    ['Left-right position', '0.971***', '0.982***']
     """
     check_choice("errors", errors, ("auto", "se", "ci", "none"))
     if isinstance(results, Mapping):
@@ -125,7 +125,7 @@ def summary_table(
     forms = [errors if errors != "auto" else "ci" if source.kind == "Odds ratios" else "se" for source in sources]
     style = _Style(_checked_digits(digits), _star_levels(stars), text_labels(labels))
     columns = _columns(sources, choose(sources, keep, drop), wide)
-    rows, remarks = foot(sources, names, statistics, proportional_odds)
+    rows, remarks = foot(sources, names, statistics, proportional_odds, style.labels)
     extra = {label: _each(row, results, f"extra_rows[{label!r}]") for label, row in (extra_rows or {}).items()}
     return Table(
         *_body(columns, forms, style, by_level=all(source.by_level for source in sources)),

@@ -227,6 +227,8 @@ def test_given_values(data):
     np.testing.assert_allclose(effects.margeff, expected.loc[list(effects.names)], atol=1e-8)
     with pytest.raises(sma.UnsupportedError, match="every variable"):
         res.get_margeff()
+    with pytest.raises(sma.UnsupportedError, match="dummies or counts"):
+        res.get_margeff(at=point, dummy=True)
 
 
 def test_crossed_curves_are_left_out_or_nan():

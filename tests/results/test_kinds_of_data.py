@@ -42,7 +42,7 @@ def source(kind, data, family, folder):
 def test_close_to_the_rows(data, kind, family, tmp_path):
     exact, res = FAMILIES[family](FORMULA, data).fit(), FAMILIES[family](*source(kind, data, family, tmp_path)).fit()
     tolerance = 1e-5 if kind == "file" else 1.0
-    for options in [{"atexog": data[:500]}] + [{}, {"at": "mean"}, {"method": "eyex"}] * (kind != "margins"):
+    for options in [{}, {"at": "mean"}, {"method": "eyex"}, {"atexog": data[:500]}]:
         ours, theirs = res.get_margeff(**options), exact.get_margeff(**options)
         assert np.abs((ours.margeff - theirs.margeff) / theirs.margeff_se).max() < tolerance
         np.testing.assert_allclose(ours.margeff_se, theirs.margeff_se, rtol=0.3 * tolerance)

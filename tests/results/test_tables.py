@@ -154,6 +154,7 @@ def test_nominal_and_penalised_fits(data):
     assert wide.data[1] == ["", *LEVELS[1:], *LEVELS]
     assert rows(wide)["selfLR"][2] == f"{lasso.params['selfLR[<5%]']:.3f}"
     assert wide.data[3][3:] == [""] * 3
+    assert rows(wide)["Base level"] == ["<5%", "", "none", "", ""]
 
 
 def test_a_refused_test_is_explained_only_when_asked_for(data):
