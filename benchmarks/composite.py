@@ -31,7 +31,7 @@ PUBLISHED_EDGES = [-np.inf, -1.5, -0.7, 0.0, 0.7, 1.5, np.inf]
 SLOPES, CUTS = np.array([0.9, 0.8, -0.5, 0.7, -0.3, 0.4, 0.6, -1.0]), [-1.5, 0.0, 1.5]
 
 
-def accuracy(seeds: int = 5) -> None:
+def accuracy(seeds: int = 3) -> None:
     """The worst distance, and the worst slope's error, at a million rows and 8 covariates."""
     columns = [("normal", 2), ("normal", 5), ("skew", 5), ("lognormal", 5)]
     worst = np.zeros((len(VARIANTS), len(columns), 2))
@@ -74,33 +74,33 @@ def _published(formula: str, frame: pd.DataFrame) -> sma.MarginalHistograms:
 
 
 def _weighted(formula: str, frame: pd.DataFrame) -> sma.MarginalHistograms:
-    return sma.marginal_histograms(formula, frame, sampling_weights=np.exp(0.3 * np.sin(np.arange(len(frame)))) ** 3)
+    return sma.marginal_histograms(formula, frame, sampling_weights=np.exp(np.sin(np.arange(len(frame)))))
 
 
-def _coverage_rows(draws: int) -> Iterator[list[str]]:
+def _coverage_rows(draws: int) -> Iterator[list[object]]:
     cases = {
-        "default, binary": (sma.marginal_histograms, [-0.3]),
-        "default, 4 levels": (sma.marginal_histograms, CUTS),
-        "order=2, bins=6": (partial(sma.marginal_histograms, order=2, bins=6), CUTS),
-        "4 sorted parts, added": (_sorted_parts, CUTS),
-        "sampling weights": (_weighted, CUTS),
-        "published tables, 6 bins": (_published, CUTS),
+        "default, binary": (sma.marginal_histograms, [-0.3], draws),
+        "default, 4 levels": (sma.marginal_histograms, CUTS, draws),
+        "4 sorted parts, added": (_sorted_parts, CUTS, draws // 4),
+        "sampling weights": (_weighted, CUTS, draws // 4),
+        "order=2, bins=6": (partial(sma.marginal_histograms, order=2, bins=6), CUTS, draws // 4),
+        "published tables, 6 bins": (_published, CUTS, draws // 4),
     }
-    for name, (build, cuts) in cases.items():
-        covered, rejected = np.zeros(SLOPES.size), 0
-        for seed in range(draws):
+    for name, (build, cuts, count) in cases.items():
+        covered, rejected = np.zeros(SLOPES.size), 0.0
+        for seed in range(count):
             formula, frame = _draw(seed, cuts)
             fit = smaf.ologit(formula, build(formula, frame)).fit()
             low, high = fit.conf_int().to_numpy()[: SLOPES.size].T
-            covered += (low <= SLOPES) & (high >= SLOPES)
-            rejected += len(cuts) > 1 and fit.test_proportional_odds("wald").pvalue < 0.05
-        size = f"{rejected / draws:.1%}" if len(cuts) > 1 else ""
-        yield [name, f"{covered.min() / draws:.1%} to {covered.max() / draws:.1%}", size]
+            covered += ((low <= SLOPES) & (high >= SLOPES)) / count
+            rejected += (len(cuts) > 1 and fit.test_proportional_odds("wald").pvalue < 0.05) / count
+        size = f"{rejected:.1%}" if len(cuts) > 1 else ""
+        yield [name, count, f"{covered.mean():.1%} ({covered.min():.1%} to {covered.max():.1%})", size]
 
 
 def coverage(draws: int) -> None:
     """At 20,000 rows and 8 normal covariates: each slope's 95% interval, and the 5% test of proportional odds."""
-    print_table(["Margins", "Coverage", "Wald test's size"], _coverage_rows(draws))
+    print_table(["Margins", "Draws", "Coverage (range over slopes)", "Wald test's size"], _coverage_rows(draws))
 
 
 def speed() -> None:

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -33,7 +32,7 @@ from statsmodels_agg.limits import check_memory
 MAX_COUNTS = 500_000
 MAX_BINNED_PER_MARGIN = 4
 
-_CENTRE_ROWS, _HEAP_ROWS, _HEAP_SHARE = 1 << 10, 1 << 13, 0.05
+_CENTRE_ROWS = 1 << 10
 #: Replicates: the fewest, the usual number, and how many each constraint of a test of proportional odds should have.
 _FEWEST, _USUAL, _PER_CONSTRAINT = 256, 512, 5
 #: More replicates than the fewest are kept only while they take less than this.
@@ -108,19 +107,9 @@ def marginal_histograms(
     entries = bins_by_code(bins, header.factors)
     wanted = [Wanted(code, Column(code), checked_bins(entry, code)) for code, entry in entries.items()]
     axes = dict(zip(entries, choose_axes(scan, wanted, edges), strict=True))
-    if edges == "balanced":
-        sample = scan.sample(_HEAP_ROWS)
-        axes |= {w.name: _with_heaps(axes[w.name], sample) for w in wanted if isinstance(w.bins, int)}
     n_counts = _checked_size(header, axes, margins)
     tally = scan.reduce(_counter(scan, basis, axes, margins, n_counts), "Counting margins")
     return MarginalHistograms(scan.header, int(order), axes, tally.occupied())
-
-
-def _with_heaps(axis: Axis, sample: Chunk) -> Axis:
-    """Give an end of the range a bin of its own if many rows lie on it, as at zero or at a top code."""
-    values = Column(axis.name).values(sample)
-    heaps = [end for end in (axis.low, axis.high) if np.average(values == end, weights=sample.weights) > _HEAP_SHARE]
-    return axis if axis.exact or not heaps else replace(axis, edges=np.sort(np.append(axis.edges, heaps)))
 
 
 def _unbinned(scan: Scan, basis: Basis, margins: list[tuple[str, ...]], order: int) -> MarginalHistograms:

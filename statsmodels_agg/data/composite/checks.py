@@ -3,18 +3,20 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import special
 
-from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.data.composite.margins import Margins
 from statsmodels_agg.data.composite.population import Population
-from statsmodels_agg.errors import SeparationError, listing
+from statsmodels_agg.errors import SeparationError, UnsupportedError, listing
+from statsmodels_agg.estimation.covariance import Meat
 from statsmodels_agg.estimation.linalg import Spectrum, inverse
 from statsmodels_agg.estimation.newton import Estimate, newton
+from statsmodels_agg.estimation.parallel import Departures
 from statsmodels_agg.likelihood.composite import Composite
 from statsmodels_agg.likelihood.composite_links import MAX_SPREAD
-from statsmodels_agg.likelihood.families import Family
+from statsmodels_agg.likelihood.families import Cumulative, Family
 from statsmodels_agg.likelihood.laws import IntervalLaw
-from statsmodels_agg.likelihood.objective import Objective, Sum
+from statsmodels_agg.likelihood.objective import Evaluation, Objective, Sum
 from statsmodels_agg.likelihood.rows import Rows
 
 _OMITTED = {
@@ -30,8 +32,6 @@ _WITHIN = {
     "smooth": "Inside a bin, a covariate follows a smooth density estimated from its margin.",
     "uniform": "Inside a bin, a covariate is assumed uniform.",
 }
-#: Skewness and excess kurtosis that, beyond their sampling error, leave a bias well under `_MATERIAL_SHARE`.
-_MILD_SKEWNESS, _MILD_KURTOSIS = 0.1, 0.25
 #: A bias is material when it passes this share of the largest effect, and this many standard errors.
 _MATERIAL_SHARE, _MATERIAL_ERRORS = 0.02, 1.0
 _SPREAD_TOLERANCE = 0.1
@@ -58,39 +58,20 @@ def rarest_share(margins: Margins) -> float:
     return min((counts[counts > 0].min() / counts.sum() for counts in discrete), default=1.0)
 
 
-def central_moments(margins: Margins, code: str) -> FloatArray:
-    """Return the second, third and fourth central moments of a numeric variable, as its margin shows it."""
-    shares = margins.one_way[code] / margins.one_way[code].sum()
-    values, within = margins.densities[code].rule if code in margins.densities else (margins.axes[code].lo, 1.0)
-    shares = shares * within
-    deviations = values - (shares * values).sum()
-    squares = shares * deviations**2
-    return np.array([squares.sum(), (squares * deviations).sum(), (squares * deviations**2).sum()])
+def departs_from_normal(margins: Margins) -> bool:
+    """Whether some margin omits a factor, a product or a variable that is visibly not normal."""
+    plain = all(len(codes) == 1 and codes[0] in margins.axes for codes in margins.basis.products)
+    return len(margins.codes) > 1 and not (plain and margins.normal == margins.numeric.keys())
 
 
-def _numeric(margins: Margins) -> list[str]:
-    return [code for code, counts in margins.one_way.items() if code in margins.axes and np.count_nonzero(counts) > 1]
-
-
-def looks_normal(margins: Margins, nobs: float) -> bool:
-    if any(len(codes) > 1 for codes in margins.basis.products) or not margins.one_way.keys() <= margins.axes.keys():
-        return False
-    variances, thirds, fourths = (
-        np.array([central_moments(margins, code) for code in _numeric(margins)]).reshape(-1, 3).T
-    )
-    return bool(
-        (np.abs(thirds) < (_MILD_SKEWNESS + 4 * np.sqrt(6 / nobs)) * variances**1.5).all()
-        and (np.abs(fourths - 3 * variances**2) < (_MILD_KURTOSIS + 4 * np.sqrt(24 / nobs)) * variances**2).all()
-    )
-
-
-def spread_warnings(margins: Margins, nobs: float) -> list[str]:
+def spread_warnings(margins: Margins) -> list[str]:
     """Compare each variable's standard deviation in its table with the known one. The slopes rest on both."""
     ratios = {}
-    for code in _numeric(margins):
-        (position,) = margins.positions([code])
-        ratio = np.sqrt(central_moments(margins, code)[0] / margins.basis_moments[1][position, position])
-        if abs(ratio - 1) > _SPREAD_TOLERANCE + 2 / np.sqrt(nobs):
+    for code, (_, spread) in margins.numeric.items():
+        values, within = margins.densities[code].rule if code in margins.densities else (margins.axes[code].lo, 1.0)
+        shares = within * margins.one_way[code] / margins.one_way[code].sum()
+        ratio = np.sqrt(np.sum(shares * (values - np.sum(shares * values)) ** 2)) / spread
+        if abs(ratio - 1) > _SPREAD_TOLERANCE + 2 / np.sqrt(margins.tally.effective_rows):
             ratios[code] = ratio
     if not ratios:
         return []
@@ -110,11 +91,12 @@ class Bias:
     errors: float
 
     @classmethod
-    def simulate(cls, population: Population, estimate: Estimate, nobs: float) -> "Bias":
+    def simulate(cls, population: Population, estimate: Estimate) -> "Bias":
         """Draw outcomes from the estimate, in a population with the same margins, and compare the two fits to them."""
         family, theta, x = estimate.objective.family, estimate.theta, population.x
         weights = population.weights(family, theta)
-        levels = (Rows(np.full(len(x), k, np.int32), x, w * nobs / weights.sum()) for k, w in enumerate(weights))
+        scale = population.margins.tally.effective_rows / weights.sum()
+        levels = (Rows(np.full(len(x), k, np.int32), x, scale * w) for k, w in enumerate(weights))
         exact = Objective(family, Sum(tuple(levels))).evaluate(theta)
         # One-vs-rest curves are normalised before outcomes are drawn, so even the rows' fit moves.
         covariance = inverse(-exact.hessian)
@@ -149,6 +131,20 @@ class Bias:
         if not self.is_material:
             return f"{found}."
         return f"{found}, so intervals and tests may mislead. sma.aggregate gives the full-data answer."
+
+
+def distorted_size(null: Cumulative, free: Cumulative, gaps: list[Evaluation], meat: Meat) -> float:
+    """Return how often a 5% test of proportional odds would reject if the score were off as two simulations show."""
+    first, second = gaps
+    try:
+        mean, noise = (
+            Departures.of(null, free, score / 2, (first.hessian + second.hessian) / 2, meat).test(free.free)
+            for score in (first.score + second.score, first.score - second.score)
+        )
+    except UnsupportedError:
+        return 1.0
+    noncentrality = max(mean.statistic - noise.statistic, 0.0)
+    return float(1 - special.chndtr(special.chdtri(mean.df, 0.05), mean.df, noncentrality))
 
 
 def check_tables_for_separation(margins: Margins, family: Family) -> None:

@@ -15,7 +15,6 @@ from statsmodels_agg.data.composite.population import Population
 from statsmodels_agg.data.dataset import Assessment, Dataset, Facts
 from statsmodels_agg.data.design import Coded
 from statsmodels_agg.data.header import Header
-from statsmodels_agg.data.histogram.checks import distorted_size, freed
 from statsmodels_agg.data.schema import Schema
 from statsmodels_agg.errors import EstimationError, UnsupportedError, warn
 from statsmodels_agg.estimation.covariance import CovarianceSpec, Meat
@@ -24,12 +23,13 @@ from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
 from statsmodels_agg.likelihood.composite import Composite
 from statsmodels_agg.likelihood.composite_links import LINK_MOMENTS
 from statsmodels_agg.likelihood.composite_replicates import replicate_scores
-from statsmodels_agg.likelihood.families import Family, Multinomial
+from statsmodels_agg.likelihood.families import Cumulative, Family, Multinomial
 from statsmodels_agg.likelihood.objective import Objective, Term
 from statsmodels_agg.likelihood.rows import Rows
 
 OMITTED = ("integrate", "rescale", "independent", "ignore")
 
+_PENALTY = "A penalty shrinks a composite differently from the rows' likelihood, above all with correlated covariates."
 _WHY = "a composite of margins that share their rows is no likelihood"
 #: Simulated rows: enough to show the columns' ranges, and enough for a bias or a variance.
 _FEW_ROWS, _ROWS, _ROUNDS = 1 << 10, 1 << 14, 5
@@ -74,12 +74,11 @@ class CompositeDataset(Dataset):
 
     @cached_property
     def population(self) -> Population:
-        size = min(_ROWS_PER_LEVEL / checks.rarest_share(self.margins), _MOST_VALUES / self.margins.basis.size)
-        return Population.draw(self.margins, max(_ROWS, 2 * int(size / 2)), _ROUNDS)
+        return Population.draw(self.margins, self._simulated_rows(), _ROUNDS)
 
-    @cached_property
-    def _departs_from_normal(self) -> bool:
-        return len(self.margins.codes) > 1 and not checks.looks_normal(self.margins, self.facts.nobs)
+    def _simulated_rows(self, wanted: float = 0.0) -> int:
+        wanted = max(wanted, _ROWS_PER_LEVEL / checks.rarest_share(self.margins))
+        return max(_ROWS, int(min(wanted, _MOST_VALUES / (self.margins.basis.size + len(self.facts.level_totals)))))
 
     def objective(self, family: Family) -> Objective:
         if isinstance(family, Multinomial) and len(family.levels) > 2:
@@ -113,13 +112,13 @@ class CompositeDataset(Dataset):
 
     def assess(self, estimate: Estimate) -> Assessment:
         if estimate.penalised:
-            return Assessment()
+            return Assessment((_PENALTY,) if len(self.margins.codes) > 1 else ())
         if self.default is not self:
             return self._against_default(estimate)
-        warnings = checks.spread_warnings(self.margins, self.facts.nobs)
+        warnings = checks.spread_warnings(self.margins)
         assessment = Assessment(tuple(warnings))
-        if self._departs_from_normal:
-            bias = checks.Bias.simulate(self.population, estimate, self.facts.nobs)
+        if checks.departs_from_normal(self.margins):
+            bias = checks.Bias.simulate(self.population, estimate)
             assessment = Assessment((*warnings, bias.sentence), {"nonnormal_bias": bias.share})
             warnings += [bias.sentence] * bias.is_material
         for sentence in warnings:
@@ -147,22 +146,27 @@ class CompositeDataset(Dataset):
     def check_test(self, method: str, restricted: Estimate) -> None:
         if method == "lr":
             raise UnsupportedError(f"A likelihood-ratio test is not valid here: {_WHY}. Use a Wald test.")
-        if self.default is self and not self._departs_from_normal:
+        if self.default is self and not checks.departs_from_normal(self.margins):
             return
-        # What a true null would give the score, in simulated rows under the default assumptions.
-        family, (free, theta) = restricted.objective.family, freed(restricted)
+        family = restricted.objective.family
+        assert isinstance(family, Cumulative)
         truth = restricted if self.default is self else self._default_fit(family)
-        population = self.default.population
-        expected = population.expected(population.weights(family, truth.theta))
-        expected = replace(expected, within=self.margins.within, omitted=self.margins.omitted)
-        gap = Objective(free, expected.term).evaluate(theta, 1).score
-        size = distorted_size(restricted, gap, 1.0, self.meat(self.objective(free), theta, CovarianceSpec("HC0")))
-        if not size <= _WORST_SIZE:
-            cause = "the covariates are not normal" if self.default is self else "of the paper's assumptions"
-            remedy = "Use sma.aggregate" if self.default is self else "Fit with the default within= and omitted="
+        free, theta = family.with_free(np.ones_like(family.free), restricted.theta)
+        size = self._simulated_rows(self.facts.nobs / 8)
+        gaps = []
+        for seed in (1, 2):
+            # The score that a true null gives in simulated rows, read under this fit's assumptions.
+            population = Population.draw(self.default.margins, size, _ROUNDS, seed=seed, shared_skew=True)
+            expected = population.expected(population.weights(family, truth.theta))
+            expected = replace(expected, within=self.margins.within, omitted=self.margins.omitted)
+            gaps.append(Objective(free, expected.term).evaluate(theta))
+        meat = self.meat(self.objective(free), theta, CovarianceSpec("HC0"))
+        if not checks.distorted_size(family, free, gaps, meat) <= _WORST_SIZE:
+            cause = "covariates that are not normal" if self.default is self else "this within= or omitted="
+            remedy = "Use sma.aggregate" if self.default is self else "Fit with the defaults"
             raise UnsupportedError(
-                f"Because {cause}, a 5% test on these margins would reject true proportional odds about {size:.0%} of "
-                f"the time. {remedy}."
+                f"With {cause}, the margins would make slopes look non-parallel, so that the test could reject true "
+                f"proportional odds far more often than its level. {remedy}."
             )
 
     def default_cov_type(self, family: Family) -> str:

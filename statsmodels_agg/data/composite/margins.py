@@ -9,6 +9,7 @@ import numpy as np
 
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.data.composite.basis import Basis, features
+from statsmodels_agg.data.composite.normality import is_normal
 from statsmodels_agg.data.composite.tally import Table, Tally
 from statsmodels_agg.data.composite.within import Density, smooth_points, uniform_points
 from statsmodels_agg.data.design import Coded, Design, Value
@@ -79,6 +80,19 @@ class Margins:
     def basis_moments(self) -> tuple[FloatArray, FloatArray]:
         mean, covariance = self.tally.products.moments()
         return self.tally.products.centre + mean, covariance
+
+    @cached_property
+    def numeric(self) -> dict[str, tuple[float, float]]:
+        """The mean and the standard deviation of each numeric variable that is not constant."""
+        mean, covariance = self.basis_moments
+        found = {code: self.positions([code])[0] for code in self.basis.widths if code in self.axes}
+        return {code: (mean[j], np.sqrt(covariance[j, j])) for code, j in found.items() if covariance[j, j] > 0}
+
+    @cached_property
+    def normal(self) -> set[str]:
+        """The variables whose margins pass for normal."""
+        n_rows = self.tally.effective_rows
+        return {c for c, moments in self.numeric.items() if is_normal(self.axes[c], self.one_way[c], *moments, n_rows)}
 
     @cached_property
     def column_moments(self) -> tuple[FloatArray, FloatArray]:

@@ -30,20 +30,29 @@ class Population:
     x: FloatArray
 
     @classmethod
-    def draw(cls, margins: Margins, size: int, rounds: int) -> "Population":
+    def draw(
+        cls, margins: Margins, size: int, rounds: int, *, seed: int = 0, shared_skew: bool = False
+    ) -> "Population":
         """Give every variable its own quantiles, in the order of correlated normals.
 
         The order weakens correlations, so each of the `rounds` adds what they still lack to those of the normals.
+        With `shared_skew`, one skewed factor is behind the variables' skewness as far as their correlations allow.
+        Margins cannot tell that from a Gaussian copula, and it makes the omitted variance differ most between bins.
         """
-        codes = list(margins.one_way)
+        codes, size = list(margins.one_way), size - size % 2
         ordered = {code: _quantiles(margins, code, size) for code in codes}
         positions = margins.positions(codes)
         owners = np.repeat(np.arange(len(codes)), [margins.basis.widths[code] for code in codes])
         target = _correlation(margins.basis_moments[1][np.ix_(positions, positions)])
         apart = owners[:, None] != owners
-        normals, latent = _white_noise(len(positions), size), np.where(apart, target, np.eye(len(positions)))
+        noise, latent = _white_noise(len(positions) + 1, size, seed), np.where(apart, target, np.eye(len(positions)))
+        skewed = margins.numeric.keys() - margins.normal if shared_skew else set()
+        skews = np.array([_skewness(ordered[code][1]) if code in skewed else 0.0 for code in codes])[owners]
+        # An exponential factor has skewness 2.
+        factor, loadings = -special.log_ndtr(noise[-1]) - 1, np.cbrt(skews / 2)
+        loadings /= max(1.0, 1.05 * np.linalg.norm(np.linalg.solve(_root(latent), loadings)))
         for _ in range(rounds):
-            scores = _root(latent) @ normals
+            scores = _root(latent - np.outer(loadings, loadings)) @ noise[:-1] + np.outer(loadings, factor)
             ranks = {code: _ranks(scores[owners == i], ordered[code][0]) for i, code in enumerate(codes)}
             bins = {code: ordered[code][0][ranks[code]] for code in codes}
             values: dict[str, Value] = {
@@ -98,12 +107,25 @@ def _quantiles(margins: Margins, code: str, size: int) -> tuple[IntArray, FloatA
     axis = margins.axes[code]
     if axis.exact:
         return bins, axis.lo[bins]
+    if margins.within == "smooth" and code in margins.normal:
+        # The estimated density would add noise of its own, which would pass for a departure from the normal.
+        mean, spread = margins.numeric[code]
+        values = np.clip(mean + spread * special.ndtri(shares), axis.low, axis.high)
+        return axis.locate(values), values
     within = (shares * counts.sum() - (np.cumsum(counts) - counts)[bins]) / counts[bins]
     if margins.within == "uniform":
         return bins, axis.lo[bins] + within * (axis.hi - axis.lo)[bins]
     density = margins.densities[code]
     low, high = (special.ndtr(limit)[bins] for limit in density.limits)
     return bins, density.values(special.ndtri(low + within * (high - low)).clip(-8, 8), bins)
+
+
+def _skewness(ordered: FloatArray) -> float:
+    """Return 0 for a dummy, whose skewness comes from a threshold and not from what underlies it."""
+    if np.count_nonzero(np.diff(ordered)) < 2:
+        return 0.0
+    deviations = (ordered - ordered.mean()) / ordered.std()
+    return float(deviations**2 @ deviations / ordered.size)
 
 
 def _ranks(scores: FloatArray, ordered: IntArray) -> IntArray:
@@ -119,9 +141,9 @@ def _ranks(scores: FloatArray, ordered: IntArray) -> IntArray:
     return ranks
 
 
-def _white_noise(n_columns: int, size: int) -> FloatArray:
+def _white_noise(n_columns: int, size: int, seed: int) -> FloatArray:
     """Return normals whose sample is symmetric about zero and has exactly unit covariance."""
-    half = np.random.default_rng(0).standard_normal((n_columns, size // 2))
+    half = np.random.default_rng(seed).standard_normal((n_columns, size // 2))
     half = np.linalg.inv(np.linalg.cholesky(half @ half.T / half.shape[1])) @ half
     return np.hstack([half, -half])
 

@@ -161,6 +161,12 @@ class Tally:
     def n_replicates(self) -> int:
         return len(self.products.replicates)
 
+    @property
+    def effective_rows(self) -> float:
+        """The number of equally weighted rows that would be as precise: Kish's formula, from the replicates."""
+        total, signed = self.products.sums[0], self.products.replicates[:, 0]
+        return float(total**2 / (signed @ signed) if signed.any() else total)
+
     def __add__(self, other: "Tally") -> "Tally":
         # Every tally starts with the same signs, and two parts may even hold the same rows, so one is shuffled.
         rng, size = np.random.default_rng([self.n_rows, other.n_rows]), min(self.n_replicates, other.n_replicates)

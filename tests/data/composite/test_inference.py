@@ -1,6 +1,7 @@
 """Estimates, errors and tests from marginal histograms."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -203,6 +204,29 @@ def test_skewed_covariates_warn_and_refuse_a_distorted_test():
         results.test_proportional_odds("wald")
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_coarse_bins_of_normal_covariates_raise_no_alarm(seed):
+    data = simulate(20_000, 8, 4, seed=seed)
+    results = fit(data.formula, data.frame, bins=6, edges="quantile")
+    assert not results.diagnostics
+    assert results.test_proportional_odds("wald").pvalue > 0.001
+
+
+def test_skewness_from_a_shared_factor_refuses_the_test():
+    """A Gaussian copula with these margins would understate the distortion many times over."""
+    data = simulate(20_000, 3, 4, shape="skew", seed=4)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", sma.ModelWarning)
+        with pytest.raises(sma.UnsupportedError, match="not normal"):
+            fit(data.formula, data.frame).test_proportional_odds("wald")
+
+
+def test_the_papers_form_refuses_a_test_that_it_would_distort():
+    data = simulate(50_000, 4, 4, seed=0)
+    with pytest.raises(sma.UnsupportedError, match="defaults"):
+        fit(data.formula, data.frame, options={"omitted": "rescale"}).test_proportional_odds("wald")
+
+
 def test_a_uniform_fit_shows_its_distance_from_the_smooth_one(normal):
     smooth = fit(normal.formula, normal.frame, bins=6)
     uniform = fit(normal.formula, normal.frame, options={"within": "uniform"}, bins=6)
@@ -242,6 +266,8 @@ def test_separation_and_collinearity_are_named(normal):
     for order in (1, 2):
         with pytest.raises(sma.CollinearityError, match="twice"):
             fit("y ~ x0 + x1 + twice", frame.assign(twice=2 * frame.x0), order=order)
+        with pytest.raises(sma.CollinearityError, match="total"):
+            fit("y ~ x0 + x1 + total", frame.assign(total=frame.x0 + frame.x1), order=order)
     with pytest.raises(sma.CollinearityError, match="flat"):
         fit("y ~ x0 + flat", frame.assign(flat=0.1))
 
