@@ -43,8 +43,11 @@ class _DensityOp(Op):
         value, gradient = self.density(inputs[0])
         outputs[0][0], outputs[1][0] = np.asarray(value), gradient
 
-    def L_op(self, inputs: Any, outputs: Any, output_gradients: Any) -> list[Any]:
+    def pullback(self, inputs: Any, outputs: Any, output_gradients: Any) -> list[Any]:
         return [output_gradients[0] * outputs[1]]
+
+    #: Its name before PyTensor 3.
+    L_op = pullback
 
 
 class _MapOp(Op):
@@ -91,7 +94,9 @@ def sample(posterior: Posterior, run: Run, rng: np.random.Generator, progress: b
     family = posterior.prior.family
     starts = [{"position": posterior.starting_position(rng)} for _ in range(run.chains)]
     bar = progress_bar(label="NUTS", unit="draw", total=run.chains * (run.tune + run.draws), show=progress)
-    with pm.Model(coords={"parameter": list(family.names)}, model=None), _quiet_log(), bar:
+    # The graph only calls back into Python, so compiling it would gain nothing.
+    uncompiled = pytensor.config.change_flags(mode="FAST_COMPILE")
+    with pm.Model(coords={"parameter": list(family.names)}, model=None), uncompiled, _quiet_log(), bar:
         position = pm.Flat("position", shape=family.size)
         pm.Potential("density", _DensityOp(posterior.density).make_node(position).outputs[0])
         pm.Deterministic("params", _MapOp(lambda u: family.to_params(posterior.theta(u)))(position), dims="parameter")

@@ -10,7 +10,7 @@ from statsmodels_agg._keywords import strict_keywords
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.data.dataset import Assessment
 from statsmodels_agg.likelihood.families import Family
-from statsmodels_agg.results import prediction
+from statsmodels_agg.results import plots, prediction
 
 if TYPE_CHECKING:
     from statsmodels_agg.models.base import LogitModel
@@ -41,3 +41,4 @@ class PredictiveResults:
         save_pickle(self, fname)
 
     load = ResultsWrapper.load
+    plot_coefficients = plots.plot_coefficients
