@@ -266,9 +266,11 @@ def _extrapolate(before: FloatArray, at: FloatArray, after: FloatArray) -> Float
 
 @dataclass(frozen=True, eq=False)
 class Pool(Term):
-    """The corrected samples of separate sets of rows."""
+    """The corrected samples of separate sets of rows, and the exact `weight` of all those rows."""
 
     parts: tuple[Corrected, ...]
+    weight: float
+    constant: float = 0.0
 
     def evaluate(self, law: Law, coefficients: FloatArray, order: int) -> Evaluation:
         pieces = [part.evaluate(law, coefficients, order) for part in self.parts]
@@ -276,9 +278,13 @@ class Pool(Term):
         # A point with a negative weight and no probability would otherwise count as infinitely good.
         return total if np.isfinite(total.value) else replace(total, value=-np.inf)
 
+    def evaluate_family(self, family: Family, theta: FloatArray, order: int) -> Evaluation:
+        total = super().evaluate_family(family, theta, order)
+        return replace(total, value=total.value + self.constant)
+
     @property
     def total_weight(self) -> float:
-        return sum(part.sample.total_weight for part in self.parts)
+        return self.weight
 
     def pilot(self, n_params: int) -> Term:
         # The samples alone are concave, which a corrected objective need not be far from its maximum.

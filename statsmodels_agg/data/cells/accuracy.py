@@ -61,7 +61,7 @@ def check_separation(estimate: Estimate, view: View, gap: float, optimiser: Opti
         optimiser(Objective(family, term.pilot(family.size)), family.start(np.ones(len(family.levels))))
     except SeparationError as error:
         if all(part.is_spanned(len(family.levels)) for part in view.parts):
-            raise SeparationError(str(error), error.parameters) from None
+            raise SeparationError(str(error), error.parameters, estimate.value if gap <= LIMIT else np.nan) from None
     except CollinearityError:
         return
 

@@ -22,7 +22,6 @@ from statsmodels_agg.data.sources import Scan, build_from
 from statsmodels_agg.errors import EstimationError, UnsupportedError, listing
 from statsmodels_agg.estimation.newton import newton
 from statsmodels_agg.likelihood.families import Cumulative
-from statsmodels_agg.likelihood.objective import Objective
 
 _LEAST_KEEP = 1000
 _EXTRA_PASSES = 2
@@ -82,7 +81,8 @@ def aggregate(
     check_choice("family", family, FAMILIES)
     if keep is not None and not (isinstance(keep, Integral) and keep >= _LEAST_KEEP):
         raise ValueError(f"keep must be a whole number of rows, at least {_LEAST_KEEP:,}; got {keep!r}.")
-    formulas = [Formula.parse(text) for text in (formula if isinstance(formula, list | tuple) else [formula])]
+    texts: Any = formula if isinstance(formula, list | tuple) else [formula]
+    formulas = [Formula.parse(text) for text in texts]
     options = levels, freq_weights, sampling_weights, offset, subset, missing
     request = Request(_covering(formulas), capture_namespace(eval_env), family, *options)
     return build_from(source, request, partial(_summarise, formulas, family, keep, Origin.of(source, request)))
@@ -152,7 +152,7 @@ def _improved(view: View, aim: Aim, header: Header) -> Aim | None:
     if len(aim.family.levels) < 2 or not view.parts[0].moments.y.size:
         return None
     try:
-        estimate = newton(Objective(aim.family, view.term(aim.coding, aim.family.key)), aim.theta)
+        estimate = newton(aim.objective(view), aim.theta)
         gap = distance(estimate, sampling=header.sampling)
         check_separation(estimate, view, gap)
     except EstimationError:

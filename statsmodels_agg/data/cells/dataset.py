@@ -1,7 +1,7 @@
 """Moment cells as the data of a model."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,12 +12,9 @@ import pandas as pd
 from statsmodels_agg._threads import serial_blas
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.data.cells.accuracy import LIMIT, TARGET, check_separation, distance
+from statsmodels_agg.data.cells.again import slice_again
 from statsmodels_agg.data.cells.averages import calibrated_weights
-from statsmodels_agg.data.cells.basis import Basis, joined
-from statsmodels_agg.data.cells.origin import same_rows
 from statsmodels_agg.data.cells.part import Part, View
-from statsmodels_agg.data.cells.pilot import Aim, Pilot
-from statsmodels_agg.data.cells.slicing import Slicing, check_size, default_keep, slice_source
 from statsmodels_agg.data.dataset import Assessment, Dataset, Facts
 from statsmodels_agg.data.schema import Schema
 from statsmodels_agg.errors import UnsupportedError
@@ -31,8 +28,7 @@ from statsmodels_agg.likelihood.rows import Rows
 if TYPE_CHECKING:
     from statsmodels_agg.data.cells.summary import MomentCells
 
-#: A slicing made for one fit is not stored, so it can afford to keep more rows.
-_FRESH_KEEP, _FRESH_PASSES = 2, 3
+_FRESH_PASSES = 3
 #: Another pass is made only if the last one cut the distance to this share.
 _PROGRESS = 0.7
 _DISTANCE = attrgetter("distance")
@@ -110,7 +106,7 @@ class CellDataset(_SummaryDataset):
     def _term(self, view: View) -> Pool | None:
         if view not in self._terms:
             coding = view.basis.coding(self.schema)
-            self._terms[view] = coding and view.term(coding, self.family_key)
+            self._terms[view] = None if coding is None else view.term(coding, self.family_key)
         return self._terms[view]
 
     def _objective(self, family: Family, view: View) -> Objective:
@@ -185,26 +181,16 @@ class CellDataset(_SummaryDataset):
         )
 
     def _slice_again(self, family: Family, estimate: Estimate | None) -> str:
-        """Make `fresh`, in a basis that also spans the summary; or return what is wrong with the source."""
-        summary, header, formula = self.summary, self.summary.header, self.schema.formula
-        if not summary.at_hand:
-            return "is not at hand"
-        assert formula is not None
-        basis = Basis.of(joined(header.formula.right, formula.right, formula.scale), header)
-        check_size(basis, header, self.family_key)
-        pilot, coding = Pilot(header, basis, *summary.views[0].kept()), basis.coding(self.schema)
-        assert coding is not None
-        aim = Aim(coding, family, estimate.theta) if estimate and estimate.converged else pilot.fitted(coding, family)
-        slicing = Slicing.plan(pilot, aim, _FRESH_KEEP * max(len(pilot.chunk), default_keep(basis, header)))
-        try:
-            parts = [slice_source(origin.scan(), header, [slicing], "Slicing again")[0] for origin in summary.origins]
-        except (OSError, ValueError, KeyError):
-            return "can no longer be read as it was"
-        pairs = (pair for view in summary.views for pair in zip(view.parts, parts, strict=True))
-        if not all(same_rows(old, new, len(family.levels)) for old, new in pairs):
-            return "has changed since it was aggregated"
-        self.fresh = View(tuple(parts))
+        """Replace `fresh`, or return what is wrong with the source."""
+        outcome = slice_again(self.summary, self.schema, family, estimate)
+        if isinstance(outcome, str):
+            return outcome
+        self.fresh = outcome
         return ""
+
+    def null_value(self, family: Family) -> float:
+        # An expansion holds only near its pilot, whereas cells are at their best with no slopes.
+        return Dataset.null_value(replace(self, family_key="", _terms={}, _fits={}), family)
 
     def meat(self, objective: Objective, theta: FloatArray, spec: CovarianceSpec) -> Meat:
         self._refuse_groups(spec)

@@ -16,7 +16,7 @@ _BEND = 2.5
 #: Further than this from a level's cuts, all rows share a slice.
 _REACH = 16.0
 _MIN_SLICES, _MAX_CROSS_SLICES, _NOMINAL_SLICES = 8, 16, 12
-_MAX_CELLS = 4096
+_MAX_CELLS = 12_000
 #: The most numbers in the covariance matrices of one slicing.
 CELL_ENTRIES = 1 << 22
 _RANGE_ROWS = 4000
@@ -141,7 +141,7 @@ def _axes(aim: Aim, centre: FloatArray, some: FloatArray, width: float) -> list[
 
 
 def _bins(direction: FloatArray, some: FloatArray, low: float = -np.inf, high: float = np.inf) -> _Axis:
-    """Cover nearly all the rows within the limits. `slices` holds the middles of the bins, for the caller to replace."""
+    """Cover nearly all the rows within the limits. `slices` holds the bins' middles, for the caller to replace."""
     index = np.sort(some @ direction)
     first, last = index[[len(index) // 1000, -1 - len(index) // 1000]]
     margin = 0.2 * (last - first)

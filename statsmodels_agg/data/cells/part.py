@@ -126,10 +126,14 @@ class Part:
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """All the rows in one basis, a part per source. `relaxed` marks cells sliced for the non-parallel model."""
+    """All the rows in one basis, a part per source.
+
+    `relaxed` marks cells sliced for the non-parallel model, and `constant` is added to the log-likelihood.
+    """
 
     parts: tuple[Part, ...]
     relaxed: bool = False
+    constant: float = 0.0
 
     @property
     def basis(self) -> Basis:
@@ -141,7 +145,8 @@ class View:
         return float(sum(p.draw.squares.sum() for p in self.parts) / sum(p.draw.weights.sum() for p in self.parts))
 
     def term(self, coding: Coding, family_key: str) -> Pool:
-        return Pool(tuple(part.term(coding, family_key) for part in self.parts))
+        weight = sum(part.moments.weights.sum() + part.draw.weights[part.cells < 0].sum() for part in self.parts)
+        return Pool(tuple(part.term(coding, family_key) for part in self.parts), float(weight), self.constant)
 
     def kept(self) -> tuple[Chunk, FloatArray]:
         """Return the kept rows, weighted to stand for all, and the number of rows that each stands for."""

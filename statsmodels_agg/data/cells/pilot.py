@@ -8,6 +8,7 @@ import numpy as np
 from statsmodels_agg._threads import slices
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.data.cells.basis import Basis
+from statsmodels_agg.data.cells.part import View
 from statsmodels_agg.data.header import Header
 from statsmodels_agg.data.schema import Schema
 from statsmodels_agg.data.sources import Chunk, Scan
@@ -39,6 +40,9 @@ class Aim:
     coding: Coding
     family: Family
     theta: FloatArray
+
+    def objective(self, view: View) -> Objective:
+        return Objective(self.family, view.term(self.coding, self.family.key))
 
 
 @dataclass(frozen=True, eq=False)

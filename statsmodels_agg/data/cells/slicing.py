@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ _EVEN_SHARE, _URGENT_SHARE = 0.4, 0.3
 #: The outer products of a nominal model's scores come from about this many rows, drawn like the kept ones.
 _OUTER_ROWS = 1_000_000
 _CALIBRATION_ROWS = 16_000
-_KEEP_PER_ROOT, _KEEP_PER_COLUMN, _KEEP = 8, 60, (2000, 20_000)
+_KEEP_PER_ROOT, _KEEP_PER_COLUMN, _KEEP = 8, 100, (2000, 20_000)
 _LEAST_SLICES = 4
 MAX_COLUMNS, MAX_NOMINAL_PARAMETERS = 256, 1500
 
@@ -40,8 +41,7 @@ class Tally:
     kept: tuple[tuple[Chunk, IntArray, FloatArray], ...]
 
     def __add__(self, other: "Tally") -> "Tally":
-        squared = None if self.squared_sums is None else self.squared_sums + other.squared_sums
-        expansion = None if self.expansion is None or other.expansion is None else self.expansion + other.expansion
+        squared, expansion = _plus(self.squared_sums, other.squared_sums), _plus(self.expansion, other.expansion)
         return Tally(self.sums + other.sums, squared, expansion, self.kept + other.kept)
 
 
@@ -135,6 +135,10 @@ def slice_source(scan: Scan, header: Header, slicings: Sequence[Slicing], label:
 def _tally(slicings: Sequence[Slicing], own: Header, header: Header, chunk: Chunk) -> _Tallies:
     chunk = chunk if own is header else recoded(chunk, own, header)
     return _Tallies(tuple(slicing(chunk) for slicing in slicings))
+
+
+def _plus(first: Any, second: Any) -> Any:
+    return None if first is None else first + second
 
 
 def _rates(pilot: Pilot, grid: Grid, keep: int) -> tuple[FloatArray, FloatArray]:

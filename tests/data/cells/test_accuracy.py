@@ -105,7 +105,9 @@ def test_the_tests_of_proportional_odds(frame, summary, cov_type):
 )
 def test_options_given_at_build_time(frame, family, options):
     summary = detached(sma.aggregate(FORMULA, frame, family=family, **options))
-    assert_close(MODELS[family](FORMULA, summary).fit(), MODELS[family](FORMULA, frame, **options).fit())
+    fit, exact = MODELS[family](FORMULA, summary).fit(), MODELS[family](FORMULA, frame, **options).fit()
+    assert_close(fit, exact)
+    assert fit.llnull == pytest.approx(exact.llnull, rel=1e-4)
 
 
 @pytest.mark.parametrize("family", MODELS)

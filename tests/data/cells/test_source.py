@@ -86,6 +86,7 @@ def test_the_summary_neither_keeps_nor_pickles_the_source():
     restored = pickle.loads(pickle.dumps(fit))
     assert restored.test_proportional_odds("lr").statistic == fit.test_proportional_odds("lr").statistic
     del frame
+    locals()  # Before Python 3.13, reading the caller's names leaves a snapshot that only this refreshes.
     gc.collect()
     assert alive() is None
     assert column() is None
@@ -109,3 +110,14 @@ def test_what_cells_do_not_hold_is_refused(frame):
         model.fit().bootstrap(nrep=3)
     with pytest.raises(sma.UnsupportedError, match="when the summary is built"):
         smaf.ologit(FULL, model.dataset.summary, freq_weights="x0")
+
+
+@pytest.mark.parametrize("family", ["cumulative", "multinomial"])
+def test_a_likelihood_ratio_across_two_slicings(family):
+    frame = simulate(400_000, 6, 3, ordered=family == "cumulative", shape="lognormal").frame
+    summary = sma.aggregate(FULL, frame, family=family, keep=1000)
+    ours, theirs = (
+        MODELS[family](f"{FULL} + x0:x1", data).fit().compare_lr_test(MODELS[family](FULL, data).fit())[0]
+        for data in (summary, frame)
+    )
+    assert ours == pytest.approx(theirs, abs=0.1)
