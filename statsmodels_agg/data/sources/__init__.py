@@ -5,6 +5,6 @@ learns the formula from all its rows, and then makes passes over `Chunk`s.
 """
 
 from statsmodels_agg.data.sources.chunk import Chunk
-from statsmodels_agg.data.sources.scan import Scan, open_scan
+from statsmodels_agg.data.sources.scan import Scan, build_from, open_scan
 
-__all__ = ["Chunk", "Scan", "open_scan"]
+__all__ = ["Chunk", "Scan", "build_from", "open_scan"]

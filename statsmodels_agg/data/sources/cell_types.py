@@ -67,7 +67,8 @@ class ColumnReader:
         batch = _Batch(strings, path, start)
         kind, values = ("text", strings) if self.text else batch.typed(commas=not self.label)
         if kind == "text" and not self.label:
-            self._check_text(batch)
+            values = compute.utf8_normalize(strings, "NFC")
+            self._check_text(_Batch(values, path, start))
         if kind not in self.examples:
             self.examples[kind] = batch.example(kind)
             self._check_kinds()

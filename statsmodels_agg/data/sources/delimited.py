@@ -1,9 +1,12 @@
 """CSV files. pyarrow splits them into text once; `cell_types` decides what the text means."""
 
 import csv
-from collections.abc import Collection, Iterator
+import threading
+import weakref
+from collections.abc import Collection, Generator, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +23,7 @@ _SEPARATORS = ",;\t|"
 #: The header must lie within these limits.
 _HEAD_BYTES, _HEAD_LINES = 1 << 20, 100
 _BLOCK_BYTES = 1 << 22
+_RELEASE_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -88,21 +92,36 @@ def _split(line: str, separator: str) -> list[str]:
         return []
 
 
-def _batches(file: File, layout: _Layout, positions: Collection[int]) -> Iterator[Any]:
-    """Yield the bytes of the cells in these columns, which are named by position."""
+@contextmanager
+def _batches(file: File, layout: _Layout, positions: Collection[int]) -> Iterator[Iterator[Any]]:
+    """Give batches of the bytes of the cells in these columns, which are named by position."""
     arrow, reading = require("pyarrow", "files"), require("pyarrow.csv", "files")
     names = list(map(str, positions))
     rows = reading.ReadOptions(
         block_size=_BLOCK_BYTES, skip_rows=layout.lines, column_names=list(map(str, range(len(layout.names))))
     )
-    parsing = reading.ParseOptions(
-        delimiter=layout.separator,
-        newlines_in_values=True,
-        invalid_row_handler=lambda row: "error" if row.text.strip(f" \t{layout.separator}") else "skip",
-    )
     cells = reading.ConvertOptions(include_columns=names, column_types=dict.fromkeys(names, arrow.binary()))
-    with file.reading() as path, _stream(path) as stream:
-        yield from reading.open_csv(stream, rows, parsing, cells)
+    released = threading.Event()
+
+    def parsing() -> Any:
+        handler = partial(_skip_if_blank, layout.separator)
+        weakref.finalize(handler, released.set)
+        return reading.ParseOptions(delimiter=layout.separator, newlines_in_values=True, invalid_row_handler=handler)
+
+    def read() -> Generator[Any, None, None]:
+        with file.reading() as path:
+            yield from reading.open_csv(_stream(path), rows, parsing(), cells)
+
+    try:
+        with closing(batches := read()):
+            yield batches
+    finally:
+        # If one of Arrow's threads lets go of the handler while Python is exiting, the process hangs or aborts.
+        released.wait(_RELEASE_SECONDS)
+
+
+def _skip_if_blank(separator: str, row: Any) -> str:
+    return "error" if row.text.strip(f" \t{separator}") else "skip"
 
 
 def _frames(file: File, layout: _Layout, readers: list[ColumnReader]) -> Iterator[pd.DataFrame]:
@@ -110,10 +129,11 @@ def _frames(file: File, layout: _Layout, readers: list[ColumnReader]) -> Iterato
     positions = [layout.names.index(reader.name) for reader in readers]
     start = 0
     # The outer columns tell a spreadsheet's blank row from one in which only the model's columns are missing.
-    for batch in _batches(file, layout, {0, len(layout.names) - 1, *positions}):
-        filled = np.logical_or.reduce([np.asarray(lengths(column)) > 0 for column in batch.columns])
-        rows = batch if filled.all() else batch.filter(filled)
-        jobs = [(reader, rows.column(str(j)), start) for reader, j in zip(readers, positions, strict=True)]
-        values = ordered_map(lambda job: job[0].read(job[1], file.name, job[2]), jobs)
-        yield pd.DataFrame({reader.name: value for reader, value in zip(readers, values, strict=True)}, copy=False)
-        start += len(rows)
+    with _batches(file, layout, {0, len(layout.names) - 1, *positions}) as batches:
+        for batch in batches:
+            filled = np.logical_or.reduce([np.asarray(lengths(column)) > 0 for column in batch.columns])
+            rows = batch if filled.all() else batch.filter(filled)
+            jobs = [(reader, rows.column(str(j)), start) for reader, j in zip(readers, positions, strict=True)]
+            values = ordered_map(lambda job: job[0].read(job[1], file.name, job[2]), jobs)
+            yield pd.DataFrame({reader.name: value for reader, value in zip(readers, values, strict=True)}, copy=False)
+            start += len(rows)

@@ -85,6 +85,12 @@ class _ParquetTable(Table):
         self.names, self.parts, self.files = names, parts, files
         self.bounds = [0, *accumulate(part.n_rows for part in parts)]
 
+    def common_range(self, name: str) -> tuple[float, float] | None:
+        ranges = [_range(part.footer, group, name) for part in self.parts for group in part.groups]
+        if not np.isfinite(ranges).all():
+            return None
+        return max(low for low, _ in ranges), min(high for _, high in ranges)
+
     def read(self, part: int) -> Iterator[pd.DataFrame]:
         file, footer, constants, groups, _ = self.parts[part]
         start, stored = self.bounds[part], [name for name in self.names if name not in constants]
@@ -94,6 +100,15 @@ class _ParquetTable(Table):
                 columns = {name: _column(batch, name) for name in stored} | constants
                 yield pd.DataFrame(columns, pd.RangeIndex(start, start + len(batch)), copy=False)
                 start += len(batch)
+
+
+def _range(footer: Any, group: int, name: str) -> tuple[float, float]:
+    """Return a row group's least and greatest value; NaN unless its statistics show numbers and no nulls."""
+    names = footer.schema.names
+    found = footer.row_group(group).column(names.index(name)).statistics if names.count(name) == 1 else None
+    if found is None or not found.has_min_max or found.null_count != 0 or type(found.min) not in (int, float):
+        return np.nan, np.nan
+    return float(found.min), float(found.max)
 
 
 def _column(batch: Any, name: str) -> Any:

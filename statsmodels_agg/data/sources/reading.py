@@ -102,6 +102,12 @@ class Reading:
         codes = Formula.parse(request.formula, request.scale).codes
         return {code: Expression.parse(code, request.namespace, names) for code in codes}
 
+    def narrowed(self, formula: str) -> "Reading":
+        """Return a reading for a formula that uses fewer of these columns."""
+        request = replace(self.request, formula=formula, scale=None)
+        names = tuple(name for name in request_columns(request).names if name in self.columns.names)
+        return replace(self, request=request, columns=replace(self.columns, names=names))
+
     def including(self, value: Any, option: str) -> tuple["Reading", str | None]:
         """Return a reading whose frames hold a per-row option, and the name of its column."""
         if value is None:

@@ -39,6 +39,15 @@ def has_thin_levels(sample: Chunk, header: Header) -> bool:
     return any(count.min() < _FEW_ROWS for count in counts)
 
 
+def resembles(sample: Chunk, counts: Mapping[str | None, FloatArray]) -> bool:
+    """Whether each level has the share of the sample that it has of all the rows, to within chance."""
+    for key, codes in level_codes(sample).items():
+        expected = counts[key] * len(sample) / counts[key].sum()
+        if (np.abs(np.bincount(codes, minlength=expected.size) - expected) > 5 * np.sqrt(expected + 1)).any():
+            return False
+    return True
+
+
 def draw_by_level(rate: float, counts: Mapping[str | None, FloatArray], chunk: Chunk) -> list[Chunk]:
     """Draw each row with probability `rate`, or more at a rare level, and weight it by the inverse."""
     chance = np.full(len(chunk), rate)

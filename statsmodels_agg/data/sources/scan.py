@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -23,8 +24,15 @@ from statsmodels_agg.data.schema import offset_source
 from statsmodels_agg.data.selection import Complete, Selection, select
 from statsmodels_agg.data.sources.chunk import Chunk
 from statsmodels_agg.data.sources.reading import Reading, request_columns
-from statsmodels_agg.data.sources.sampling import draw_by_level, has_thin_levels, level_codes, spread_positions
-from statsmodels_agg.data.sources.survey import check_finite, survey
+from statsmodels_agg.data.sources.sampling import (
+    draw_by_level,
+    has_thin_levels,
+    level_codes,
+    resembles,
+    spread_positions,
+)
+from statsmodels_agg.data.sources.skim import Misjudged, skim
+from statsmodels_agg.data.sources.survey import Survey, check_finite, survey
 from statsmodels_agg.data.sources.table import total
 
 Result = TypeVar("Result")
@@ -118,16 +126,20 @@ class FrameScan(Scan):
 class Coder:
     """Turns a frame of a table into chunks. It is what travels to a worker.
 
-    `carried` maps columns that join each chunk's variables, such as clusters, to how a message names them.
+    `unread` is as in `Survey`. `carried` maps the columns that join each chunk's variables, such as clusters, to how a
+    message names them.
     """
 
     request: Request
     header: Header
+    unread: frozenset[str] = frozenset()
     carried: Mapping[str, str] = field(default_factory=dict)
 
     def whole(self, frame: pd.DataFrame) -> tuple[Chunk, pd.Index]:
         """Return the frame's complete rows, and their positions in the table."""
         rows = Complete.of(frame, self.request)
+        if not self.unread <= rows.finite:
+            raise Misjudged
         mask = rows.sample.mask
         index, y = mask.index, self.header.outcome.codes(rows.outcome)
         factors = self.header.factors if len(index) else {}
@@ -152,14 +164,14 @@ class Coder:
 class TableScan(Scan):
     """Rows that are read again, a frame at a time, on each pass."""
 
-    def __init__(self, reading: Reading, offset: Any) -> None:
-        least, most = _SAMPLE_ROWS
-        size = min(max(least, 32 * isqrt(reading.n_rows)), most, _SAMPLE_CELLS // len(reading.columns.names))
-        found = survey(reading, size, offset)
-        self.sample_rows = size
+    def __init__(self, reading: Reading, found: Survey) -> None:
         self.reading, self.header, self.n_rows, self._counts = reading, found.header, found.n_rows, found.counts
-        self.coder = Coder(reading.request, found.header)
+        self.coder = Coder(reading.request, found.header, found.unread)
         self.held = self.coder.whole(found.sample)[0]
+
+    @classmethod
+    def of(cls, reading: Reading, offset: Any) -> "TableScan":
+        return cls(reading, survey(reading, sample_rows(reading), offset))
 
     def reduce(self, function: Callable[[Chunk], Result], label: str) -> Result:
         return self.reading.table.reduce(partial(self.coder.apply, function), label)  # type: ignore[return-value]
@@ -181,10 +193,38 @@ class TableScan(Scan):
             yield from self.coder.chunks(frame)
 
 
+def sample_rows(reading: Reading) -> int:
+    """Return how many rows to draw. Growing as the root of the whole, they save as many Newton steps at any size."""
+    least, most = _SAMPLE_ROWS
+    return min(max(least, 32 * isqrt(reading.n_rows)), most, _SAMPLE_CELLS // len(reading.columns.names))
+
+
 def open_scan(source: Any, request: Request) -> Scan:
     """Learn a request's formula from any source."""
+    opened = _open(source, request)
+    return opened if isinstance(opened, Scan) else TableScan.of(opened, request.offset)
+
+
+def build_from(source: Any, request: Request, build: Callable[[Scan], Result]) -> Result:
+    """Return `build(open_scan(source, request))`, but `skim` the source where possible.
+
+    `build` must make a full pass, and rely on the sample for no more than a start. It may be called twice.
+    """
+    opened = _open(source, request)
+    if isinstance(opened, Scan):
+        return build(opened)
+    with suppress(Misjudged):
+        found = skim(opened, sample_rows(opened), request.offset)
+        if found is not None and resembles((scan := TableScan(opened, found)).held, found.counts):
+            return build(scan)
+    return build(TableScan.of(opened, request.offset))
+
+
+def _open(source: Any, request: Request) -> FrameScan | Reading:
+    """Return the scan of rows that are in memory or few enough to load, and otherwise a reading."""
     if (frame := to_pandas(source, request_columns(request).names)) is not None:
         return FrameScan(select(frame, request), request.offset)
-    reading = Reading.open(source, request)
+    if not (reading := Reading.open(source, request)).is_small:
+        return reading
     with reading.table.naming_files():
-        return FrameScan(reading.select(), request.offset) if reading.is_small else TableScan(reading, request.offset)
+        return FrameScan(reading.select(), request.offset)

@@ -37,12 +37,15 @@ class Survey:
         The rows at each level of each categorical factor, by code, and of the outcome, under None.
     sample : DataFrame
         Rows in use, drawn evenly from the whole table, as they were read.
+    unread : set
+        Columns that were taken to be complete and finite; see `skim`.
     """
 
     header: Header
     n_rows: int
     counts: dict[str | None, FloatArray]
     sample: pd.DataFrame
+    unread: frozenset[str] = frozenset()
 
 
 def survey(reading: Reading, sample_rows: int, offset: Any) -> Survey:

@@ -23,13 +23,14 @@ from statsmodels_agg.errors import UnsupportedError
 
 Result = TypeVar("Result")
 
-_FRAME_ROWS, _FRAME_CELLS = 1 << 18, 3 << 20
+_FRAME_ROWS, _FRAME_CELLS = 1 << 20, 3 << 20
 _SPOOL_MEMORY = 64 << 20
 
 
 def frame_rows(n_columns: int) -> int:
     """Return the rows to hold at a time: enough to outweigh pandas' overheads, within a bound on memory."""
-    return max(256, min(_FRAME_ROWS, _FRAME_CELLS // max(n_columns, 1)))
+    # A power of two divides the usual row group evenly.
+    return min(_FRAME_ROWS, 1 << max(8, (_FRAME_CELLS // n_columns).bit_length() - 1))
 
 
 def total(results: Iterable[Any]) -> Any:
@@ -64,9 +65,13 @@ class Table(ABC):
     @abstractmethod
     def read(self, part: int) -> Iterator[pd.DataFrame]: ...
 
+    def common_range(self, name: str) -> tuple[float, float] | None:
+        """Return the range that all parts share, if they are known to hold only finite numbers or NaN in a column."""
+        return None
+
     def frames(self, label: str) -> Iterator[pd.DataFrame]:
         """Yield all the rows, in order and in this process."""
-        with progress_bar(label=label, unit=" rows", total=len(self)) as bar:
+        with self._progress(label) as bar:
             for part in range(len(self.bounds) - 1):
                 for frame in self.read(part):
                     yield frame
@@ -80,8 +85,13 @@ class Table(ABC):
                 bar.update(n_rows)
                 yield result
 
-        with progress_bar(label=label, unit=" rows", total=len(self)) as bar, self.naming_files():
+        with self._progress(label) as bar, self.naming_files():
             return total(counted(bar))
+
+    def _progress(self, label: str) -> Any:
+        bar = progress_bar(label=label, unit=" rows", total=len(self))
+        bar.unit_scale = True
+        return bar
 
     def _results(self, function: Callable[[pd.DataFrame], Any]) -> Iterator[tuple[int, Any]]:
         """Yield partial sums in order, each with the number of rows that it covers."""

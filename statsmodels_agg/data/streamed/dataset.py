@@ -16,7 +16,7 @@ from statsmodels_agg.data.schema import Node, Schema
 from statsmodels_agg.data.selection import Selection
 from statsmodels_agg.data.sources.chunk import Chunk
 from statsmodels_agg.data.sources.reading import Reading
-from statsmodels_agg.data.sources.scan import TableScan, design_width
+from statsmodels_agg.data.sources.scan import TableScan, design_width, sample_rows
 from statsmodels_agg.data.streamed.design import replicate, streamed_meat
 from statsmodels_agg.data.streamed.term import StreamedRows
 from statsmodels_agg.errors import UnsupportedError
@@ -39,10 +39,10 @@ def streamed_dataset(data: Any, request: Request, in_memory: Callable[[Selection
             if brackets or len(selection) * design_width(selection.formula, selection.factors) <= _DESIGN_CELLS:
                 return in_memory(selection, request)
         request.refuse("within", because="these rows have no bins or binned() terms")
-        scan = TableScan(reading, request.offset)
+        scan = TableScan.of(reading, request.offset)
     header = scan.header
     schema = Schema.build(header.formula, header.outcome, header.factors, cuts=request.ordered, offset=request.offset)
-    sample = scan.sample(min(scan.sample_rows, _DESIGN_CELLS // design_width(header.formula, header.factors)))
+    sample = scan.sample(min(sample_rows(reading), _DESIGN_CELLS // design_width(header.formula, header.factors)))
     return StreamedDataset(schema, header.facts("exact"), StreamedRows(scan, schema, sample.rows(schema)))
 
 
