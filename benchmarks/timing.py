@@ -51,10 +51,13 @@ def edi_binary(x: np.ndarray, y: np.ndarray) -> Call:
 
 
 def sklearn_logit(x: np.ndarray, y: np.ndarray, solver: str, weights: np.ndarray | None = None) -> Call:
-    """scikit-learn's unpenalised binary or multinomial logit, at its default tolerance, with no standard errors."""
+    """scikit-learn's unpenalised binary or multinomial logit, which gives no standard errors.
+
+    At its default tolerance it stops a good part of a standard error short of the maximum.
+    """
     from sklearn.linear_model import LogisticRegression
 
-    model = LogisticRegression(C=np.inf, solver=solver, max_iter=1000)
+    model = LogisticRegression(C=np.inf, solver=solver, tol=1e-6, max_iter=1000)
     return quietly(partial(model.fit, np.ascontiguousarray(x), y, sample_weight=weights))
 
 

@@ -5,8 +5,6 @@ and its change along each dimension; and the log of the scale. Each variable is 
 supplies derivatives in the variables, and one chain rule carries them to the coefficients.
 """
 
-from libc.math cimport NAN
-
 include "tile.pxi"
 
 cdef enum:
@@ -19,12 +17,6 @@ cdef inline sma_vec* vector(const double* values, Py_ssize_t j) noexcept nogil:
 
 cdef inline sma_vec* column(const double* values, Py_ssize_t j) noexcept nogil:
     return <sma_vec*>(values + j * STRIDE)
-
-
-cdef inline void product(double* out, const double* a, const double* b, Py_ssize_t n) noexcept nogil:
-    cdef Py_ssize_t j
-    for j in range(n // SMA_LANES):
-        vector(out, j)[0] = vector(a, j)[0] * vector(b, j)[0]
 
 
 include "links.pxi"
@@ -91,7 +83,7 @@ cdef class Pass:
             double[:, ::1] scores=None):
         """Return the value, and fill whichever zeroed outputs are given, as the row kernels do.
 
-        The value is NaN if a box is too wide to integrate.
+        The value is None if a box is too wide to integrate.
         """
         cdef Py_ssize_t n
         cdef double value = 0
@@ -101,8 +93,8 @@ cdef class Pass:
                 self.choose_equations()
                 self.load(n)
                 if not self.means(n):
-                    value = NAN
-                    break
+                    with gil:
+                        return None
                 value += sma_dot(self.tiles.weights, self.log_p, n)
                 if log_p is not None:
                     self.tiles.scatter(&log_p[0], self.log_p)
@@ -306,6 +298,7 @@ cdef class IntervalPass(Pass):
             base = (a if a > b else b) if upper[r] == lower[r] else 0.0
             a, b = upper[r] * sma_exp(a - base), -lower[r] * sma_exp(b - base)
             p = 0.5 * (lower[r] - upper[r]) + a * upper[2 * STRIDE + r] + b * lower[2 * STRIDE + r]
+            p = 0.0 if upper[r] > lower[r] else p
             log_p[r], upper[r], lower[r] = base + sma_log(p), a / p, b / p
 
 

@@ -10,6 +10,7 @@ from numpy.polynomial.legendre import leggauss
 cdef enum:
     GROUP = 32  # boxes that share a rule
     MAX_ORDER = 24
+    MAX_PANELS = 256
     MAX_NODES = 1 << 22
 
 cdef double PANEL = 16  # the largest change in a difference of indices that one rule serves
@@ -34,41 +35,50 @@ cdef struct Cubature:
     double* moments[MAX_DIMENSIONS + 1]  # for each depth, by pair of variables and by integrand, GROUP values
 
 
+cdef inline double lead(Cubature* c, Py_ssize_t level, Py_ssize_t i, Py_ssize_t r) noexcept nogil:
+    """Variable i of box r for its own level, less that for another."""
+    cdef Py_ssize_t step = (c.n_dimensions + 1) * STRIDE
+    cdef const double* y = c.y + i * STRIDE + r
+    return (y[(c.label - 1) * step] if c.label else 0.0) - (y[(level - 1) * step] if level else 0.0)
+
+
+cdef void survey(Cubature* c, double* spreads) noexcept nogil:
+    """Set `base`, and for each dimension the largest change in a difference of indices that matters."""
+    cdef Py_ssize_t d, k, r
+    cdef double centre, reach
+    cdef double[MAX_DIMENSIONS] low, high, change
+    fill(spreads, 1e-3, c.n_dimensions)
+    for r in range(c.size):
+        c.base[r] = 0
+        for d in range(c.n_dimensions):
+            low[d] = high[d] = 0
+        for k in range(c.n_equations + 1):
+            centre, reach = lead(c, k, 0, r), 0
+            for d in range(c.n_dimensions):
+                change[d] = lead(c, k, d + 1, r)
+                reach += 0.5 * fabs(change[d])
+            c.base[r] = min(c.base[r], centre + reach)
+            # A level that is far behind the box's own level everywhere needs no nodes.
+            for d in range(c.n_dimensions if centre - reach < 2 * DIGITS else 0):
+                low[d], high[d] = min(low[d], change[d]), max(high[d], change[d])
+        for d in range(c.n_dimensions):
+            spreads[d] = max(spreads[d], high[d] - low[d])
+
+
 cdef bint choose_rule(Cubature* c) noexcept nogil:
-    """Size the rule by the distance to the softmax's nearest pole; return whether it is within the limit."""
-    cdef Py_ssize_t d, k, r, n = c.n_dimensions + 1
-    cdef double low, high, spread, nodes = 1
+    """Size the rule by the distance to the softmax's nearest pole; return whether it is within the limits."""
+    cdef Py_ssize_t d
+    cdef double nodes = 1, panels = 1
+    cdef double[MAX_DIMENSIONS] spreads
+    survey(c, spreads)
     for d in range(c.n_dimensions):
-        spread = 1e-3
-        for r in range(c.size):
-            low = high = 0
-            for k in range(c.n_equations):
-                low, high = min(low, c.y[(k * n + d + 1) * STRIDE + r]), max(high, c.y[(k * n + d + 1) * STRIDE + r])
-            spread = max(spread, high - low)
-        if not spread < MAX_NODES:
+        panels *= ceil(spreads[d] / PANEL)
+        if not panels <= MAX_PANELS:
             return False
-        c.panels[d] = <Py_ssize_t>ceil(spread / PANEL)
-        c.points[d] = max(2, <Py_ssize_t>ceil(DIGITS / (2 * asinh(2 * M_PI * c.panels[d] / spread))))
-        nodes *= c.panels[d] * c.points[d]
-    return nodes <= MAX_NODES
-
-
-cdef void bound_probability(Cubature* c) noexcept nogil:
-    cdef Py_ssize_t i, k, r, n = c.n_dimensions + 1
-    cdef double difference
-    cdef double* lead = c.spare
-    cdef const double* own = c.y + (c.label - 1) * n * STRIDE
-    cdef const double* other
-    fill(c.base, 0, c.size)
-    for k in range(c.n_equations + 1):
-        other = c.y + (k - 1) * n * STRIDE
-        fill(lead, 0, c.size)
-        for i in range(n):
-            for r in range(c.size):
-                difference = (own[i * STRIDE + r] if c.label else 0.0) - (other[i * STRIDE + r] if k else 0.0)
-                lead[r] += 0.5 * fabs(difference) if i else difference
-        for r in range(c.size):
-            c.base[r] = min(c.base[r], lead[r])
+        c.panels[d] = <Py_ssize_t>ceil(spreads[d] / PANEL)
+        c.points[d] = max(2, <Py_ssize_t>ceil(DIGITS / (2 * asinh(2 * M_PI * c.panels[d] / spreads[d]))))
+        nodes *= c.points[d]
+    return nodes * panels <= MAX_NODES
 
 
 cdef void integrands(Cubature* c) noexcept nogil:
@@ -133,7 +143,6 @@ cdef bint softmax_means(Cubature* c, double* log_p, double* gradient, double* he
     cdef double* inverse = c.spare
     if not choose_rule(c):
         return False
-    bound_probability(c)
     fill(c.indices + (n - 1) * (m + 1) * STRIDE, 0, c.size)
     for k in range(m):
         memcpy(c.indices + ((n - 1) * (m + 1) + k + 1) * STRIDE, c.y + k * n * STRIDE, c.size * sizeof(double))

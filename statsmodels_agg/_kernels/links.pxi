@@ -88,6 +88,7 @@ cdef void any_interval(Interval* v, int link, bint has_upper, bint has_lower, Py
         ea, eb = sma_exp(ea - base), sma_exp(eb - base)
         p = 0.5 * (v.lower.side[r] - v.upper.side[r]) + v.upper.side[r] * v.upper.mass[r] * ea
         p -= v.lower.side[r] * v.lower.mass[r] * eb
+        p = 0.0 if v.upper.side[r] > v.lower.side[r] else p  # the ends are out of order, on either side of zero
         v.log_p[r] = base + sma_log(p)
         p = 1 / p
         da, db = v.upper.density[r] * ea * p, -v.lower.density[r] * eb * p

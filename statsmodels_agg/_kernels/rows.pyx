@@ -6,7 +6,7 @@ include "chain.pxi"
 include "softmax.pxi"
 
 cdef enum:
-    PAIRS = 48  # pairs of equations whose Hessian blocks are summed together
+    PAIRS = 48  # products of columns held at once
 
 
 cdef void load_columns(Tiles tiles, const Matrix* x, const unsigned char* is_free, Py_ssize_t p, const double* centre,
@@ -126,35 +126,46 @@ def interval_pass(rows, law, const double[::1] coefficients, double[::1] score=N
     return value
 
 
-cdef void add_softmax_hessian(double* sums, const double* columns, Py_ssize_t p, const double* probabilities,
-                              Py_ssize_t m, const double* weights, double* factors, Py_ssize_t n) noexcept nogil:
-    """Add the distinct entries of the Hessian to `sums`, by pair of columns and then by pair of equations."""
-    cdef Py_ssize_t i, k, l, r, count = 0, done = 0, n_pairs = packed(m, 0)
-    cdef const double* pk
-    cdef const double* pl
-    cdef double* factor
-    cdef double same
-    for k in range(m):
+cdef struct Pairs:
+    # The columns left_i * right_j for j <= i < size. Sums over them lie `step` apart, in the order of `packed`.
+    const double* left
+    const double* right
+    Py_ssize_t size, step
+
+
+cdef void add_pair_products(double* sums, Pairs outer, Pairs inner, const double* weights, double* spare,
+                            Py_ssize_t n) noexcept nogil:
+    """Sum the weighted product of each outer pair with each inner pair; `inner` is the fewer, and has step 1."""
+    cdef Py_ssize_t i, k, l, count = 0, done = 0
+    for k in range(inner.size):
         for l in range(k + 1):
-            pk, pl, same, factor = probabilities + k * STRIDE, probabilities + l * STRIDE, k == l, factors + count * STRIDE
-            for r in range(n):
-                factor[r] = weights[r] * pk[r] * (pl[r] - same)
+            product(spare + count * STRIDE, inner.left + k * STRIDE, inner.right + l * STRIDE, n)
+            product(spare + count * STRIDE, spare + count * STRIDE, weights, n)
             count += 1
-            if count == PAIRS or done + count == n_pairs:
-                for i in range(p):
-                    sma_gram(sums + packed(i, 0) * n_pairs + done, n_pairs, columns, i + 1, factors, count,
-                             columns + i * STRIDE, STRIDE, n)
+            if count == PAIRS or done + count == outer.step:
+                for i in range(outer.size):
+                    sma_gram(sums + packed(i, 0) * outer.step + done, outer.step, outer.right, i + 1, spare, count,
+                             outer.left + i * STRIDE, STRIDE, n)
                 count, done = 0, done + count
 
 
-cdef void unpack_softmax_hessian(double* hessian, const double* sums, Py_ssize_t p, Py_ssize_t m) noexcept nogil:
-    cdef Py_ssize_t i, j, k, l, n_pairs = packed(m, 0)
+cdef void unpack_softmax_hessian(double* hessian, const double* sums, Pairs columns, Pairs levels) noexcept nogil:
+    """Block (k, l) sums p_k p_l x x'. As the probabilities add to one, block (k, k) is minus the sum of the others."""
+    cdef Py_ssize_t i, j, k, l, m = levels.size, p = columns.size
+    cdef const double* source
+    cdef double* row
+    cdef double value, total
     for k in range(m):
         for i in range(p):
+            row = hessian + (k * p + i) * m * p
             for j in range(p):
+                source = sums + packed(max(i, j), min(i, j)) * columns.step
+                total = source[packed(k, 0) * levels.step]
                 for l in range(m):
-                    hessian[((k * p + i) * m + l) * p + j] = sums[packed(max(i, j), min(i, j)) * n_pairs
-                                                                  + packed(max(k, l), min(k, l))]
+                    value = source[packed(max(k, l), min(k, l) + 1) * levels.step] if l != k else 0
+                    row[l * p + j] = value
+                    total += value
+                row[k * p + j] = -total
 
 
 def softmax_pass(rows, law, const double[::1] coefficients, double[::1] score=None, double[:, ::1] hessian=None,
@@ -172,6 +183,8 @@ def softmax_pass(rows, law, const double[::1] coefficients, double[::1] score=No
     cdef double* own_index = levels + STRIDE
     cdef double* own = own_index + STRIDE
     cdef double* factor = own + STRIDE
+    cdef Pairs column_pairs = Pairs(columns, columns, p, packed(m, 0) if p >= m else 1)
+    cdef Pairs level_pairs = Pairs(probabilities + STRIDE, probabilities, m, 1 if p >= m else packed(p, 0))
     cdef double* pk
     cdef Py_ssize_t k, r, n
     cdef double level, value = 0
@@ -212,9 +225,10 @@ def softmax_pass(rows, law, const double[::1] coefficients, double[::1] score=No
                 if score is not None:
                     add_products(&score[k * p], columns, p, factor, n)
             if hessian is not None:
-                add_softmax_hessian(<double*>sums.start, columns, p, probabilities + STRIDE, m, tiles.weights, factor, n)
+                add_pair_products(<double*>sums.start, column_pairs if p >= m else level_pairs,
+                                  level_pairs if p >= m else column_pairs, tiles.weights, factor, n)
         if hessian is not None:
-            unpack_softmax_hessian(&hessian[0, 0], <double*>sums.start, p, m)
+            unpack_softmax_hessian(&hessian[0, 0], <double*>sums.start, column_pairs, level_pairs)
     return value
 
 

@@ -79,6 +79,13 @@ cdef inline void fill(double* out, double value, Py_ssize_t n) noexcept nogil:
         out[r] = value
 
 
+cdef inline void product(double* out, const double* a, const double* b, Py_ssize_t n) noexcept nogil:
+    """out = a * b for a padded n; `out` may be either."""
+    cdef Py_ssize_t j
+    for j in range(n // SMA_LANES):
+        (<sma_vec*>out)[j] = (<const sma_vec*>a)[j] * (<const sma_vec*>b)[j]
+
+
 cdef inline void gather(double* out, const Matrix* x, Py_ssize_t column, double centre, double sign,
                         const Py_ssize_t* rows, Py_ssize_t n) noexcept nogil:
     """out[r] = sign * (x[rows[r], column] - centre)."""

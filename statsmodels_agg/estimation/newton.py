@@ -14,7 +14,7 @@ import numpy as np
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.estimation import diagnosis
 from statsmodels_agg.estimation.linalg import FLAT, Cholesky, Spectrum, diagonal_scale
-from statsmodels_agg.estimation.quasi_newton import approach
+from statsmodels_agg.estimation.quasi_newton import approach, rises
 from statsmodels_agg.likelihood.objective import Evaluation, Objective
 
 MAX_ITERATIONS = 200
@@ -25,9 +25,9 @@ _PILOT_TOLERANCE, _PILOT_ITERATIONS = 1e-4, 12
 #: Changes in the Hessian's log-determinant over one step: below the first it has settled, and a fall of the second
 #: in several converged steps running is separation.
 _SETTLED, _DECAY, _DECAYING_STEPS = 0.05, 0.2, 4
-#: Values closer than this share are equal as far as the sums and quadratures can tell.
-_VALUE_NOISE = 1e-11
 _HALVINGS = 40
+#: So many steps running that are cut to this share mean an edge of the parameter space, and no maximum.
+_STALLED_STEPS, _STALLED = 6, 0.01
 #: A multiple of the tolerance that is still far below the weight of one row.
 _NEGLIGIBLE = 1e3
 
@@ -127,13 +127,12 @@ class _Problem:
 
     def advance(self, point: _Point, step: _Step) -> _Point | None:
         """Halve the step until it rises. From a start so far out that curvature misleads, go to the neutral point."""
-        floor = point.value - _VALUE_NOISE * abs(point.value)
         for halvings in range(_HALVINGS):
             if (halvings == 4 or step.flat is not None) and self.neutral.feasible and self.neutral.value > point.value:
                 return self.neutral
-            share = 0.5**halvings
-            trial = self.at(point.theta + share * step.direction)
-            if trial.feasible and trial.value >= floor + 1e-4 * share * step.decrement:
+            move = 0.5**halvings * step.direction
+            trial = self.at(point.theta + move)
+            if trial.feasible and rises(point.evaluation, trial.evaluation, move):
                 return trial
         return None
 
@@ -176,8 +175,8 @@ def newton(
         tolerance = min(_RELATIVE_TOLERANCE * objective.term.total_weight, _ABSOLUTE_TOLERANCE)
     point = _first_point(problem, tolerance) if maxiter else problem.at(problem.start)
     previous = _Step(problem.start, np.inf, np.nan, None)
-    iteration = decaying = 0
-    while iteration < maxiter and point.feasible:
+    iteration = decaying = stalled = 0
+    while iteration < maxiter and point.feasible and stalled < _STALLED_STEPS:
         iteration += 1
         step = problem.step(point)
         change = step.log_determinant - previous.log_determinant
@@ -197,6 +196,8 @@ def newton(
             raise diagnosis.separation(objective.family, problem.scaled(directions), point.value)
         if (following := problem.advance(point, step)) is None:
             break
+        moved, asked = (np.abs(move).max() for move in (following.theta - point.theta, step.direction))
+        stalled = stalled + 1 if moved < _STALLED * asked else 0
         point, previous = following, step
     evaluation = point.evaluation
     return Estimate(objective, point.theta, point.value, evaluation.score, evaluation.hessian, iteration, False)

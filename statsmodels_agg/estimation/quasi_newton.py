@@ -13,9 +13,9 @@ from statsmodels_agg.likelihood.objective import Evaluation, Objective
 
 _ITERATIONS, _HALVINGS = 30, 6
 #: After a step whose decrement per unit of weight is above this, the curvature is out of date.
-_FAR = 0.02
-#: Values closer than this share are equal as far as the sums can tell.
-_VALUE_NOISE = 1e-11
+_FAR = 0.05
+#: Shares of the value: its rounding error, and its jump where a quadrature changes its number of nodes.
+_ROUNDING, _QUADRATURE = 1e-11, 1e-6
 
 
 class _Secant(NamedTuple):
@@ -38,9 +38,9 @@ def approach(
     far, previous = _FAR * objective.term.total_weight, np.inf
     for _ in range(_ITERATIONS):
         if previous > far:
-            factor, secants = information(sketch, theta, vary), list[_Secant]()
+            factor, secants = _information(sketch, theta, vary), list[_Secant]()
             if factor is None and sketch.term is not objective.term:
-                sketch, factor = objective, information(objective, theta, vary)
+                sketch, factor = objective, _information(objective, theta, vary)
         if factor is None:
             break
         direction = np.zeros(theta.size)
@@ -59,7 +59,15 @@ def approach(
     return theta
 
 
-def information(objective: Objective, theta: FloatArray, vary: IntArray | slice) -> Cholesky | None:
+def rises(here: Evaluation, there: Evaluation, step: FloatArray) -> bool:
+    """Whether a step gains enough. The scores judge a change that is too small for the values to show."""
+    gain, slope, size = there.value - here.value, step @ here.score, abs(here.value)
+    if gain >= 1e-4 * slope - _ROUNDING * size:
+        return True
+    return bool(gain > -_QUADRATURE * size and abs(step @ there.score) < slope / 2)
+
+
+def _information(objective: Objective, theta: FloatArray, vary: IntArray | slice) -> Cholesky | None:
     """Factorise minus the Hessian, if it is positive definite."""
     return Cholesky.of(-objective.evaluate(theta).hessian[vary][:, vary])
 
@@ -79,7 +87,7 @@ def _search(
 ) -> tuple[FloatArray, Evaluation] | None:
     for _ in range(_HALVINGS):
         there = objective.evaluate(theta + step, 1)
-        if there.value >= here.value - _VALUE_NOISE * abs(here.value) + 1e-4 * (step @ here.score):
+        if rises(here, there, step):
             return step, there
         step = step / 2
     return None

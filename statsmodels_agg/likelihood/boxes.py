@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.likelihood.laws import IntervalLaw, Law
 from statsmodels_agg.likelihood.objective import Evaluation, Term
-from statsmodels_agg.likelihood.rows import Rows, column_ranges, outputs_of
+from statsmodels_agg.likelihood.rows import Rows, column_ranges, evaluated
 
 #: The most binned variables in one box. The softmax needs a grid in all of them at once.
 MAX_DIMENSIONS, MAX_SOFTMAX_DIMENSIONS = 24, 10
@@ -80,9 +80,7 @@ class Boxes(Term):
         layout = self._layout(law)
 
         def evaluate_piece(boxes: Boxes) -> Evaluation:
-            out = Evaluation.zeros(law.size, order)
-            value = boxes._run(law, layout, coefficients, order, **outputs_of(out, order))
-            return replace(out, value=-np.inf if np.isnan(value) else value)
+            return evaluated(partial(boxes._run, law, layout, coefficients, order), law.size, order)
 
         return ordered_sum(evaluate_piece, list(self._by_shape.blocks(self._piece_size(law, layout, coefficients))))
 
@@ -162,10 +160,12 @@ class Boxes(Term):
 
     def _run_units(self, law: Law, coefficients: FloatArray, order: int, **outputs: FloatArray) -> None:
         unweighted = replace(self, centres=replace(self.centres, weights=None))
-        if np.isnan(unweighted._run(law, self._layout(law), coefficients, order, **outputs)):
+        if unweighted._run(law, self._layout(law), coefficients, order, **outputs) is None:
             raise UnsupportedError("At these slopes a bin is too wide to integrate over. Use more bins.")
 
-    def _run(self, law: Law, layout: _Layout, coefficients: FloatArray, order: int, **outputs: FloatArray) -> float:
+    def _run(
+        self, law: Law, layout: _Layout, coefficients: FloatArray, order: int, **outputs: FloatArray
+    ) -> float | None:
         kernels = _kernels.load("boxes")
         kernel = kernels.IntervalPass if isinstance(law, IntervalLaw) else kernels.SoftmaxPass
         return kernel(self, law, layout, np.asarray(coefficients, dtype=float), order).run(**outputs)

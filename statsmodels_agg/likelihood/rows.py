@@ -1,8 +1,9 @@
 """The exact likelihood of rows."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -14,7 +15,11 @@ from statsmodels_agg.likelihood.objective import Evaluation, Term
 
 #: Multiply-adds in one thread's piece of a pass: about a millisecond, against which a hand-over costs little.
 _PIECE_WORK, _LONGEST_PIECE_WORK = 40_000_000, 5_000_000_000
-_PILOT_ROWS_PER_PARAMETER, _SKETCH_ROWS_PER_COLUMN = 40, 12
+_PILOT_ROWS_PER_PARAMETER = 40
+#: The fewest that give a useful Hessian, and enough for a good one.
+_SKETCH_ROWS_PER_COLUMN = (8, 30)
+#: Below this many rows times parameters, a pass costs no more than the Python around it.
+_PILOT_LEAST_WORK = 250_000
 #: A Hessian that costs this many scores is worth avoiding.
 _COSTLY = 2.5
 _SCAN_CELLS = 1 << 20
@@ -64,8 +69,7 @@ class Rows(Term):
 
     def evaluate(self, law: Law, coefficients: FloatArray, order: int) -> Evaluation:
         def evaluate_piece(rows: Rows) -> Evaluation:
-            out = Evaluation.zeros(law.size, order)
-            return Evaluation(rows._run(law, coefficients, **outputs_of(out, order)), out.score, out.hessian)
+            return evaluated(partial(rows._run, law, coefficients), law.size, order)
 
         return ordered_sum(evaluate_piece, list(self.blocks(_piece_rows(law, order))))
 
@@ -88,24 +92,28 @@ class Rows(Term):
     def pilot(self, n_params: int) -> "Rows | None":
         """Draw about one row in thirty."""
         size = max(len(self) // 32, _PILOT_ROWS_PER_PARAMETER * n_params, 1000)
-        return self._sample(size, rare=30) if 5 * size <= len(self) else None
+        cheap = 5 * size > len(self) or len(self) * n_params < _PILOT_LEAST_WORK
+        return None if cheap else self._sample(size, rare=30)
 
     def sketch(self, law: Law) -> "Rows | None":
-        """Draw enough rows that their Hessian costs about as much as the score of all; all, if there are few."""
+        """Draw enough rows that their Hessian costs less than the score of all; all, if there are few."""
         score, hessian = _row_work(law)
         if hessian < _COSTLY * score or len(self) * hessian < _PIECE_WORK:
             return None
-        size = max(len(self) * score // (2 * hessian), _SKETCH_ROWS_PER_COLUMN * law.centre.size, 256)
-        return (self._sample(size, rare=4) if 3 * size <= len(self) else None) or self
+        fewest, ample = (rows * law.centre.size for rows in _SKETCH_ROWS_PER_COLUMN)
+        size = min(max(len(self) // max(2 * hessian // score, 8), ample, 256), len(self) // 3)
+        # The softmax's Hessian does not depend on the outcome.
+        by_level = isinstance(law, IntervalLaw)
+        return (self._sample(size, rare=4, by_level=by_level) if size >= fewest else None) or self
 
-    def _sample(self, size: int, rare: int) -> "Rows | None":
+    def _sample(self, size: int, *, rare: int, by_level: bool = True) -> "Rows | None":
         """Draw weighted rows, and all those of a level or a dummy drawn under `rare` times; None if that is most."""
         # One row at random from each stretch, so that no order in the data can bias the draw.
         stretch = len(self) // size
         size = len(self) // stretch
         index = np.arange(size) * stretch + np.random.default_rng(0).integers(stretch, size=size)
         sample = self.take(index)
-        levels = np.bincount(sample.y, minlength=self.y.max() + 1) < rare
+        levels = np.bincount(sample.y, minlength=self.y.max() + 1) < rare * by_level
         columns = np.flatnonzero(np.count_nonzero(sample.x[: 8 * rare], axis=0) < rare)
         columns = columns[np.count_nonzero(sample.x[:, columns], axis=0) < rare]
         if not levels.any() and not columns.size:
@@ -131,9 +139,11 @@ def _take_rows(x: FloatArray, index: slice | IntArray | BoolArray) -> FloatArray
     return x[index]
 
 
-def outputs_of(out: Evaluation, order: int) -> dict[str, FloatArray]:
-    """Return the arrays that a kernel should fill, by keyword."""
-    return dict(zip(("score", "hessian"), (out.score, out.hessian)[:order], strict=False))
+def evaluated(kernel: Callable[..., float | None], size: int, order: int) -> Evaluation:
+    """Run a kernel that fills `score` and `hessian`. No value, or a NaN, means outside the parameter space."""
+    out = Evaluation.zeros(size, order)
+    value = kernel(score=out.score if order >= 1 else None, hessian=out.hessian if order >= 2 else None)
+    return Evaluation(-np.inf if value is None or math.isnan(value) else value, out.score, out.hessian)
 
 
 def _row_work(law: Law) -> tuple[int, int]:

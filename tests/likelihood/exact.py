@@ -27,8 +27,22 @@ def cdf_integral(link, order, t):
     return power + (mp.mpc(t, -1) ** order * mp.log(mp.mpc(t, -1))).imag / mp.factorial(order) / mp.pi
 
 
+def density(link, t):
+    match link:
+        case "logit":
+            return mp.sech(mp.mpf(t) / 2) ** 2 / 4
+        case "probit":
+            return mp.npdf(t)
+        case "cloglog" | "loglog":
+            t = t if link == "cloglog" else -t
+            return mp.exp(t - mp.exp(t))
+    return 1 / (mp.pi * (1 + mp.mpf(t) ** 2))
+
+
 def logistic_integral(order, t):
     """Return -Li_order(-exp(t)), by the inversion formula for positive t."""
+    if order == 0:
+        return 1 / (1 + mp.exp(-t))
     if t > 0:
         terms = (mp.altzeta(2 * k) * t ** (order - 2 * k) / mp.factorial(order - 2 * k) for k in range(order // 2 + 1))
         return 2 * mp.fsum(terms) - (-1) ** order * logistic_integral(order, -t)
