@@ -1,7 +1,7 @@
 """A joint histogram prepared for one model: the symbolic and the mixed likelihood."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -61,12 +61,13 @@ class HistogramDataset(Dataset):
     header: Header
     table: Table
     within: str
+    _last_step: tuple[Estimate, FloatArray] | None = field(default=None, init=False)
 
     @classmethod
     def of(cls, schema: Schema, header: Header, table: Table, within: str) -> "HistogramDataset":
         table = table.margin(table.grid.needed(schema.factors.values()))
         edges = tuple((axis.name, axis.edges.tobytes()) for dimension in table.grid for axis in dimension.axes)
-        given = {field.name: getattr(schema, field.name) for field in fields(schema)}
+        given = {entry.name: getattr(schema, entry.name) for entry in fields(schema)}
         conditioning = (within, table.threshold.least.tobytes(), edges)
         dataset = cls(HistogramSchema(**given, conditioning=conditioning), header, table, within)
         dataset._check()
@@ -74,7 +75,7 @@ class HistogramDataset(Dataset):
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the nodes, which are many times the size of the table."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {entry.name: getattr(self, entry.name) for entry in fields(self) if entry.init}
 
     def _check(self) -> None:
         grid, scale = self.table.grid, self.schema.scale
@@ -195,10 +196,10 @@ class HistogramDataset(Dataset):
 
     def _rival_step(self, estimate: Estimate) -> FloatArray:
         """Return the move in theta under the rival density. Both the notes and the covariance ask for it."""
-        last = vars(self).get("_last_step")
+        last = self._last_step
         if last is None or last[0] is not estimate:
             gap = checks.rival_gap(self.cells, estimate.objective.family, estimate.theta)
-            last = vars(self)["_last_step"] = estimate, inverse(-estimate.hessian) @ gap
+            last = self._last_step = estimate, inverse(-estimate.hessian) @ gap
         return last[1]
 
     def _smooth_fit(self, estimate: Estimate) -> Estimate | None:

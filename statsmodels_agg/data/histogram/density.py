@@ -19,6 +19,7 @@ from statsmodels_agg.data.histogram.moments import Moments, band_of, feature_sta
 from statsmodels_agg.data.histogram.rules import SIGNS, Nodes, Rule, beta_rule, beta_with_shape
 from statsmodels_agg.estimation.linalg import diagonal_scale, inverse
 
+#: The dummies of a regression are collinear, and this picks one of its solutions.
 _RIDGE = 1e-9
 #: A variance below this share of the mean square is rounding.
 _NO_VARIANCE = 1e-9
@@ -47,14 +48,18 @@ class Spread:
     strays: FloatArray
 
     def rule(self, size: int | None, cells: IntArray | slice = slice(None)) -> Rule:
-        return SIGNS if size is None else beta_rule(self.shape, size).take(self.bins[cells])
+        if size is None:
+            return SIGNS
+        bins, own = np.unique(self.bins[cells], return_inverse=True)
+        return beta_rule(self.shape[:, bins], size).take(own)
 
     def rival_rule(self, size: int, cells: IntArray) -> Rule:
         """Return the rule of the rival beta, with the strays put back."""
-        rule, (share, distance) = beta_rule(self.rival_shape, size), self.strays
+        bins, own = np.unique(self.bins[cells], return_inverse=True)
+        rule, (share, distance) = beta_rule(self.rival_shape[:, bins], size), self.strays[:, bins]
         if share.any():
             rule = Rule(np.vstack([rule.points, distance]), np.vstack([rule.shares * (1 - share), share]))
-        return rule.take(self.bins[cells])
+        return rule.take(own)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,14 +74,17 @@ class Density:
         The weight of each cell.
     spreads : dict
         By the position of each binned dimension.
-    correlations : float array or None
-        For each pair of those and each of the first one's bins, their correlation inside cells. None for zero.
+    correlations : dict
+        For each of those, its correlation inside cells with every one (rows), in each of its bins.
+    pooled : float array
+        The one matrix of correlations that would give the same covariances, laid out as in `cell_correlations`.
     """
 
     cell_of: IntArray
     weights: FloatArray
     spreads: dict[int, Spread]
-    correlations: dict[int, FloatArray] | None = None
+    correlations: dict[int, FloatArray]
+    pooled: FloatArray
 
     @classmethod
     def uniform(cls, grid: Grid, counts: Counts) -> "Density":
@@ -86,7 +94,8 @@ class Density:
             lo, widths, bins = grid[j].lo, grid[j].hi - grid[j].lo, counts.keys[j, examples]
             flat = np.outer([0.5, 2.0], np.ones(lo.size))
             spreads[j] = Spread(bins, (lo + widths / 2)[bins], widths[bins] / np.sqrt(12), flat, flat, 0 * flat)
-        return cls(cell_of, totals_by(cell_of, counts.weights), spreads)
+        none = {j: np.zeros((len(spreads), grid[j].size)) for j in spreads}
+        return cls(cell_of, totals_by(cell_of, counts.weights), spreads, none, np.zeros((len(none), len(none), 1)))
 
     @classmethod
     def smooth(cls, grid: Grid, counts: Counts, moments: dict[int, Moments]) -> "Density":
@@ -97,14 +106,14 @@ class Density:
         for (j, sums), tilts in zip(moments.items(), _tilts(grid, moments, keys, weights), strict=True):
             spreads[j] = _spread(grid[j], sums, keys[j], weights, tilts)
             near.append(_ratio(sums.powers[:, 0], totals_by(keys[j], weights, grid[j].size))[keys[j]] + tilts)
-        deviations, correlations = [spread.deviations for spread in spreads.values()], {}
+        deviations, correlations, one_way = [spread.deviations for spread in spreads.values()], {}, []
         for a, (j, sums) in enumerate(moments.items()):
             explained, possible = (
-                np.array([totals_by(keys[j], weights * own[a] * other, grid[j].size) for other in own])
-                for own in (near, deviations)
+                _products(own, weights * own[a], keys[j], grid[j].size) for own in (near, deviations)
             )
             correlations[j] = _ratio(sums.pairs.T - explained, possible).clip(-_MAX_CORRELATION, _MAX_CORRELATION)
-        return cls(cell_of, weights, spreads, correlations)
+            one_way.append(_ratio((correlations[j] * possible).sum(axis=1), possible.sum(axis=1)))
+        return cls(cell_of, weights, spreads, correlations, np.add(one_way, np.transpose(one_way))[:, :, None] / 2)
 
     def of_units(self, units: IntArray) -> "Density":
         return replace(self, cell_of=self.cell_of[units])
@@ -135,28 +144,16 @@ class Density:
 
     def cell_correlations(self, cells: IntArray | slice = slice(None)) -> FloatArray:
         """Return a matrix per cell (the last axis): the mean of what the two bins of each pair show."""
-        assert self.correlations is not None
         one_way = np.array([self.correlations[j].take(own.bins[cells], axis=1) for j, own in self.spreads.items()])
         return (one_way + one_way.swapaxes(0, 1)) / 2
 
     def nodes(self, size: int | None) -> Nodes:
         """Return the units' nodes: a grid with `size` points a side or, for None, a few that all cells share."""
         if size is None:
-            nodes = Nodes.signs(len(self.spreads))
-            return nodes if self.correlations is None else nodes.correlated(self._pooled_correlations)
+            return Nodes.signs(len(self.spreads)).correlated(self.pooled)
         cells, own = np.unique(self.cell_of, return_inverse=True)
         nodes = Nodes.product([spread.rule(size, cells) for spread in self.spreads.values()])
-        return (nodes if self.correlations is None else nodes.correlated(self.cell_correlations(cells))).take(own)
-
-    @cached_property
-    def _pooled_correlations(self) -> FloatArray:
-        """The one matrix for all cells that gives the same covariances."""
-        assert self.correlations is not None
-        deviations, one_way = self._moments[0], []
-        for own, (j, spread) in zip(deviations, self.spreads.items(), strict=True):
-            products = deviations * (own * self.weights)
-            one_way.append(_ratio((products * self.correlations[j][:, spread.bins]).sum(axis=1), products.sum(axis=1)))
-        return np.add(one_way, np.transpose(one_way))[:, :, None] / 2
+        return nodes.correlated(self.cell_correlations(cells)).take(own)
 
     def rivals(self, size: int | None) -> Iterator[tuple[Nodes, Nodes]]:
         """Yield, for each dimension alone, the units' rule in `nodes` and that of a rival density.
@@ -164,10 +161,11 @@ class Density:
         The rival has the same means and variances, with the shape and the correlations that one would guess from them.
         """
         deviations, precision = self._moments
+        # In a normal law the correlation is about the product of the widths, and levels off at the partial correlation.
         narrowed = (deviations / (1 + precision.diagonal()[:, None] ** 2 * deviations**4) ** 0.25)[:, self.cell_of]
         normal = -precision[:, :, None] * narrowed[:, None] * narrowed
         # Each of a pair of dimensions carries half of the change in their correlation.
-        slants = (normal - (self._pooled_correlations if size is None else self.cell_correlations(self.cell_of))) / 2
+        slants = (normal - (self.pooled if size is None else self.cell_correlations(self.cell_of))) / 2
         for a, spread in enumerate(self.spreads.values()):
             own, rival = spread.rule(size, self.cell_of), spread.rival_rule((size or 2) + 1, self.cell_of)
             before, after = np.zeros((len(slants), *own.points.shape)), slants[a, :, None] * rival.points.clip(-3, 3)
@@ -178,6 +176,10 @@ class Density:
 def _ratio(sums: FloatArray, weights: FloatArray) -> FloatArray:
     """Divide, with zero where there is no weight."""
     return sums / np.where(weights > 0, weights, np.inf)
+
+
+def _products(vectors: list[FloatArray], weights: FloatArray, bins: IntArray, size: int) -> FloatArray:
+    return np.array([totals_by(bins, weights * vector, size) for vector in vectors])
 
 
 def _tilts(grid: Grid, moments: dict[int, Moments], keys: IntArray, weights: FloatArray) -> Iterator[FloatArray]:

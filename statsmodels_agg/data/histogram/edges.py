@@ -145,7 +145,7 @@ def _axis(wanted: Wanted, profile: Profile, inner: FloatArray | None, rule: str)
         return Axis(wanted.name, np.asarray(wanted.bins), low, high)
     inner = np.unique(inner)
     # Edges that are given twice make bins of no width: for every order statistic, and for a heap at either end.
-    twice = {"order": inner, "balanced": np.intersect1d(inner, [low, high])}.get(rule, [])
+    twice = {"order": inner, "balanced": np.intersect1d(inner, [low, high])}.get(rule, inner[:0])
     return Axis(wanted.name, np.sort(np.append(np.union1d(inner, [low, high]), twice)), low, high)
 
 

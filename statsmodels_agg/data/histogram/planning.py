@@ -118,14 +118,16 @@ def _is_rowwise(factor: Factor, sample: Chunk) -> bool:
     names = factor.expression.guarded
     if not names or not all(name in sample.variables and is_numeric(sample.variables[name]) for name in names):
         return False
-    # The lower half of the rows has another mean, range and order than the whole.
     order = np.argsort(Column(names[0]).values(sample))
-    half = sample.take(order[: 1 + order.size // 2])
-    try:
-        value = factor.evaluate({name: pd.Series(Column(name).values(half)) for name in names})
-    except ValueError:
-        return False
-    return np.allclose(np.asarray(value), np.asarray(half.values[factor.code]), rtol=1e-9, atol=1e-12)
+    # Each half of the rows has another mean, range and order than the whole.
+    for half in map(sample.take, (order[: 1 + order.size // 2], order[order.size // 2 :])):
+        try:
+            value = factor.evaluate({name: pd.Series(Column(name).values(half)) for name in names})
+        except ValueError:
+            return False
+        if not np.allclose(np.asarray(value), np.asarray(half.values[factor.code]), rtol=1e-9, atol=1e-12):
+            return False
+    return True
 
 
 def check_min_count(min_count: Any) -> None:

@@ -13,13 +13,13 @@ _TINY = 1e-8
 
 
 class Rule(NamedTuple):
-    """Points of mean 0 and variance 1 and their shares: a row per point, and a column per bin or cell, or just one."""
+    """Standardised points and their shares: a row per point, and a column per bin or cell, or one for all."""
 
     points: FloatArray
     shares: FloatArray
 
     def take(self, columns: IntArray) -> "Rule":
-        return Rule(_take(self.points, columns), _take(self.shares, columns))
+        return Rule(self.points.take(columns, axis=1), self.shares.take(columns, axis=1))
 
 
 #: The rule in each dimension of `Nodes.signs`.
@@ -58,7 +58,7 @@ class Nodes:
         return Nodes(np.einsum("jl...,lq...->jq...", root, self.points), self.shares)
 
     def take(self, columns: IntArray) -> "Nodes":
-        return Nodes(_take(self.points, columns), _take(self.shares, columns))
+        return Nodes(self.points.take(columns, axis=2), self.shares.take(columns, axis=1))
 
 
 def beta_rule(shape: FloatArray, size: int) -> Rule:
@@ -82,7 +82,3 @@ def beta_with_shape(skewness: FloatArray, kurtosis: FloatArray) -> FloatArray:
     concentration = concentration.clip(_TINY, 1e3)
     lean = skewness * (concentration + 2)
     return np.array([(1 - lean / np.sqrt(lean**2 + 16 * (concentration + 1))) / 2, concentration])
-
-
-def _take(array: FloatArray, columns: IntArray) -> FloatArray:
-    return array if array.shape[-1] == 1 else array.take(columns, axis=-1)

@@ -25,6 +25,7 @@ _SPARE_NODES, _SLOW_NODES, _MAX_NODES = 60_000, 250_000, 2_000_000
 _MAX_POINTS, _MAX_GRID = 12, 512
 #: Up to this `Density.asymmetry`, the fraction was as accurate as the full grid in simulations with a million rows.
 _SYMMETRIC = 0.3
+_LEAST_CELLS = 50
 
 #: The factors' columns, as (code, column), whose product is the part of a design column that varies inside a bin.
 Varying = tuple[tuple[str, int], ...]
@@ -98,6 +99,7 @@ class Cells:
 
     def sampled(self, size: int) -> "Cells":
         """Return about `size` units in whole cells, drawn by weight and width, and reweighted to stand for all."""
+        size = max(size, _LEAST_CELLS * len(self.schema.outcome.observed))
         if len(self.counts) <= size:
             return self
         cell_of, claims = self.density.cell_of, self.density.weights * (self.density.widths() + 1e-6)

@@ -62,6 +62,17 @@ def test_smooth_bins_that_hold_one_value_each_give_the_fit_on_the_rows(rows):
     assert_same_fit(smaf.ologit("y ~ c", table).fit(), smaf.ologit("y ~ c", rows).fit())
 
 
+@WITHIN
+def test_very_narrow_bins_give_the_fit_on_the_rows(rows, within):
+    table = sma.histogram(
+        "y ~ x + z", rows[:500], bins={"x": np.linspace(-5, 5, 10**5), "z": np.linspace(0, 20, 10**5)}
+    )
+    assert (
+        distance(smaf.ologit("y ~ x + z", table, within=within).fit(), smaf.ologit("y ~ x + z", rows[:500]).fit())
+        < 1e-3
+    )
+
+
 @MODELS
 @WITHIN
 def test_weights_are_repeated_rows(rows, model, within):
@@ -162,6 +173,7 @@ def test_treating_levels_apart_gives_errors_but_no_tests(rows, options):
         ("y ~ x", {"per_class": True}, {}, "edges that all levels share"),
         ("y ~ x + z", {}, {"scale": "z"}, "'z' is binned"),
         ("y ~ x + I((x - x.mean())**2)", {}, {}, "sma.aggregate"),
+        ("y ~ x + np.sqrt(x - x.min())", {}, {}, "sma.aggregate"),
         ("y ~ x + I(x * (g == 'a'))", {}, {}, "sma.aggregate"),
         ("y ~ binned(x, x + 1)", {}, {}, "binned"),
     ],
