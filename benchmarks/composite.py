@@ -16,6 +16,8 @@ import statsmodels_agg.formula as smaf
 from benchmarks.designs import distance, simulate
 from benchmarks.timing import best_time, duration, print_table, sklearn_logit
 
+build = partial(sma.marginal_histograms, bins=20)
+
 PAPER = {"within": "uniform", "omitted": "rescale"}
 #: For each variant, the options of the builder and of the model.
 VARIANTS = {
@@ -40,9 +42,7 @@ def accuracy(seeds: int = 3) -> None:
             data = simulate(1_000_000, 8, k, shape=shape, seed=seed)
             exact = smaf.ologit(data.formula, data.frame).fit()
             for i, (building, options) in enumerate(VARIANTS.values()):
-                fit = smaf.ologit(
-                    data.formula, sma.marginal_histograms(data.formula, data.frame, **building), **options
-                ).fit()
+                fit = smaf.ologit(data.formula, build(data.formula, data.frame, **building), **options).fit()
                 error = (fit.params / exact.params - 1)[:8].abs().max()
                 worst[i, j] = np.maximum(worst[i, j], [distance(fit, exact), error])
     rows = ([name, *(f"{d:.1f} ({e:.1%})" for d, e in row)] for name, row in zip(VARIANTS, worst, strict=True))
@@ -74,23 +74,23 @@ def _published(formula: str, frame: pd.DataFrame) -> sma.MarginalHistograms:
 
 
 def _weighted(formula: str, frame: pd.DataFrame) -> sma.MarginalHistograms:
-    return sma.marginal_histograms(formula, frame, sampling_weights=np.exp(np.sin(np.arange(len(frame)))))
+    return build(formula, frame, sampling_weights=np.exp(np.sin(np.arange(len(frame)))))
 
 
 def _coverage_rows(draws: int) -> Iterator[list[object]]:
     cases = {
-        "default, binary": (sma.marginal_histograms, [-0.3], draws),
-        "default, 4 levels": (sma.marginal_histograms, CUTS, draws),
+        "default, binary": (build, [-0.3], draws),
+        "default, 4 levels": (build, CUTS, draws),
         "4 sorted parts, added": (_sorted_parts, CUTS, draws // 4),
         "sampling weights": (_weighted, CUTS, draws // 4),
         "order=2, bins=6": (partial(sma.marginal_histograms, order=2, bins=6), CUTS, draws // 4),
         "published tables, 6 bins": (_published, CUTS, draws // 4),
     }
-    for name, (build, cuts, count) in cases.items():
+    for name, (summarise, cuts, count) in cases.items():
         covered, rejected = np.zeros(SLOPES.size), 0.0
         for seed in range(count):
             formula, frame = _draw(seed, cuts)
-            fit = smaf.ologit(formula, build(formula, frame)).fit()
+            fit = smaf.ologit(formula, summarise(formula, frame)).fit()
             low, high = fit.conf_int().to_numpy()[: SLOPES.size].T
             covered += ((low <= SLOPES) & (high >= SLOPES)) / count
             rejected += (len(cuts) > 1 and fit.test_proportional_odds("wald").pvalue < 0.05) / count
@@ -105,13 +105,13 @@ def coverage(draws: int) -> None:
 
 def speed() -> None:
     data = simulate(4_500_000, 18, 2)
-    margins = sma.marginal_histograms(data.formula, data.frame)
-    build = partial(sma.marginal_histograms, data.formula, data.frame)
+    summarise = partial(build, data.formula, data.frame)
+    margins = summarise()
     calls = {
         "scikit-learn, lbfgs": sklearn_logit(data.x, data.y, "lbfgs"),
         "fit with standard errors": lambda: smaf.ovrlogit(data.formula, margins).fit(),
-        "build and fit": lambda: smaf.ovrlogit(data.formula, build()).fit(),
-        'build and fit, edges="equal"': lambda: smaf.ovrlogit(data.formula, build(edges="equal")).fit(),
+        "build and fit": lambda: smaf.ovrlogit(data.formula, summarise()).fit(),
+        'build and fit, edges="equal"': lambda: smaf.ovrlogit(data.formula, summarise(edges="equal")).fit(),
     }
     times = [best_time(call, budget=4.0) for call in calls.values()]
     rows = ([name, duration(time), f"{time / times[0]:.3f}"] for name, time in zip(calls, times, strict=True))

@@ -29,7 +29,7 @@ from statsmodels_agg.errors import UnsupportedError, listing
 from statsmodels_agg.limits import check_memory
 
 #: The most counts (cells times outcome levels) in all tables; each has its replicates.
-MAX_COUNTS = 500_000
+MAX_COUNTS = 400_000
 MAX_BINNED_PER_MARGIN = 4
 
 _CENTRE_ROWS = 1 << 10
@@ -45,7 +45,7 @@ def marginal_histograms(
     formula: str,
     source: Any,
     *,
-    bins: Any = 20,
+    bins: Any = DEFAULT_BINS,
     order: int = 1,
     edges: str = "balanced",
     levels: Sequence[Any] | None = None,
@@ -114,9 +114,9 @@ def marginal_histograms(
 
 def _unbinned(scan: Scan, basis: Basis, margins: list[tuple[str, ...]], order: int) -> MarginalHistograms:
     header = scan.header
-    rows = Chunk.joined(scan.reduce(_listed, "Reading rows"))
-    n_bytes = _UNBINNED_BYTES_PER_COUNT * len(rows) * len(margins) * len(header.level_totals)
+    n_bytes = _UNBINNED_BYTES_PER_COUNT * scan.n_rows * len(margins) * len(header.level_totals)
     check_memory(n_bytes, "Unbinned margins", "Give a number of bins.")
+    rows = Chunk.joined(scan.reduce(_listed, "Reading rows"))
     axes, positions = {}, {}
     for code in (code for code, factor in header.factors.items() if factor.kind == "numeric"):
         values, positions[code] = np.unique(Column(code).values(rows), return_inverse=True)

@@ -34,7 +34,10 @@ _WITHIN = {
 }
 #: A bias is material when it passes this share of the largest effect, and this many standard errors.
 _MATERIAL_SHARE, _MATERIAL_ERRORS = 0.02, 1.0
-_SPREAD_TOLERANCE = 0.1
+#: Beyond this share, a slope's bias is refused.
+_GROSS_SHARE = 0.25
+#: The error in a variable's standard deviation that is reported, and the factor that is refused.
+_SPREAD_TOLERANCE, _GROSS_SPREAD = 0.1, 2.0
 #: Tables with more cells are of continuous variables, which `check_bounded` covers.
 _FEW_CELLS = 2000
 
@@ -76,10 +79,13 @@ def spread_warnings(margins: Margins) -> list[str]:
     if not ratios:
         return []
     worst = max(ratios.values(), key=lambda ratio: abs(ratio - 1))
-    return [
+    sentence = (
         f"The bins of {listing(ratios)} imply a standard deviation {worst:.2f} times the known one, so the slopes are "
-        "unreliable. Use finer bins in the tails, or a transform such as a logarithm."
-    ]
+        "unreliable. Check for stray values, and use finer bins in the tails or a transform such as a logarithm."
+    )
+    if not 1 / _GROSS_SPREAD < worst < _GROSS_SPREAD:
+        raise UnsupportedError(sentence)
+    return [sentence]
 
 
 @dataclass(frozen=True)
@@ -92,7 +98,7 @@ class Bias:
 
     @classmethod
     def simulate(cls, population: Population, estimate: Estimate) -> "Bias":
-        """Draw outcomes from the estimate, in a population with the same margins, and compare the two fits to them."""
+        """Compare the composite with the rows' fit in a population that follows the estimate; refuse a gross bias."""
         family, theta, x = estimate.objective.family, estimate.theta, population.x
         weights = population.weights(family, theta)
         scale = population.margins.tally.effective_rows / weights.sum()
@@ -100,9 +106,8 @@ class Bias:
         exact = Objective(family, Sum(tuple(levels))).evaluate(theta)
         # One-vs-rest curves are normalised before outcomes are drawn, so even the rows' fit moves.
         covariance = inverse(-exact.hessian)
-        evaluation = Objective(family, population.expected(weights).term).evaluate(
-            theta + np.nan_to_num(covariance) @ exact.score
-        )
+        target = theta + np.nan_to_num(covariance) @ exact.score
+        evaluation = Objective(family, population.expected(weights).term).evaluate(target)
         if not np.isfinite(evaluation.value + covariance.sum()):
             return cls("", np.nan, np.nan)
         # At the covariates' mean, a cut's bias owes nothing to where their zeros happen to lie.
@@ -112,9 +117,16 @@ class Bias:
         errors = np.sqrt((to_mean @ covariance @ to_mean.T).diagonal())
         slopes, spreads = family.positions("slope"), np.ones(family.size)
         spreads[slopes] = x.std(axis=0)[[family.parameters[i].column for i in slopes]]
-        worst = int(np.argmax(shift * spreads))
-        share = shift[worst] * spreads[worst] / np.abs(theta * spreads)[slopes].max()
-        return cls(family.names[worst], float(share), float(shift[worst] / errors[worst]))
+        shares, distances = shift * spreads / np.abs(theta * spreads)[slopes].max(), shift / errors
+        worst = slopes[shares[slopes].argmax()]
+        if shares[worst] > _GROSS_SHARE and distances[worst] > 3 * _MATERIAL_ERRORS:
+            raise UnsupportedError(
+                f"These margins cannot support an estimate: the covariates are so far from normal that, in simulated "
+                f"rows like them, {family.names[worst]!r} is biased by {shares[worst]:.0%} of the largest standardised "
+                "slope. Transform or drop covariates, try order=2, or use sma.aggregate."
+            )
+        worst = shares.argmax()
+        return cls(family.names[worst], float(shares[worst]), float(distances[worst]))
 
     @property
     def is_material(self) -> bool:
@@ -152,9 +164,13 @@ def check_tables_for_separation(margins: Margins, family: Family) -> None:
 
     The composite would hide it, since a huge slope costs the other margins more than it gains in its own.
     """
-    for table in margins.tables:
+    exact = [
+        code for code, counts in margins.one_way.items() if code not in margins.densities and counts.size <= _FEW_CELLS
+    ]
+    groups = [(code,) for code in exact] + [tuple(code for code in codes if code in exact) for codes in margins.codes]
+    for table in map(margins.table, dict.fromkeys(filter(None, groups))):
         n_levels, n_cells = table.counts.shape
-        if table.counts.all() or n_cells > _FEW_CELLS or not margins.densities.keys().isdisjoint(table.codes):
+        if table.counts.all() or n_cells > _FEW_CELLS:
             continue
         columns = margins.columns(table.codes)
         x = np.tile(family.centre, (n_cells, 1))
@@ -162,7 +178,8 @@ def check_tables_for_separation(margins: Margins, family: Family) -> None:
         y = np.repeat(np.arange(n_levels, dtype=np.int32), n_cells)
         objective = Objective(family, Rows(y, np.tile(x, (n_levels, 1)), table.counts.ravel()))
         vary = np.union1d(family.slope_positions[:, columns], family.positions("cut"))
-        newton(objective, family.start(table.counts.sum(axis=1)), vary=vary)
+        if vary.size:
+            newton(objective, family.start(table.counts.sum(axis=1)), vary=vary)
 
 
 def check_bounded(term: Composite, estimate: Estimate) -> None:

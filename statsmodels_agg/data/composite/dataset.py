@@ -148,6 +148,15 @@ class CompositeDataset(Dataset):
             raise UnsupportedError(f"A likelihood-ratio test is not valid here: {_WHY}. Use a Wald test.")
         if self.default is self and not checks.departs_from_normal(self.margins):
             return
+        if not self._distorted_size(restricted) <= _WORST_SIZE:
+            cause = "covariates that are not normal" if self.default is self else "this within= or omitted="
+            remedy = "Use sma.aggregate" if self.default is self else "Fit with the defaults"
+            raise UnsupportedError(
+                f"With {cause}, the margins would make slopes look non-parallel, so that the test could reject true "
+                f"proportional odds far more often than its level. {remedy}."
+            )
+
+    def _distorted_size(self, restricted: Estimate) -> float:
         family = restricted.objective.family
         assert isinstance(family, Cumulative)
         truth = restricted if self.default is self else self._default_fit(family)
@@ -161,16 +170,7 @@ class CompositeDataset(Dataset):
             expected = replace(expected, within=self.margins.within, omitted=self.margins.omitted)
             gaps.append(Objective(free, expected.term).evaluate(theta))
         meat = self.meat(self.objective(free), theta, CovarianceSpec("HC0"))
-        if not checks.distorted_size(family, free, gaps, meat) <= _WORST_SIZE:
-            cause = "covariates that are not normal" if self.default is self else "this within= or omitted="
-            remedy = "Use sma.aggregate" if self.default is self else "Fit with the defaults"
-            raise UnsupportedError(
-                f"With {cause}, the margins would make slopes look non-parallel, so that the test could reject true "
-                f"proportional odds far more often than its level. {remedy}."
-            )
-
-    def default_cov_type(self, family: Family) -> str:
-        return "survey" if self.facts.weighting == "sampling" else "HC0"
+        return checks.distorted_size(family, free, gaps, meat)
 
     def meat(self, objective: Objective, theta: FloatArray, spec: CovarianceSpec) -> Meat:
         _refuse_groups(spec)

@@ -74,7 +74,8 @@ class Margins:
     def densities(self) -> dict[str, Density]:
         """The density of each binned variable. Nothing is estimated until it is used."""
         binned = (code for code in self.one_way if code in self.axes and not self.axes[code].exact)
-        return {code: Density(self.axes[code], self.one_way[code]) for code in binned}
+        variances = self.basis_moments[1].diagonal()
+        return {c: Density(self.axes[c], self.one_way[c], max(variances[self.position(c)], 1e-300)) for c in binned}
 
     @cached_property
     def basis_moments(self) -> tuple[FloatArray, FloatArray]:
@@ -85,7 +86,7 @@ class Margins:
     def numeric(self) -> dict[str, tuple[float, float]]:
         """The mean and the standard deviation of each numeric variable that is not constant."""
         mean, covariance = self.basis_moments
-        found = {code: self.positions([code])[0] for code in self.basis.widths if code in self.axes}
+        found = {code: self.position(code) for code in self.basis.widths if code in self.axes}
         return {code: (mean[j], np.sqrt(covariance[j, j])) for code, j in found.items() if covariance[j, j] > 0}
 
     @cached_property
@@ -195,6 +196,10 @@ class Margins:
         values = self.cell_values(replace(table, cells=np.tile(table.cells, len(shares))))
         return values | {code: row.ravel() for code, row in zip(binned, points, strict=True)}, shares
 
+    def position(self, code: str) -> int:
+        """Return a numeric variable's column in the basis."""
+        return self.basis.ranges[(code,)].start
+
     def positions(self, codes: Sequence[str]) -> list[int]:
         """Return the basis's columns for these variables alone."""
         return [j for code in codes for j in self.basis.ranges[(code,)]]
@@ -237,6 +242,7 @@ class Margins:
                 )
                 drifts.append(moves[:, None, cells] * (one - zero))
                 amounts.append(table.replicates @ np.tile(weights[cells], (len(table.counts), 1)))
+                amounts.append(self.tally.products.variance_changes(self.position(code))[:, None])
         return MarginReplicates(table.replicates, np.concatenate(drifts), np.hstack(amounts))
 
 

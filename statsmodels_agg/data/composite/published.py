@@ -60,8 +60,8 @@ def read_tables(request: Request, tables: Any, covariance: Any, mean: Any) -> tu
         Header(formula, outcome, factors, totals, float(totals.sum()), frequency=True),
         Basis.of(formula.right, factors),
     )
-    means = _means(mean, built, axes, basis)
-    products = Products.of_moments(header.nobs, means, _covariance(covariance, factors))
+    matrix = _covariance(covariance, factors)
+    products = Products.of_moments(header.nobs, _means(mean, built, axes, basis, matrix.diagonal()), matrix)
     return header, axes, Tally(int(np.ceil(header.nobs)), built, products)
 
 
@@ -129,13 +129,15 @@ def _read(expression: Expression, index: pd.Index) -> _Read:
     return _Read(factor, Axis(code, values, values[0], values[-1], exact=True), cells.astype(np.int32))
 
 
-def _means(given: Any, tables: tuple[Table, ...], axes: Mapping[str, Axis], basis: Basis) -> FloatArray:
+def _means(
+    given: Any, tables: tuple[Table, ...], axes: Mapping[str, Axis], basis: Basis, variances: FloatArray
+) -> FloatArray:
     """Return the mean of the basis's columns; the tables themselves give all but those of binned variables."""
     if given is not None and not isinstance(given, Mapping | pd.Series):
         if np.shape(given) != (len(axes),):
             raise ValueError(f"mean needs a value for each of {listing(axes, 20)}.")
         given = dict(zip(axes, given, strict=True))
-    means = []
+    means: list[float] = []
     for table in tables:
         (code,), axis = table.codes, axes.get(table.codes[0])
         shares = table.one_way(code, basis.widths[code] if axis is None else axis.size) / table.counts.sum()
@@ -144,7 +146,7 @@ def _means(given: Any, tables: tuple[Table, ...], axes: Mapping[str, Axis], basi
         elif axis.exact:
             means.append(shares @ axis.lo)
         elif given is None:
-            means.append(shares @ Density(axis, shares * table.counts.sum()).means)
+            means.append(shares @ Density(axis, shares * table.counts.sum(), variances[len(means)]).means)
         elif shares @ axis.lo <= given.get(code, np.nan) <= shares @ axis.hi:
             means.append(given[code])
         else:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from statsmodels_agg._keywords import check_choice, strict_keywords
@@ -89,11 +88,6 @@ class MarginalHistograms(Summary):
     @cached_property
     def basis(self) -> Basis:
         return Basis.of(self.header.formula.right, self.header.factors)
-
-    @property
-    def edges(self) -> dict[str, Any]:
-        """The edges of each binned covariate."""
-        return {code: np.unique(axis.edges) for code, axis in self.axes.items() if not axis.exact}
 
     @property
     def mean(self) -> pd.Series:

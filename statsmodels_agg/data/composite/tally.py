@@ -121,6 +121,13 @@ class Products:
         mean = matrix[..., 0, 1:]
         return mean, matrix[..., 1:, 1:] - mean[..., None] * mean[..., None, :]
 
+    def variance_changes(self, column: int) -> FloatArray:
+        """Return the derivative of a column's variance along each replicate."""
+        row = (column + 1) * (column + 2) // 2
+        wanted = [0, row, row + column + 1]
+        _, mean, square = self.sums[wanted] / self.sums[0]
+        return self.replicates[:, wanted] @ np.array([2 * mean**2 - square, -2 * mean, 1.0]) / self.sums[0]
+
     def recentred(self, centre: FloatArray) -> "Products":
         if np.array_equal(centre, self.centre):
             return self

@@ -1,7 +1,7 @@
 """Where a margin's rows lie inside its cells: weighted points that stand for each cell."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
 import numpy as np
@@ -19,14 +19,17 @@ _SMOOTH_POINTS, _UNIFORM_POINTS = (6, 3, 3), (24, 12, 5)
 #: Errors in the bins' shares are followed along this many polynomials; rougher ones cancel between neighbours.
 _PATTERNS, _PATTERN_STEP = 4, 1e-4
 _LEAST_BINS = 3
+#: Open tails are stretched by a factor within these bounds, unless they hold too little of the variance to show it.
+_STRETCHES, _LEAST_TAIL = (0.2, 2.0), 0.003
 
 
 @dataclass(frozen=True, eq=False)
 class Density:
-    """The smooth density of a binned variable, from the weight in each of its bins."""
+    """The smooth density of a binned variable, from the weight in each of its bins and its known variance."""
 
     axis: Axis
     counts: FloatArray
+    variance: float
 
     @cached_property
     def margin(self) -> Margin:
@@ -48,7 +51,7 @@ class Density:
     @cached_property
     def rule(self) -> tuple[FloatArray, FloatArray]:
         """The values and shares of the points of each bin, with a column per bin."""
-        scores, shares = truncated_normal_rule(*self.limits, _SMOOTH_POINTS[0])
+        scores, shares = self._score_rule
         return self.values(scores, slice(None)), shares
 
     @property
@@ -56,19 +59,49 @@ class Density:
         return np.einsum("qb,qb->b", *self.rule)
 
     def values(self, scores: FloatArray, bins: IntArray | slice) -> FloatArray:
-        return np.clip(self.margin.quantile(scores), self.axis.lo[bins], self.axis.hi[bins])
+        inside, beyond = self._split(scores, bins)
+        return inside + self._stretch * beyond
 
     @cached_property
     def drifts(self) -> tuple[FloatArray, FloatArray]:
-        """Return (weights, drifts): a change d in the counts moves the bins' means by ``d @ weights @ drifts``."""
+        """Return (weights, drifts), which say how the bins' means answer to errors in the counts and the variance.
+
+        Changes d in the counts and v in the variance move them by ``[*(d @ weights), v] @ drifts``.
+        """
         total = self.counts.sum()
         roots = np.sqrt(self.counts / total)[:, None]
         middles = special.ndtri(np.clip((np.cumsum(self.counts) - self.counts / 2) / total, 1e-12, 1 - 1e-12))
         powers = np.vander(middles, min(_PATTERNS + 1, int(np.count_nonzero(self.counts))), increasing=True)
         patterns = np.divide(np.linalg.qr(roots * powers)[0], roots, out=np.zeros_like(powers), where=roots > 0)[:, 1:]
         steps = _PATTERN_STEP / np.abs(patterns).max(axis=0)
-        moved = [Density(self.axis, self.counts * (1 + change)).means for change in (patterns * steps).T]
-        return patterns / total, (np.array(moved) - self.means) / steps[:, None]
+        moved = [replace(self, counts=self.counts * (1 + change)) for change in (patterns * steps).T]
+        moved.append(replace(self, variance=self.variance * (1 + _PATTERN_STEP)) if self.axis.is_open else self)
+        steps = np.append(steps, self.variance * _PATTERN_STEP)
+        return patterns / total, (np.array([density.means for density in moved]) - self.means) / steps[:, None]
+
+    @cached_property
+    def _score_rule(self) -> tuple[FloatArray, FloatArray]:
+        return truncated_normal_rule(*self.limits, _SMOOTH_POINTS[0])
+
+    def _split(self, scores: FloatArray, bins: IntArray | slice) -> tuple[FloatArray, FloatArray]:
+        """Return the margin's quantiles as a part between the finite edges, and a part beyond them."""
+        values = np.clip(self.margin.quantile(scores), self.axis.lo[bins], self.axis.hi[bins])
+        finite = self.axis.edges[np.isfinite(self.axis.edges)]
+        inside = np.clip(values, finite[0], finite[-1])
+        return inside, values - inside
+
+    @cached_property
+    def _stretch(self) -> float:
+        """The factor on the open tails that gives the known variance. The counts alone only extrapolate them."""
+        if not self.axis.is_open:
+            return 1.0
+        scores, shares = self._score_rule
+        parts = np.reshape(self._split(scores, slice(None)), (2, -1))
+        (inside, both), (_, beyond) = np.cov(parts, aweights=(shares * self.counts).ravel(), bias=True)
+        if beyond < _LEAST_TAIL * self.variance:
+            return 1.0
+        root = np.sqrt(max(both**2 + beyond * (self.variance - inside), 0.0))
+        return float(np.clip((root - both) / beyond, *_STRETCHES))
 
 
 def uniform_points(axes: Sequence[Axis], bins: IntArray, spreads: FloatArray) -> tuple[FloatArray, FloatArray]:

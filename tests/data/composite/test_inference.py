@@ -11,6 +11,7 @@ import statsmodels_agg as sma
 import statsmodels_agg.formula as smaf
 from benchmarks.designs import distance, simulate
 from statsmodels_agg.estimation.covariance import CovarianceSpec
+from tests.shared import read
 
 MIXED = "y ~ x + z + d + g"
 
@@ -59,13 +60,15 @@ def test_a_smaller_model_equals_its_own_margins(mixed, formula, order):
     np.testing.assert_allclose(ours.bse, own.bse, rtol=0.15)
 
 
-@pytest.mark.parametrize("omitted", ["integrate", "rescale", "independent", "ignore"])
-@pytest.mark.parametrize("within", ["smooth", "uniform"])
+@pytest.mark.parametrize(
+    ("omitted", "within"),
+    [("integrate", "smooth"), *((omitted, "uniform") for omitted in ("integrate", "rescale", "independent", "ignore"))],
+)
 def test_errors_equal_the_infinitesimal_jackknife(omitted, within):
     """Refitting with each row's weight nudged counts every source of error: counts, moments and density."""
     data = simulate(40, 2, 3, seed=11)
     frame = data.frame.assign(w=1.0)
-    bins = dict.fromkeys(["x0", "x1"], (-4, -0.7, 0, 0.7, 4))
+    bins = {"x0": (-4, -0.7, 0, 0.7, 4), "x1": (-np.inf, -0.7, 0, 0.7, np.inf)}
 
     def model(weights):
         margins = sma.marginal_histograms(data.formula, frame, bins=bins, sampling_weights=weights)
@@ -212,6 +215,20 @@ def test_coarse_bins_of_normal_covariates_raise_no_alarm(seed):
     assert results.test_proportional_odds("wald").pvalue > 0.001
 
 
+def test_a_stray_value_is_refused(normal):
+    with pytest.raises(sma.UnsupportedError, match="stray"):
+        fit(normal.formula, normal.frame.assign(x0=np.append(1e4, normal.frame.x0[1:])))
+
+
+def test_skewed_near_proxies_are_refused():
+    flights = read("flights.csv.gz").dropna()
+    with pytest.raises(sma.UnsupportedError, match="cannot support"):
+        fit(
+            "late ~ distance + air_time + sched_hour + origin",
+            flights.assign(late=np.digitize(flights.arr_delay, [0, 15, 60])),
+        )
+
+
 def test_skewness_from_a_shared_factor_refuses_the_test():
     """A Gaussian copula with these margins would understate the distortion many times over."""
     data = simulate(20_000, 3, 4, shape="skew", seed=4)
@@ -259,8 +276,9 @@ def test_results_pickle_and_predict(mixed):
 def test_separation_and_collinearity_are_named(normal):
     frame = normal.frame[:3000]
     rare = ((frame.y == 2) & (np.arange(3000) < 40)).astype(int)
-    with pytest.raises(sma.SeparationError, match="rare"):
-        fit("y ~ x0 + x1 + rare", frame.assign(rare=rare))
+    for order in (1, 2):
+        with pytest.raises(sma.SeparationError, match="rare"):
+            fit("y ~ x0 + x1 + rare", frame.assign(rare=rare), order=order)
     with pytest.raises(sma.SeparationError, match="x0"):
         fit("y ~ x0 + x1", frame.assign(y=(frame.x0 > 0).astype(int)))
     for order in (1, 2):

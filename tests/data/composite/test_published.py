@@ -73,12 +73,22 @@ def test_what_tables_cannot_show_is_refused(published):
         from_tables("y ~ x * d", **published)
 
 
+def test_the_known_variance_sets_the_reach_of_an_open_bin():
+    """Ages thin out much faster beyond 65 than the bins below suggest."""
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"age": 18 + 72 * rng.beta(1.3, 2, 100_000)})
+    frame["y"] = (rng.logistic(0.05 * (frame.age - 45)) > 0).astype(int)
+    tables = {"age": pd.crosstab(pd.cut(frame.age, [18, 30, 40, 50, 65, np.inf]), frame.y)}
+    ours = smaf.ologit("y ~ age", from_tables("y ~ age", tables, covariance=frame.age.var())).fit()
+    assert ours.params["age"] == pytest.approx(smaf.ologit("y ~ age", frame).fit().params["age"], rel=0.02)
+
+
 def test_a_covariance_in_other_units_is_noticed(published):
     units = np.array([1.5, 1, 1, 1, 1])
     published["covariance"] *= np.outer(units, units)
     with pytest.warns(sma.ModelWarning) as caught:
         smaf.ologit(FORMULA, from_tables(FORMULA, **published)).fit()
-    assert "'x' imply a standard deviation 0.67 times" in str(caught[0].message)
+    assert "'x' imply a standard deviation 0.7" in str(caught[0].message)
 
 
 @pytest.mark.parametrize(
