@@ -24,11 +24,8 @@ def array_dataset(endog: Any, exog: Any, request: Request) -> RowDataset:
         raise TypeError("endog must hold the outcome's values. For a formula, use from_formula.")
     exog = np.empty((len(endog), 0)) if exog is None else _table(exog)
     labelled = next((data for data in (exog, endog) if isinstance(data, pd.Series | pd.DataFrame)), None)
-    table = (
-        exog
-        if labelled is exog
-        else pd.DataFrame(index=pd.RangeIndex(len(exog)) if labelled is None else labelled.index)
-    )
+    index = pd.RangeIndex(len(exog)) if labelled is None else labelled.index
+    table = exog if labelled is exog else pd.DataFrame(np.empty((len(index), 0)), index, copy=False)
     mask = apply_subset(RowMask(table, labelled is not None), request.subset)
 
     name = "y" if getattr(endog, "name", None) in (None, "") else str(endog.name)

@@ -153,23 +153,30 @@ def score_sums(objective: Objective, theta: FloatArray, units: Units, sampling: 
     size = objective.family.size
     codes = units.strata if units.groups is None else units.groups
     n_codes = (sampling.sizes if sampling.group_strata is None else sampling.group_strata).size
-    outer, totals = np.zeros((size, size)), np.zeros((n_codes, size))
     factors = sampling.sizes / (sampling.sizes - 1)
+    outer, totals = np.zeros((size, size)), np.zeros((n_codes, size))
     start = 0
     for scores, weights in objective.score_blocks(theta):
         here = slice(start, start + weights.size)
         start = here.stop
-        if codes is None:
-            totals[0] += weights @ scores
-        else:
-            present, local = np.unique(codes[here], return_inverse=True)
-            indicator = sparse.csc_array((weights, local, np.arange(weights.size + 1)), (present.size, weights.size))
-            totals[present] += indicator @ scores
+        present, sums = _totals_by_code(scores, weights, None if codes is None else codes[here], n_codes)
+        totals[present] += sums
         if units.groups is None:
             squares = weights if units.frequencies is None else weights**2 / units.frequencies[here]
             scores *= np.sqrt(squares * factors[0 if codes is None else codes[here]])[:, None]
             outer += scores.T @ scores
     return ScoreSums(outer, totals)
+
+
+def _totals_by_code(
+    scores: FloatArray, weights: FloatArray, codes: IntArray | None, n_codes: int
+) -> tuple[IntArray | slice, FloatArray]:
+    """Return the codes to add to and their weighted sums, at a cost that does not grow with `n_codes`."""
+    if codes is None:
+        return slice(1), np.ascontiguousarray(weights) @ scores
+    present, local = (np.arange(n_codes), codes) if n_codes <= codes.size else np.unique(codes, return_inverse=True)
+    indicator = sparse.csc_array((weights, local, np.arange(weights.size + 1)), (present.size, weights.size))
+    return present, indicator @ scores
 
 
 def meat_from_sums(sums: ScoreSums, spec: CovarianceSpec, sampling: Sampling) -> Meat:

@@ -97,6 +97,11 @@ class Family(ABC):
         return len(self.parts) == 1
 
     @cached_property
+    def is_its_law(self) -> bool:
+        """Whether there is one part, whose coefficients begin with theta in order, so that nothing needs sorting."""
+        return len(self.parts) == 1 and np.array_equal(self.parts[0].positions[: self.size], np.arange(self.size))
+
+    @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(parameter.name for parameter in self.parameters)
 

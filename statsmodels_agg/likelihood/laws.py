@@ -4,6 +4,7 @@ A kind of data implements these two laws and so serves every family. Both take t
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -40,11 +41,11 @@ class IntervalLaw:
     n_scale: int
     centre: FloatArray
 
-    @property
+    @cached_property
     def n_cuts(self) -> int:
         return int(self.classes.max())
 
-    @property
+    @cached_property
     def size(self) -> int:
         n_free = int(self.free.sum())
         return self.free.size - n_free + self.n_scale + self.n_cuts * (1 + n_free)

@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain, islice
 
 import numpy as np
 
+from statsmodels_agg._threads import ordered_map
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.likelihood.families import Family
@@ -30,6 +32,12 @@ class Evaluation:
     @classmethod
     def zeros(cls, size: int, order: int, value: float = 0.0) -> "Evaluation":
         return cls(value, np.zeros(size) if order >= 1 else _EMPTY, np.zeros((size, size)) if order >= 2 else _EMPTY)
+
+    def leading(self, size: int) -> "Evaluation":
+        """Return the derivatives in the first `size` coefficients."""
+        return Evaluation(
+            self.value, self.score[:size], self.hessian[:size, :size] if self.hessian.ndim == 2 else _EMPTY
+        )
 
     def __add__(self, other: "Evaluation") -> "Evaluation":
         return Evaluation(self.value + other.value, self.score + other.score, self.hessian + other.hessian)
@@ -80,6 +88,9 @@ class Term(ABC):
 
     def evaluate_family(self, family: Family, theta: FloatArray, order: int) -> Evaluation:
         """Sum `evaluate` over the family's parts. Terms for which a pass is costly override this to make just one."""
+        if family.is_its_law:
+            part = family.parts[0]
+            return self.evaluate(part.law, part.coefficients(theta), order).leading(family.size)
         # The extra last entry takes the derivatives of coefficients held at zero, whose position is -1.
         total = Evaluation.zeros(family.size + 1, order)
         value = 0.0
@@ -90,7 +101,7 @@ class Term(ABC):
                 total.score[part.positions] += piece.score
             if order >= 2:
                 total.hessian[part.positions[:, None], part.positions] += piece.hessian
-        return Evaluation(value, total.score[:-1], total.hessian[:-1, :-1] if order >= 2 else _EMPTY)
+        return Evaluation(value, total.score, total.hessian).leading(family.size)
 
     @staticmethod
     def _no_units() -> UnsupportedError:
@@ -143,10 +154,18 @@ class Objective:
 
     def score_blocks(self, theta: FloatArray) -> Iterator[tuple[FloatArray, FloatArray]]:
         """Yield the units' unweighted scores and their weights, in order and in bounded memory."""
-        size = self.family.size
-        for block in self.term.blocks(max(1024, _SCORE_BLOCK_CELLS // size)):
+        size, parts = self.family.size, self.family.parts
+
+        def block_scores(block: Term) -> tuple[FloatArray, FloatArray]:
             weights = block.unit_weights
+            if self.family.is_its_law:
+                return block.scores(parts[0].law, parts[0].coefficients(theta))[:, :size], weights
             scores = np.empty((size + 1, weights.size))
-            for part in self.family.parts:
+            for part in parts:
                 scores[part.positions] = block.scores(part.law, part.coefficients(theta)).T
-            yield scores[:-1].T, weights
+            return scores[:-1].T, weights
+
+        blocks = self.term.blocks(max(1024, _SCORE_BLOCK_CELLS // size))
+        # A single block is not worth a thread.
+        first = list(islice(blocks, 2))
+        return ordered_map(block_scores, first if len(first) < 2 else chain(first, blocks))

@@ -72,6 +72,17 @@ def test_callers_names_are_seen_and_frozen(frame):
     assert (power, bend(4.0)) == (3, 2.0)
 
 
+def test_long_text_column_with_shared_and_separate_strings():
+    rng = np.random.default_rng(0)
+    words = np.array(["north", "south", None, "".join(["nor", "th"]), "east"], dtype=object)
+    frame = pd.DataFrame(
+        {"y": rng.integers(3, size=60_000) * 1.0, "g": pd.Series(rng.choice(words, 60_000), dtype=object)}
+    )
+    model = smaf.ologit("y ~ g", frame)
+    assert_allclose(model.exog, pd.get_dummies(frame.g.dropna())[["north", "south"]])
+    assert_allclose(model.endog, frame.dropna().y)
+
+
 def test_unknown_name_suggests_a_column(frame):
     with pytest.raises(ValueError, match="'incme'.*Did you mean 'income'"):
         smaf.ologit("y ~ np.log(incme)", frame.assign(income=frame.u))

@@ -89,7 +89,11 @@ def to_value(result: Any, name: str) -> Value:
 
 
 def is_numeric(column: Any) -> bool:
-    return column.dtype.kind in "fiu" or (column.dtype == object and pd.api.types.infer_dtype(column) in _NUMBERS)
+    if column.dtype != object:
+        return column.dtype.kind in "fiu"
+    # The first rows settle it for text, at no cost.
+    values = np.asarray(column)
+    return all(pd.api.types.infer_dtype(part) in _NUMBERS for part in (values[:100], values))
 
 
 def to_numbers(column: Any) -> FloatArray:
@@ -105,24 +109,49 @@ def to_coded(column: Any) -> Coded:
     """Code a vector of any type."""
     if isinstance(column, Coded):
         return column
-    if not hasattr(column, "dtype"):
+    if not hasattr(column, "dtype") or np.ma.isMaskedArray(column):
         column = pd.Series(column)
     if isinstance(column.dtype, pd.CategoricalDtype):
         values = column.array if isinstance(column, pd.Series | pd.Index) else column
         return Coded(values.codes, tuple(values.categories.tolist()), declared=True, ordered=bool(values.ordered))
     if isinstance(column.dtype, np.dtype) and column.dtype.kind == "b":
         return Coded(np.asarray(column).view(np.int8), (False, True), ordered=True)
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iu" and len(column):
-        array = np.asarray(column)
-        if array.min() >= 0 and (top := int(array.max())) < _SMALL_INTEGERS:
-            return Coded(array, tuple(range(top + 1)), ordered=True)
-    codes, found = pd.factorize(column)
+    if isinstance(column.dtype, np.dtype) and (small := _small_whole_numbers(np.asarray(column))) is not None:
+        return small
+    codes, found = _factorize(column)
     levels = found.tolist()
     numeric = found.dtype.kind in "fiub" or pd.api.types.infer_dtype(found) in (*_NUMBERS, "boolean")
     order = np.argsort(found) if found.dtype.kind in "fiu" else sort_order(levels)
     table = np.full(len(levels) + 1, -1, dtype=np.int32)
     table[order] = np.arange(len(levels))
     return Coded(table[codes], tuple(levels[i] for i in order), ordered=numeric)
+
+
+def _small_whole_numbers(array: Any) -> Coded | None:
+    if (
+        array.dtype.kind not in "fiu"
+        or not array.size
+        or not 0 <= array.min() <= (top := array.max()) < _SMALL_INTEGERS
+    ):
+        return None
+    if array.dtype.kind != "f":
+        return Coded(array, tuple(range(int(top) + 1)), ordered=True)
+    codes = array.astype(np.int32)
+    return Coded(codes, tuple(map(float, range(int(top) + 1))), ordered=True) if (codes == array).all() else None
+
+
+def _factorize(column: Any) -> tuple[IntArray, Any]:
+    """Return pandas' codes and values. Repeated Python strings are mostly shared, and addresses hash far faster."""
+    if column.dtype != object or len(column) < _MANY_ROWS:
+        return pd.factorize(column)
+    objects = np.asarray(column)
+    if len(set(map(id, objects[:1000]))) > 250:
+        return pd.factorize(column)
+    shared, addresses = pd.factorize(np.frombuffer(objects.tobytes(), np.intp))
+    examples = np.empty(addresses.size, dtype=np.intp)
+    examples[shared] = np.arange(shared.size)
+    codes, found = pd.factorize(objects[examples])
+    return codes[shared], found
 
 
 def sort_order(levels: list[Any]) -> list[int]:
