@@ -1,9 +1,11 @@
 """Summaries of every kind add, save and load."""
 
 import datetime
+import json
 import os
 import zipfile
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,7 @@ import pytest
 import statsmodels_agg as sma
 import statsmodels_agg.formula as smaf
 from statsmodels_agg.data.archive import read_archive, write_archive
+from tests.data.fixtures import make
 
 EDGES = {"x": np.linspace(0, 4, 9)}
 BUILDERS = {
@@ -47,6 +50,16 @@ def rewrite(path, change, compression=zipfile.ZIP_STORED):
 def gap(fit, other):
     assert list(fit.params.index) == list(other.params.index)
     return ((fit.params - other.params) / other.bse).abs().max()
+
+
+@pytest.mark.parametrize("kind", ["histogram", "marginal_histograms", "moment_cells"])
+def test_files_of_version_1_still_give_the_fit_to_their_rows(kind):
+    folder = Path(make.__file__).parent / "version1"
+    exact = json.loads((folder / "exact.json").read_text())
+    fit = smaf.ologit(make.FORMULA, sma.load(folder / f"{kind}.sma")).fit()
+    assert fit.nobs == 2400 and list(fit.params.index) == list(exact["params"])
+    assert ((fit.params - pd.Series(exact["params"])) / pd.Series(exact["bse"])).abs().max() < 0.5
+    pd.testing.assert_frame_equal(fit.predict(make.NEW), pd.DataFrame(exact["new"]), atol=0.01)
 
 
 @every_kind

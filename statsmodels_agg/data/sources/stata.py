@@ -71,6 +71,10 @@ def _note_labels(known: dict[Any, Any], values: pd.Series, shown: pd.Series, fil
 
 
 def _labelled(frame: pd.DataFrame, labels: dict[str, dict[Any, Any]]) -> pd.DataFrame:
+    """Apply the value labels, and Stata's rule that empty text is missing."""
+    frame = frame.assign(
+        **{name: column.mask(column == "") for name, column in frame.items() if column.dtype.kind == "O"}
+    )
     for name, table in labels.items():
         levels = list(dict.fromkeys(table[value] for value in sorted(table)))
         frame[name] = pd.Categorical(frame[name].map(table), levels, ordered=True)

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from statsmodels_agg._threads import slices
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.data.schema import Schema
 from statsmodels_agg.data.sources.chunk import Chunk
@@ -25,22 +27,47 @@ from statsmodels_agg.estimation.resampling import bootstrap_multipliers
 from statsmodels_agg.likelihood.families import Family
 from statsmodels_agg.likelihood.objective import Objective
 
+_BLOCK_ROWS = 4096
+
+
+class _Keys(NamedTuple):
+    """Pairs of labels. A group is known by both, since surveys number their groups afresh in each stratum."""
+
+    strata: Any
+    groups: Any
+
+    def distinct(self) -> tuple[IntArray, "_Keys"]:
+        """Return the code of each pair, and the pair of each code."""
+        (outer, strata), (inner, groups) = map(pd.factorize, self)
+        codes, pairs = pd.factorize(outer * len(groups) + inner)
+        return codes, _Keys(np.asarray(strata)[pairs // len(groups)], np.asarray(groups)[pairs % len(groups)])
+
+    def labels(self) -> pd.MultiIndex:
+        return pd.MultiIndex.from_arrays(self)
+
 
 @dataclass(frozen=True, eq=False)
-class _ByLabel:
-    """Rows of numbers that add up by their index. Parts are pooled when they have doubled, so the work is linear."""
+class _ByKey:
+    """Rows of numbers that add up by their keys. Parts are pooled when they have doubled, so the work is linear."""
 
-    parts: tuple[pd.DataFrame, ...]
+    parts: tuple[tuple[_Keys, FloatArray], ...]
     outer: FloatArray | float = 0.0
 
-    def __add__(self, other: "_ByLabel") -> "_ByLabel":
-        both = _ByLabel(self.parts + other.parts, self.outer + other.outer)
-        waiting = sum(map(len, both.parts[1:]))
-        return both if waiting < len(both.parts[0]) else _ByLabel((both.pooled(),), both.outer)
+    def __add__(self, other: "_ByKey") -> "_ByKey":
+        both = _ByKey(self.parts + other.parts, self.outer + other.outer)
+        first, *waiting = (len(values) for _, values in both.parts)
+        return both if sum(waiting) < first else _ByKey((both.pooled(),), both.outer)
 
-    def pooled(self) -> pd.DataFrame:
-        frame = pd.concat(self.parts)
-        return frame.groupby(level=list(range(frame.index.nlevels)), sort=False, observed=True).sum()
+    def pooled(self) -> tuple[_Keys, FloatArray]:
+        if len(self.parts) == 1:
+            return self.parts[0]
+        keys, parts = zip(*self.parts, strict=True)
+        codes, distinct = _Keys(*map(np.concatenate, zip(*keys, strict=True))).distinct()
+        totals = np.zeros((len(distinct.groups), *parts[0].shape[1:]))
+        for rows, values in zip(np.split(codes, np.cumsum(list(map(len, parts)))[:-1]), parts, strict=True):
+            for piece in slices(len(rows), _BLOCK_ROWS):
+                totals[rows[piece]] += values[piece]
+        return distinct, totals
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,25 +77,18 @@ class _Labels:
     strata: str | None
     groups: str | None
 
-    def of(self, chunk: Chunk) -> tuple[IntArray, pd.MultiIndex]:
-        """Return each row's code, and the (stratum, group) of each code. Surveys number groups afresh by stratum."""
-        absent = np.zeros(len(chunk), dtype=np.intp), np.zeros(1, dtype=np.intp)
-        (outer, strata), (inner, groups) = (
-            absent if name is None else pd.factorize(chunk.variables[name]) for name in (self.strata, self.groups)
-        )
-        codes, pairs = pd.factorize(outer * len(groups) + inner)
-        return codes, pd.MultiIndex.from_arrays(
-            [np.asarray(strata)[pairs // len(groups)], np.asarray(groups)[pairs % len(groups)]]
-        )
+    def of(self, chunk: Chunk) -> tuple[IntArray, _Keys]:
+        absent = np.zeros(len(chunk), dtype=np.int8)
+        return _Keys(*(chunk.variables[name] if name else absent for name in (self.strata, self.groups))).distinct()
 
-    def count(self, chunk: Chunk) -> _ByLabel:
-        codes, labels = self.of(chunk)
-        return _ByLabel((pd.DataFrame(np.bincount(codes, chunk.frequencies).astype(float), labels),))
+    def count(self, chunk: Chunk) -> _ByKey:
+        codes, keys = self.of(chunk)
+        return _ByKey(((keys, np.bincount(codes, chunk.frequencies).astype(float)),))
 
-    def units(self, labels: pd.Index) -> Units:
-        """Describe a sample with one unit for each label."""
-        strata, names = pd.factorize(labels.get_level_values(0))
-        return Units(len(labels), None, np.arange(len(labels)), strata, tuple(names.tolist()) if self.strata else ())
+    def units(self, keys: _Keys) -> Units:
+        """Describe a sample with one unit for each key."""
+        strata, names = pd.factorize(keys.strata)
+        return Units(strata.size, None, np.arange(strata.size), strata, tuple(names.tolist()) if self.strata else ())
 
 
 def _labelled(scan: TableScan, spec: CovarianceSpec) -> tuple[TableScan, _Labels]:
@@ -80,34 +100,38 @@ def _labelled(scan: TableScan, spec: CovarianceSpec) -> tuple[TableScan, _Labels
 def streamed_meat(scan: TableScan, schema: Schema, family: Family, theta: FloatArray, spec: CovarianceSpec) -> Meat:
     """Return the variance of the score from one pass, after one to count the strata if there are no groups."""
     scan, labels = _labelled(scan, spec)
-    sizes = None
-    if labels.groups is None:
-        whole = pd.Series([float(scan.header.nobs)], pd.MultiIndex.from_tuples([(0, 0)]))
-        sizes = whole if labels.strata is None else scan.reduce(labels.count, "Counting the strata").pooled()[0]
-        Sampling(sizes.to_numpy()).check(labels.units(sizes.index).stratum_labels)
+    sizes = None if labels.groups else _stratum_sizes(scan, labels)
     sums = scan.reduce(partial(_score_sums, schema, family, theta, labels, sizes), "Summing the scores")
-    totals = sums.pooled()
+    keys, totals = sums.pooled()
     if sizes is None:
-        units = labels.units(totals.index)
+        units = labels.units(keys)
         sampling = Sampling.of(units, np.ones(len(totals)))
         sampling.check(units.stratum_labels)
     else:
-        sampling = Sampling(sizes.reindex(totals.index).to_numpy())
-    return meat_from_sums(ScoreSums(np.asarray(sums.outer), totals.to_numpy()), spec, sampling)
+        sampling = Sampling(sizes.reindex(keys.strata).to_numpy())
+    return meat_from_sums(ScoreSums(np.asarray(sums.outer), totals), spec, sampling)
+
+
+def _stratum_sizes(scan: TableScan, labels: _Labels) -> pd.Series:
+    if labels.strata is None:
+        return pd.Series([float(scan.header.nobs)])
+    keys, sizes = scan.reduce(labels.count, "Counting the strata").pooled()
+    Sampling(sizes).check(labels.units(keys).stratum_labels)
+    return pd.Series(sizes, keys.strata)
 
 
 def _score_sums(
     schema: Schema, family: Family, theta: FloatArray, labels: _Labels, sizes: pd.Series | None, chunk: Chunk
-) -> _ByLabel:
-    frequencies = np.ones(len(chunk)) if chunk.frequencies is None else chunk.frequencies
-    codes, index = labels.of(chunk) if sizes is None or labels.strata else (None, sizes.index)
+) -> _ByKey:
+    codes, keys = labels.of(chunk) if labels.groups or labels.strata else (None, _Keys(*np.zeros((2, 1), np.int8)))
     if sizes is None:
         # With groups only their totals are summed, in which the size of the whole sample plays no part.
-        units, sampling = Units(len(chunk), groups=codes), Sampling(np.array([2.0]), np.zeros(len(index), np.intp))
+        units, sampling = Units(len(chunk), groups=codes), Sampling(np.array([2.0]), np.zeros(len(keys.groups), int))
     else:
-        units, sampling = Units(len(chunk), frequencies, strata=codes), Sampling(sizes.reindex(index).to_numpy())
+        frequencies = np.ones(len(chunk)) if chunk.frequencies is None else chunk.frequencies
+        units, sampling = Units(len(chunk), frequencies, strata=codes), Sampling(sizes.reindex(keys.strata).to_numpy())
     sums = score_sums(Objective(family, chunk.rows(schema)), theta, units, sampling)
-    return _ByLabel((pd.DataFrame(sums.totals, index),), sums.outer)
+    return _ByKey(((keys, sums.totals),), sums.outer)
 
 
 def replicate(
@@ -116,9 +140,9 @@ def replicate(
     """Return a scan and the factors on its chunks' weights for one bootstrap replicate."""
     scan, labels = _labelled(scan, spec)
     if labels.groups is not None:
-        index = scan.reduce(labels.count, "Listing the groups").pooled().index
-        factors = bootstrap_multipliers(rng, np.ones(len(index)), labels.units(index), survey=spec.kind == "survey")
-        return scan, partial(_by_group, labels, pd.Series(factors, index))
+        keys, sizes = scan.reduce(labels.count, "Listing the groups").pooled()
+        factors = bootstrap_multipliers(rng, np.ones(sizes.size), labels.units(keys), survey=spec.kind == "survey")
+        return scan, partial(_by_group, labels, pd.Series(factors, keys.labels()))
     if labels.strata is not None:
         raise UnsupportedError(
             "Rows that are read in chunks cannot be resampled within strata. Use the survey errors, or load the rows."
@@ -127,8 +151,8 @@ def replicate(
 
 
 def _by_group(labels: _Labels, factors: pd.Series, chunk: Chunk) -> FloatArray:
-    codes, index = labels.of(chunk)
-    return factors.reindex(index).to_numpy()[codes]
+    codes, keys = labels.of(chunk)
+    return factors.reindex(keys.labels()).to_numpy()[codes]
 
 
 def _poisson(seed: int, chunk: Chunk) -> FloatArray:

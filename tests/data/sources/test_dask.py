@@ -10,6 +10,7 @@ from distributed import Client, LocalCluster
 
 import statsmodels_agg as sma
 import statsmodels_agg.formula as smaf
+from benchmarks.designs import distance
 from statsmodels_agg.data.request import Request
 from statsmodels_agg.data.sources import open_scan
 
@@ -45,6 +46,12 @@ class TestCluster:
             for data in (dd.from_pandas(survey, npartitions=5), survey)
         )
         assert_same_fit(*fits)
+
+    @pytest.mark.parametrize("build", [sma.aggregate, sma.histogram, sma.marginal_histograms])
+    def test_builders(self, client, survey, build):
+        formula, options = "y ~ x + np.log(u)", {} if build is sma.aggregate else {"bins": 8}
+        summaries = [build(formula, data, **options) for data in (dd.from_pandas(survey, npartitions=3), survey)]
+        assert distance(*(smaf.ologit(formula, summary).fit() for summary in summaries)) < 0.05
 
     def test_a_worker_killed_in_mid_pass(self, client, survey, tmp_path, assert_same_fit):
         armed, here = tmp_path / "armed", os.getpid()

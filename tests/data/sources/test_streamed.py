@@ -36,7 +36,7 @@ def written(frame, folder, form):
     if form == "dataset":
         return ds.dataset(written(frame, folder, "a.parquet"))
     if form == "a.dta":
-        frame.assign(g=frame.g.astype("category")).to_stata(folder / form, write_index=False)
+        frame.to_stata(folder / form, write_index=False)
         return folder / form
     if form.startswith("a."):
         (frame.to_parquet if form == "a.parquet" else frame.to_csv)(folder / form)
