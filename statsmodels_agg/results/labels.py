@@ -22,3 +22,15 @@ class Labels(PandasData):
         if self._frame is None:
             raise AttributeError("frame")
         return self._frame()
+
+    def _index(self) -> pd.Index:
+        """Return the parameters' names, built once. Each caller gets a view, so naming one index names no other."""
+        if self._cache.get("names") != self.param_names:
+            self._cache.update(names=list(self.param_names), index=pd.Index(self.param_names))
+        return self._cache["index"].view()
+
+    def attach_columns(self, result: Any) -> pd.Series | pd.DataFrame:
+        return (pd.Series if result.ndim <= 1 else pd.DataFrame)(result, self._index())
+
+    def attach_cov(self, result: Any) -> pd.DataFrame:
+        return pd.DataFrame(result, self._index(), self._index())

@@ -66,3 +66,9 @@ def test_marginaleffects_agrees(data, build):
         np.testing.assert_allclose(found["std_error"], ours.margeff_se[row], rtol=1e-2, atol=1e-5)
     means = marginaleffects.avg_predictions(res).sort("group")
     np.testing.assert_allclose(means["estimate"], res.get_prediction(average=True).predicted.iloc[0])
+
+
+def test_naming_one_index_names_no_other(fits):
+    fits[0].params.index.name = "term"
+    assert fits[0].bse.index.name is None
+    assert list(fits[0].cov_params().columns) == list(fits[0].conf_int().index) == list(fits[0].family.names)
