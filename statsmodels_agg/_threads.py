@@ -71,6 +71,7 @@ def ordered_map(function: Callable[[Item], Result], items: Iterable[Item]) -> It
         return
     pool = ThreadPoolExecutor(threads, _PREFIX)
     pending: deque[Future[Result]] = deque()
+    interrupted = False
     try:
         with serial_blas():
             for item in items:
@@ -79,13 +80,25 @@ def ordered_map(function: Callable[[Item], Result], items: Iterable[Item]) -> It
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
+    except KeyboardInterrupt:
+        interrupted = True
+        raise
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=not interrupted, cancel_futures=True)
 
 
 def ordered_sum(function: Callable[[Item], Result], items: Iterable[Item]) -> Result:
     """Add up `function(item)` over at least one item."""
     return reduce(add, ordered_map(function, items))
+
+
+def interruptibly(call: Callable[[], Result]) -> Result:
+    """Run a long call that releases the GIL in a thread, so that Ctrl-C need not wait for its end."""
+    pool = ThreadPoolExecutor(1, _PREFIX)
+    try:
+        return pool.submit(call).result()
+    finally:
+        pool.shutdown(wait=False)
 
 
 def slices(length: int, size: int) -> list[slice]:

@@ -109,7 +109,7 @@ class _Problem:
         if self.sketch is None or np.isnan(step.log_determinant):
             return False
         information = -self.sketch.evaluate(self.neutral_theta).hessian
-        size = step.direction @ information @ step.direction
+        size = float(step.direction @ information @ step.direction)
         return size < _NEGLIGIBLE * tolerance and Cholesky.of(information[self.vary][:, self.vary]) is not None
 
     def step(self, point: _Point) -> _Step:

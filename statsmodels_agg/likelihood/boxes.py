@@ -115,7 +115,7 @@ class Boxes(Term):
         for dimension in range(self.n_dimensions):
             own = np.equal(self.dimensions, dimension)
             least -= np.abs(self.spans[:, own] @ gaps[:, np.asarray(self.columns)[own]].T) / 2
-        return (least < 0).any(axis=1)
+        return least.min(axis=1, initial=0) < 0
 
     @cached_property
     def _by_shape(self) -> "Boxes":
@@ -133,11 +133,11 @@ class Boxes(Term):
                 "sma.aggregate or sma.marginal_histograms, or bin fewer variables."
             )
         if isinstance(law, IntervalLaw):
-            common, gamma, cuts, free = law.unpack(np.arange(law.size))
-            centre = np.empty((law.n_cuts, law.centre.size + 1), dtype=np.intp)
+            common, gamma, cuts, free = law.unpack(np.arange(law.size, dtype=float))
+            centre = np.empty((law.n_cuts, law.centre.size + 1))
             centre[:, :-1][:, ~law.free], centre[:, :-1][:, law.free], centre[:, -1] = common, free, cuts
         else:
-            centre, gamma = np.arange(law.size).reshape(law.n_levels - 1, -1), np.arange(0)
+            centre, gamma = np.arange(law.size, dtype=float).reshape(law.n_levels - 1, -1), np.zeros(0)
         entries = np.argsort(self.dimensions, kind="stable")
         dimensions, columns = (np.asarray(array, dtype=np.intp) for array in (self.dimensions, self.columns))
         starts = np.cumsum([0, centre.shape[1], *np.bincount(dimensions), gamma.size])
