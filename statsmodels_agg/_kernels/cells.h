@@ -7,27 +7,32 @@
 /* The rows that a cell queues before they are multiplied out: as many as fit in the registers. */
 #define SMA_QUEUE (SMA_LANES == 8 ? 16 : 8)
 
-/* Add the outer products of SMA_QUEUE rows to the lower triangle of `sums`. Both have `ld` columns, a multiple of 8. */
-static void sma_add_outer(double *sums, const double *rows, ptrdiff_t width, ptrdiff_t ld) {
-    for (ptrdiff_t j = 0; j < width; j += SMA_LANES) {
-        sma_vec held[SMA_QUEUE];
-        SMA_UNROLL for (int r = 0; r < SMA_QUEUE; r++) held[r] = SMA_LOAD(rows + r * ld + j);
-        for (ptrdiff_t i = j; i < width; i++) {
-            sma_vec first = SMA_LOAD(sums + i * ld + j), second = {0};
-            SMA_UNROLL for (int r = 0; r < SMA_QUEUE; r += 2) {
-                first += rows[r * ld + i] * held[r];
-                second += rows[(r + 1) * ld + i] * held[r + 1];
-            }
-            *(sma_vec *)(sums + i * ld + j) = first + second;
-        }
+/* A queue is stored in panels of 8 columns, so that its rows lie a fixed distance apart whatever the width. */
+#define SMA_QUEUED(row, column) (((column) & ~7) * SMA_QUEUE + 8 * (row) + ((column) & 7))
+
+/* Copy a row of a tile, times `factor`, to one row of a queue. m is a multiple of 4. */
+SMA_INLINE void sma_enqueue(double *queue, ptrdiff_t row, const double *x, ptrdiff_t m, ptrdiff_t stride,
+                            double factor) {
+    for (ptrdiff_t j = 0; j < m; j += 4, x += 4 * stride) {
+        double *out = queue + SMA_QUEUED(row, j), a = x[0], b = x[stride], c = x[2 * stride], d = x[3 * stride];
+        out[0] = factor * a, out[1] = factor * b, out[2] = factor * c, out[3] = factor * d;
     }
 }
 
-/* Copy one row of a tile, times `factor`, to consecutive places. m is a multiple of 4. */
-SMA_INLINE void sma_copy_row(double *out, const double *x, ptrdiff_t m, ptrdiff_t stride, double factor) {
-    for (const double *end = out + m; out < end; out += 4, x += 4 * stride) {
-        double a = x[0], b = x[stride], c = x[2 * stride], d = x[3 * stride];
-        out[0] = factor * a, out[1] = factor * b, out[2] = factor * c, out[3] = factor * d;
+/* Add the outer products of a full queue to the lower triangle of `sums`, which has `ld` columns, a multiple of 8. */
+static void sma_add_outer(double *sums, const double *queue, ptrdiff_t width, ptrdiff_t ld) {
+    for (ptrdiff_t j = 0; j < width; j += SMA_LANES) {
+        sma_vec held[SMA_QUEUE];
+        SMA_UNROLL for (int r = 0; r < SMA_QUEUE; r++) held[r] = SMA_LOAD(queue + SMA_QUEUED(r, j));
+        for (ptrdiff_t i = j; i < width; i++) {
+            const double *column = queue + SMA_QUEUED(0, i);
+            sma_vec first = column[0] * held[0], second = column[8] * held[1];
+            SMA_UNROLL for (int r = 2; r < SMA_QUEUE; r += 2) {
+                first += column[8 * r] * held[r];
+                second += column[8 * r + 8] * held[r + 1];
+            }
+            *(sma_vec *)(sums + i * ld + j) += first + second;
+        }
     }
 }
 

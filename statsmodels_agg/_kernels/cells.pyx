@@ -10,10 +10,16 @@ import numpy as np
 
 cdef extern from "cells.h" nogil:
     const int SMA_QUEUE
-    void sma_add_outer(double* sums, const double* rows, Py_ssize_t width, Py_ssize_t ld)
-    void sma_copy_row(double* out, const double* x, Py_ssize_t m, Py_ssize_t stride, double factor)
+    void sma_add_outer(double* sums, const double* queue, Py_ssize_t width, Py_ssize_t ld)
+    void sma_enqueue(double* queue, Py_ssize_t row, const double* x, Py_ssize_t m, Py_ssize_t stride, double factor)
     void sma_squared_norms(double* out, const double* x, const double* lower, Py_ssize_t m, Py_ssize_t stride,
                            Py_ssize_t n)
+
+cdef enum:
+    # Tiles are shorter than those of the likelihood, since the cells' queues share the L1 cache with them.
+    ROWS = 32
+    SPAN = ROWS + 8
+    AHEAD = 128
 
 
 @cython.final
@@ -31,8 +37,8 @@ cdef class Locator:
     cdef Py_ssize_t width
     cdef double* x
     cdef double* indices
-    cdef double[TILE] leverage
-    cdef int[TILE] cells
+    cdef double[ROWS] leverage
+    cdef int[ROWS] cells
 
     def __cinit__(self, list columns, const int[::1] y, grid):
         cdef Py_ssize_t j
@@ -40,11 +46,11 @@ cdef class Locator:
         self.centre, self.directions = grid.centre, grid.directions
         self.axes, self.ranges, self.tables = grid.axes, grid.ranges, grid.tables
         self.whitening = np.pad(np.ascontiguousarray(grid.whitening), (0, (4 - self.width % 4) % 4))
-        self.memory = Scratch((self.width + 4 + self.directions.shape[0]) * STRIDE * sizeof(double))
+        self.memory = Scratch((self.width + 4 + self.directions.shape[0]) * SPAN * sizeof(double))
         # A column of ones comes before the covariates, and three of zeros after them.
-        fill(<double*>self.memory.start, 1, STRIDE)
-        self.x = <double*>self.memory.start + STRIDE
-        self.indices = self.x + (self.width + 3) * STRIDE
+        fill(<double*>self.memory.start, 1, SPAN)
+        self.x = <double*>self.memory.start + SPAN
+        self.indices = self.x + (self.width + 3) * SPAN
         self.sources = Scratch(self.width * sizeof(Matrix))
         for j in range(self.width):
             (<Matrix*>self.sources.start)[j] = as_matrix(self.columns[j])
@@ -57,7 +63,7 @@ cdef class Locator:
         for j in range(self.width):
             step = (<Matrix*>self.sources.start)[j].row_step
             base = (<Matrix*>self.sources.start)[j].data + first * step
-            out, centre = self.x + j * STRIDE, self.centre[j]
+            out, centre = self.x + j * SPAN, self.centre[j]
             if step == sizeof(double):
                 for r in range(n):
                     out[r] = (<const double*>base)[r] - centre
@@ -66,11 +72,11 @@ cdef class Locator:
                     out[r] = (<const double*>(base + r * step))[0] - centre
 
     cdef inline void prefetch(self, Py_ssize_t row) noexcept nogil:
-        """Ask for one cache line of the next tile; the lines of one tile are spread over the rows of another."""
+        """Ask for a later cache line of each column, so that reading overlaps with the work on this tile."""
         cdef Py_ssize_t j
         cdef const Matrix* sources = <Matrix*>self.sources.start
         for j in range(self.width):
-            sma_prefetch(sources[j].data + (row + TILE) * sources[j].row_step)
+            sma_prefetch(sources[j].data + (row + AHEAD) * sources[j].row_step)
 
     cdef void locate(self, Py_ssize_t first, Py_ssize_t n) noexcept nogil:
         cdef Py_ssize_t d, r, axis, k, n_bins = self.tables.shape[2]
@@ -82,17 +88,17 @@ cdef class Locator:
         cdef const double* indices = self.indices
         self.load(first, n)
         for d in range(self.directions.shape[0]):
-            fill(self.indices + d * STRIDE, 0, TILE)
-            sma_combine(self.indices + d * STRIDE, self.x, self.width, &self.directions[d, 0], STRIDE, TILE)
-        sma_squared_norms(self.leverage, self.x, &self.whitening[0, 0], self.whitening.shape[0], STRIDE, TILE)
-        for r in range(TILE):
+            fill(self.indices + d * SPAN, 0, ROWS)
+            sma_combine(self.indices + d * SPAN, self.x, self.width, &self.directions[d, 0], SPAN, ROWS)
+        sma_squared_norms(self.leverage, self.x, &self.whitening[0, 0], self.whitening.shape[0], SPAN, ROWS)
+        for r in range(ROWS):
             self.leverage[r] *= sqrt(self.leverage[r])
             self.cells[r] = 0
         for axis in range(self.axes.shape[0]):
             axes, ranges, table = &self.axes[axis, 0], &self.ranges[axis, 0, 0], &self.tables[axis, 0, 0]
             for r in range(n):
                 k = y[r]
-                position = (indices[axes[k] * STRIDE + r] - ranges[2 * k]) * ranges[2 * k + 1]
+                position = (indices[axes[k] * SPAN + r] - ranges[2 * k]) * ranges[2 * k + 1]
                 position = position if position > 0 else 0  # NaN too
                 self.cells[r] += table[k * n_bins + <Py_ssize_t>(position if position < last else last)]
 
@@ -106,7 +112,7 @@ def locate(list columns, const int[::1] y, grid):
     cdef Py_ssize_t r, n, first = 0
     with nogil:
         while first < y.shape[0]:
-            n = min(<Py_ssize_t>TILE, y.shape[0] - first)
+            n = min(<Py_ssize_t>ROWS, y.shape[0] - first)
             tile.locate(first, n)
             for r in range(n):
                 cells_out[first + r], leverage_out[first + r] = tile.cells[r], tile.leverage[r]
@@ -139,19 +145,19 @@ def sweep(list columns, const int[::1] y, const double[::1] weights, const doubl
     cdef double[:, :, ::1] sums = result
     listing = np.empty((n_rows, 4))
     cdef double[:, ::1] listed = listing
-    cdef double[TILE] chances, draws, roots
+    cdef double[ROWS] chances, draws, roots
     cdef Py_ssize_t r, n, cell, count = 0, first = 0
-    cdef const double* ones = tile.x - STRIDE
+    cdef const double* ones = tile.x - SPAN
     cdef double* queue
 
     with nogil:
-        fill(roots, 1, TILE)
+        fill(roots, 1, ROWS)
         while first < n_rows:
-            n = min(<Py_ssize_t>TILE, n_rows - first)
+            n = min(<Py_ssize_t>ROWS, n_rows - first)
             tile.locate(first, n)
             for r in range(n):
                 chances[r] = floors[tile.cells[r]] + rates[tile.cells[r]] * tile.leverage[r]
-            for r in range(TILE):
+            for r in range(ROWS):
                 draws[r] = uniform(seed + first + r)
             if weights is not None:
                 for r in range(n):
@@ -170,7 +176,7 @@ def sweep(list columns, const int[::1] y, const double[::1] weights, const doubl
                     if not chances[r] < 1:
                         continue
                 queue = <double*>queues.start + cell * SMA_QUEUE * ld
-                sma_copy_row(queue + queued[cell] * ld, ones + r, (width + 3) & ~3, STRIDE, roots[r])
+                sma_enqueue(queue, queued[cell], ones + r, (width + 3) & ~3, SPAN, roots[r])
                 queued[cell] += 1
                 if queued[cell] == SMA_QUEUE:
                     sma_add_outer(&sums[cell, 0, 0], queue, width, ld)
@@ -179,6 +185,7 @@ def sweep(list columns, const int[::1] y, const double[::1] weights, const doubl
         for cell in range(n_cells):
             if queued[cell]:
                 queue = <double*>queues.start + cell * SMA_QUEUE * ld
-                fill(queue + queued[cell] * ld, 0, (SMA_QUEUE - queued[cell]) * ld)
+                for r in range(queued[cell], SMA_QUEUE):
+                    sma_enqueue(queue, r, ones, (width + 3) & ~3, 0, 0)
                 sma_add_outer(&sums[cell, 0, 0], queue, width, ld)
     return result[:, :, :width], listing[:count].T.copy()

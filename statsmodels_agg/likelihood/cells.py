@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from statsmodels_agg._threads import slices
+from statsmodels_agg._threads import ordered_map, slices
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.likelihood.families import Cumulative, Family
@@ -32,7 +32,7 @@ _STEP = 0.1
 _ROUNDING = 1e-12
 #: The share of the way from a cell's mean to a crossing of the curves at which an unseen row is assumed to stop.
 _NEAREST = 0.98
-_BLOCK_CELLS = 1 << 16
+_BLOCK_CELLS, _EIGEN_ENTRIES = 1 << 16, 1 << 14
 
 
 class Points(NamedTuple):
@@ -89,6 +89,19 @@ class Moments:
 
     def correction(self, basis: FloatArray, weights: FloatArray, cells: IntArray) -> Points:
         """Return points around the means whose first two moments are the cells' less those of a sample from them."""
+        deviations = basis - self.means[cells]
+        deviations[:, 0] = 1
+        sampled = group_products(deviations, weights, cells, self.y.size)
+
+        def block_points(block: slice) -> Points:
+            moments = Moments(self.y[block], self.weights[block], self.means[block], self.covariances[block])
+            return moments._points(sampled[block])
+
+        blocks = slices(self.y.size, max(1, _EIGEN_ENTRIES // basis.shape[1] ** 2))
+        return Points(*map(np.concatenate, zip(*ordered_map(block_points, blocks), strict=True)))
+
+    def _points(self, sampled: FloatArray) -> Points:
+        """`sampled` holds the sample's sums of products about each mean, with a 1 in the first place."""
         scales = np.sqrt(np.abs(self.covariances.diagonal(0, 1, 2)))[:, :, None]
         inverse = np.divide(1, scales, out=np.zeros_like(scales), where=scales > 0)
         variances, vectors = np.linalg.eigh(inverse * self.covariances * inverse.swapaxes(1, 2))
@@ -96,11 +109,8 @@ class Moments:
         spreads = np.sqrt(np.where(real, variances[:, None], 1.0))
         roots, whitening = scales * vectors * spreads * real, inverse * vectors / spreads * real
 
-        deviations = basis - self.means[cells]
-        deviations[:, 0] = 1
-        sampled = group_products(deviations, weights, cells, self.y.size)
         # Along the eigenvectors of the whitened difference, each direction needs just one pair of points.
-        excess = self.weights[:, None, None] * real * np.eye(basis.shape[1])
+        excess = self.weights[:, None, None] * real * np.eye(self.means.shape[1])
         second, rotation = np.linalg.eigh(excess - whitening.swapaxes(1, 2) @ sampled @ whitening)
         first = -(sampled[:, :1] @ whitening @ rotation)[:, 0]
         steps = _STEP * (roots @ rotation).swapaxes(1, 2)

@@ -12,7 +12,7 @@ from statsmodels_agg.likelihood.cells import Pool
 from statsmodels_agg.likelihood.objective import Objective
 
 #: Distances, in standard errors: beyond the first the source is sliced again, and beyond the second a fit is refused.
-TARGET, LIMIT = 0.1, 0.3
+TARGET, LIMIT = 0.1, 0.25
 _RISK = 0.05
 _MULTIPLES = np.linspace(1.9, 5.0, 32)
 

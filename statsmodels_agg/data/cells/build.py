@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 from statsmodels_agg._keywords import check_choice, strict_keywords
 from statsmodels_agg._threads import serial_blas
-from statsmodels_agg.data.cells.accuracy import LIMIT, TARGET, check_separation, distance
+from statsmodels_agg.data.cells.accuracy import TARGET, check_separation, distance
 from statsmodels_agg.data.cells.basis import Basis, joined
 from statsmodels_agg.data.cells.origin import Origin
 from statsmodels_agg.data.cells.part import View
@@ -16,7 +16,6 @@ from statsmodels_agg.data.cells.pilot import Aim, Pilot, draw_pilot
 from statsmodels_agg.data.cells.slicing import Slicing, check_size, default_keep, slice_source
 from statsmodels_agg.data.cells.summary import FAMILIES, MomentCells
 from statsmodels_agg.data.design import Formula, capture_namespace
-from statsmodels_agg.data.header import Header
 from statsmodels_agg.data.request import Request
 from statsmodels_agg.data.sources import Scan, build_from
 from statsmodels_agg.errors import EstimationError, UnsupportedError, listing
@@ -24,7 +23,7 @@ from statsmodels_agg.estimation.newton import newton
 from statsmodels_agg.likelihood.families import Cumulative
 
 _LEAST_KEEP = 1000
-_EXTRA_PASSES = 2
+_PASSES = 3
 #: A non-parallel model with more parameters than this is not prepared ahead.
 _RELAXED_PARAMETERS = 600
 
@@ -114,31 +113,33 @@ def _covering(formulas: Sequence[Formula]) -> str:
     return f"{formulas[0].outcome} ~ {' + '.join(map(':'.join, terms)) or '1'}"
 
 
+class _Plan(NamedTuple):
+    pilot: Pilot
+    aim: Aim
+    keep: int
+    relaxed: bool = False
+
+
 def _views(scan: Scan, bases: Sequence[Basis], family: str, keep: int | None) -> tuple[View, ...]:
     """Slice for each basis, and again for any whose own model comes out too far from the pilot."""
     header = scan.header
     sample = draw_pilot(scan, bases[0].width, 1 if family == Cumulative.key else header.level_totals.size - 1)
     plans = []
     for basis in bases:
-        pilot, size = Pilot(header, basis, *sample), keep or default_keep(basis, header)
-        aims = [pilot.aim(family)]
-        if scan.n_rows > size and _may_relax(aims[0]) and (relaxed := pilot.relaxed(aims[0])):
-            aims.append(relaxed)
-        plans += [(aim, size, aim is not aims[0], Slicing.plan(pilot, aim, size)) for aim in aims]
-    aims, sizes, relaxed_flags, slicings = (list(column) for column in zip(*plans, strict=True))
-    parts = slice_source(scan, header, slicings, "Aggregating")
-    views = [View((part,), flag) for part, flag in zip(parts, relaxed_flags, strict=True)]
+        pilot = Pilot(header, basis, *sample)
+        plans.append(plan := _Plan(pilot, pilot.aim(family), keep or default_keep(basis, header)))
+        if scan.n_rows > plan.keep and _may_relax(plan.aim) and (aim := pilot.relaxed(plan.aim)):
+            plans.append(plan._replace(aim=aim, relaxed=True))
 
-    pending = list(range(len(views)))
-    for extra in range(_EXTRA_PASSES):
-        better = {i: aim for i in pending if (aim := _improved(views[i], aims[i], header))}
-        if not (pending := list(better)):
+    views, pending = {}, dict(enumerate(plans))
+    for done in range(1, _PASSES + 1):
+        slicings = [Slicing.plan(plan.pilot, plan.aim, plan.keep) for plan in pending.values()]
+        parts = slice_source(scan, header, slicings, "Aggregating" if done == 1 else "Slicing again")
+        views |= {i: View((part,), plan.relaxed) for (i, plan), part in zip(pending.items(), parts, strict=True)}
+        pending = {i: new for i, plan in pending.items() if done < _PASSES and (new := _improved(views[i], plan, done))}
+        if not pending:
             break
-        pilots = {i: Pilot(header, views[i].basis, *views[i].kept()) for i in pending}
-        slicings = [Slicing.plan(pilots[i], better[i], sizes[i] * (1 + extra)) for i in pending]
-        for i, part in zip(pending, slice_source(scan, header, slicings, "Slicing again"), strict=True):
-            views[i], aims[i] = replace(views[i], parts=(part,)), better[i]
-    return tuple(views)
+    return tuple(views.values())
 
 
 def _may_relax(aim: Aim) -> bool:
@@ -147,8 +148,9 @@ def _may_relax(aim: Aim) -> bool:
     return isinstance(family, Cumulative) and len(family.levels) > 2 and 0 < size <= _RELAXED_PARAMETERS
 
 
-def _improved(view: View, aim: Aim, header: Header) -> Aim | None:
-    """Return a better aim if the view is too coarse for its own model."""
+def _improved(view: View, plan: _Plan, growth: int) -> _Plan | None:
+    """Return a better plan, which keeps `growth` times the rows, if the view is too coarse for its own model."""
+    aim, header = plan.aim, plan.pilot.header
     if len(aim.family.levels) < 2 or not view.parts[0].moments.y.size:
         return None
     try:
@@ -157,8 +159,8 @@ def _improved(view: View, aim: Aim, header: Header) -> Aim | None:
         check_separation(estimate, view, gap)
     except EstimationError:
         return None
-    if gap <= (LIMIT if view.relaxed else TARGET):
+    if gap <= TARGET:
         return None
-    if estimate.converged:
-        return replace(aim, theta=estimate.theta)
-    return Pilot(header, view.basis, *view.kept()).fitted(aim.coding, aim.family)
+    pilot = Pilot(header, view.basis, *view.kept())
+    aim = replace(aim, theta=estimate.theta) if estimate.converged else pilot.fitted(aim.coding, aim.family)
+    return _Plan(pilot, aim, plan.keep * growth, plan.relaxed)

@@ -19,6 +19,7 @@ from statsmodels_agg.data.dataset import Assessment, Dataset, Facts
 from statsmodels_agg.data.schema import Schema
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.estimation.covariance import CovarianceSpec, Meat, Sampling, ScoreSums, Units, meat_from_sums
+from statsmodels_agg.estimation.moments import ColumnMoments, column_moments
 from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
 from statsmodels_agg.likelihood.cells import NO_UNITS, Pool
 from statsmodels_agg.likelihood.families import Family
@@ -187,6 +188,14 @@ class CellDataset(_SummaryDataset):
             return outcome
         self.fresh = outcome
         return ""
+
+    def column_moments(self) -> ColumnMoments:
+        view = next(self._candidates())
+        coding = view.basis.coding(self.schema)
+        assert coding is not None
+        # The kept rows and their correction together have the exact first two moments.
+        points = [(p.draw.y, p.draw.basis, p.draw.weights) for p in view.parts] + [p.correction for p in view.parts]
+        return column_moments(coding.rows(*map(np.concatenate, zip(*points, strict=True))))
 
     def null_value(self, family: Family) -> float:
         # An expansion holds only near its pilot, whereas cells are at their best with no slopes.

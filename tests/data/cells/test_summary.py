@@ -136,3 +136,8 @@ def test_a_nested_model_says_which_rows_were_dropped(frame):
 def test_bad_requests(frame, formula, options, message):
     with pytest.raises(ValueError, match=message):
         sma.aggregate(formula, frame, **options)
+
+
+def test_the_columns_have_their_exact_moments(frame):
+    means, spreads = smaf.mnlogit("y ~ x1", sma.aggregate(FORMULA, frame)).dataset.column_moments()
+    np.testing.assert_allclose([means, spreads], [[1, frame.x1.mean()], [1, frame.x1.std(ddof=0)]], atol=1e-9)
