@@ -94,7 +94,7 @@ class Density:
             lo, widths, bins = grid[j].lo, grid[j].hi - grid[j].lo, counts.keys[j, examples]
             flat = np.outer([0.5, 2.0], np.ones(lo.size))
             spreads[j] = Spread(bins, (lo + widths / 2)[bins], widths[bins] / np.sqrt(12), flat, flat, 0 * flat)
-        none = {j: np.zeros((len(spreads), grid[j].size)) for j in spreads}
+        none: dict[int, FloatArray] = {j: np.zeros((len(spreads), grid[j].size)) for j in spreads}
         return cls(cell_of, totals_by(cell_of, counts.weights), spreads, none, np.zeros((len(none), len(none), 1)))
 
     @classmethod
