@@ -34,7 +34,9 @@ class StataSource(FileSource):
         # Stata stores whole rows, so the memory of a chunk depends on all the columns.
         options = {"chunksize": frame_rows(len(self.stored[file])), "convert_categoricals": labelled}
         with file.reading() as path, pd.read_stata(path, columns=list(names), **options) as reader:
-            yield from reader
+            # `yield from` would call the reader's close(), which pandas 2 warns about.
+            for frame in reader:  # noqa: UP028
+                yield frame
 
     def _value_labels(self, names: Sequence[str]) -> dict[str, dict[Any, Any]]:
         """Return the label of each value in use. Chunk by chunk, pandas loses the order of a partly labelled column."""

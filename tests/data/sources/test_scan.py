@@ -11,6 +11,7 @@ import statsmodels_agg.formula as smaf
 from benchmarks.designs import distance
 from statsmodels_agg.data.request import Request
 from statsmodels_agg.data.sources import open_scan
+from statsmodels_agg.data.sources.sampling import spread_positions
 
 FORMULA = "y ~ x + u + g"
 
@@ -65,3 +66,9 @@ def test_an_infinite_value_in_a_frame_is_named(survey):
     survey.loc[3000, "u"] = -np.inf
     with pytest.raises(ValueError, match="'u' has an infinite value in row 3000"):
         sma.aggregate(FORMULA, survey)
+
+
+def test_a_subset_that_the_first_sample_misses(survey, chunked):
+    few = ~survey.index.isin(spread_positions(len(survey), 600)) & (survey.index % 40 == 0)
+    fit, exact = (smaf.ologit("y ~ np.log(u) + C(k)", data, subset=few).fit() for data in ([survey], survey))
+    assert distance(fit, exact) < 1e-6
