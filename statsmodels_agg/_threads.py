@@ -25,14 +25,14 @@ _PREFIX = "statsmodels_agg"
 _DEFAULT_LIMIT = 16
 
 
-def thread_count() -> int:
-    """Return the number of threads to use: one inside a worker, so that pools never nest."""
+def thread_count(limit: int = _DEFAULT_LIMIT) -> int:
+    """Return the user's setting, or else the cores up to `limit`; one inside a worker, so that pools never nest."""
     if threading.current_thread().name.startswith(_PREFIX):
         return 1
     setting = os.environ.get(_SETTING)
     if not setting:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return min(cores, _DEFAULT_LIMIT)
+        return min(cores, limit)
     if not setting.isdigit() or int(setting) < 1:
         raise ValueError(f"{_SETTING} must be a positive whole number, not {setting!r}.")
     return int(setting)
@@ -63,9 +63,11 @@ def serial_blas() -> Iterator[None]:
                 limit.restore_original_limits()
 
 
-def ordered_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Yield `function(item)` in order, with a bounded number of items in flight."""
-    threads = 1 if isinstance(items, Sequence) and len(items) < 2 else thread_count()
+def ordered_map(
+    function: Callable[[Item], Result], items: Iterable[Item], *, limit: int = _DEFAULT_LIMIT
+) -> Iterator[Result]:
+    """Yield `function(item)` in order, with a bounded number of items in flight. `limit` is `thread_count`'s."""
+    threads = 1 if isinstance(items, Sequence) and len(items) < 2 else thread_count(limit)
     if threads == 1:
         yield from map(function, items)
         return

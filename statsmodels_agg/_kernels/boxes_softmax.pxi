@@ -76,9 +76,11 @@ cdef bint choose_rule(Cubature* c) noexcept nogil:
         if not panels <= MAX_PANELS:
             return False
         c.panels[d] = <Py_ssize_t>ceil(spreads[d] / PANEL)
-        c.points[d] = max(2, <Py_ssize_t>ceil(DIGITS / (2 * asinh(2 * M_PI * c.panels[d] / spreads[d]))))
+        c.points[d] = <Py_ssize_t>ceil(DIGITS / (2 * asinh(2 * M_PI * c.panels[d] / spreads[d])))
+        c.points[d] = max(c.points[d], 2 if spreads[d] < 0.16 else 3)  # the bound is loose for so few points
         nodes *= c.points[d]
-    return nodes * panels <= MAX_NODES
+    # Many panels mean separation more often than a maximum, and are not worth as much time.
+    return nodes * panels <= (MAX_NODES if panels < 4 else MAX_NODES // 32)
 
 
 cdef void integrands(Cubature* c) noexcept nogil:

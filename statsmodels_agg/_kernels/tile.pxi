@@ -103,7 +103,7 @@ cdef class Tiles:
     """Walks over the rows with a non-zero weight, in tiles of one class.
 
     Rows wait in a queue per class until one fills, so a tile's rows are near each other unless its class is rare.
-    After `advance`, `rows` and `weights` describe `count` rows, padded to `size` by repeating the last with weight zero.
+    After `advance`, `rows` and `weights` describe `count` rows, padded to `size` with the last at weight zero.
     """
 
     cdef const int[::1] y
@@ -178,7 +178,7 @@ cdef class Tiles:
 
     cdef void load(self, double* out, const Matrix* x, Py_ssize_t first, Py_ssize_t m, const double* centre,
                    double sign) noexcept nogil:
-        """`gather` m columns from `first`, and prefetch them for rows to come: queues defeat the hardware's prefetcher."""
+        """`gather` m columns from `first`, and prefetch them for later rows, which the hardware cannot foresee."""
         cdef const char* data = x.data + first * x.column_step
         if x.single:
             sma_transpose(out, STRIDE, data, x.row_step, x.column_step, True, m, centre + first, sign, self.rows,

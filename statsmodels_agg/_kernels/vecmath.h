@@ -155,7 +155,7 @@ SMA_INLINE void sma_add_lane_sums(double *out, sma_vec a, sma_vec b) {
 #endif
 }
 
-/* The functions below work on tiles: columns `stride` apart, each of n values, with n a multiple of 8 up to SMA_TILE. */
+/* The functions below work on tiles: columns `stride` apart, of n values each: a multiple of 8, up to SMA_TILE. */
 
 #define SMA_TILE 256
 #define SMA_LOAD(address) (*(const sma_vec *)(address))
@@ -233,7 +233,8 @@ SMA_INLINE void sma_combine_block(double *out, const double *x, ptrdiff_t m, con
     sma_vec sums[8];
     SMA_UNROLL for (int v = 0; v < vectors; v++) sums[v] = SMA_LOAD(out + v * SMA_LANES);
     for (ptrdiff_t j = 0; j < m; j++)
-        SMA_UNROLL for (int v = 0; v < vectors; v++) sums[v] += coefficients[j] * SMA_LOAD(x + j * stride + v * SMA_LANES);
+        SMA_UNROLL for (int v = 0; v < vectors; v++)
+            sums[v] += coefficients[j] * SMA_LOAD(x + j * stride + v * SMA_LANES);
     SMA_UNROLL for (int v = 0; v < vectors; v++) *(sma_vec *)(out + v * SMA_LANES) = sums[v];
 }
 
@@ -296,10 +297,11 @@ static void sma_gram(double *out, ptrdiff_t ld, const double *a, ptrdiff_t ma, c
 
 /* The sum of a[r] * b[r]. */
 SMA_INLINE double sma_dot(const double *a, const double *b, ptrdiff_t n) {
-    sma_vec sums[4] = {0};
+    sma_vec zero = {0}, sums[4] = {zero, zero, zero, zero};
     ptrdiff_t r = 0;
     for (; r + 4 * SMA_LANES <= n; r += 4 * SMA_LANES)
-        SMA_UNROLL for (int v = 0; v < 4; v++) sums[v] += SMA_LOAD(a + r + v * SMA_LANES) * SMA_LOAD(b + r + v * SMA_LANES);
+        SMA_UNROLL for (int v = 0; v < 4; v++)
+            sums[v] += SMA_LOAD(a + r + v * SMA_LANES) * SMA_LOAD(b + r + v * SMA_LANES);
     for (; r < n; r += SMA_LANES) sums[0] += SMA_LOAD(a + r) * SMA_LOAD(b + r);
     return sma_lane_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }

@@ -13,7 +13,7 @@ from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.likelihood.laws import IntervalLaw, Law
 from statsmodels_agg.likelihood.objective import Evaluation, Term
 
-#: Multiply-adds in one thread's piece of a pass: about a millisecond, against which a hand-over costs little.
+#: Multiply-adds in one thread's piece of a pass: a millisecond, which outweighs a hand-over, and at most a hundred.
 _PIECE_WORK, _LONGEST_PIECE_WORK = 40_000_000, 5_000_000_000
 _PILOT_ROWS_PER_PARAMETER = 40
 #: The fewest that give a useful Hessian, and enough for a good one.

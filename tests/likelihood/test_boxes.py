@@ -85,6 +85,14 @@ def test_softmax_matches_a_dense_grid(d, size, cpu_variant):
         assert_allclose(found, exact.log_mean_softmax(slopes[:, -1], slopes[:, :-1], level, 18), rtol=0, atol=1e-6)
 
 
+def test_softmax_in_a_tail_where_the_errors_of_all_dimensions_add():
+    law = SoftmaxLaw(2, np.zeros(4))
+    for width in np.geomspace(0.05, 4, 200):
+        box = replace(one_box(1, np.full(4, width)), centres=Rows(np.int32([1]), np.full((1, 4), -20.0)))
+        expected = -80 + 4 * np.log(np.sinh(width / 2) / (width / 2))
+        assert_allclose(box.log_probabilities(law, np.ones(4)), expected, rtol=0, atol=1e-6)
+
+
 @pytest.mark.parametrize("name", LAWS)
 def test_boxes_are_means_over_rows(name):
     boxes, (law, coefficients) = draw_boxes(2), law_and_coefficients(name)
