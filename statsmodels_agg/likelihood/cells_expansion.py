@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from statsmodels_agg._typing import FloatArray
-from statsmodels_agg.likelihood.cells import Coding, Corrected, Draw, outer_scores, row_scores, score_slices
+from statsmodels_agg.likelihood.cells import Coding, Corrected, Draw, Points, outer_scores, row_scores, score_slices
 from statsmodels_agg.likelihood.families import Family, Multinomial, Nominal, OneVsRest
 from statsmodels_agg.likelihood.laws import Law, SoftmaxLaw
 from statsmodels_agg.likelihood.objective import Evaluation, Objective
@@ -68,6 +68,25 @@ class Expansion:
         sample = Expansion.of(self.family, self.theta, rows, rows.reweighted(draw.squares))
         return replace(self, totals=self.totals + sample.totals, outer=self.outer - sample.outer)
 
+    def known_totals(self, basis: FloatArray, linear: Points) -> tuple[FloatArray, FloatArray]:
+        """Return functions of the covariates at the rows of `basis`, and their totals over this expansion's rows.
+
+        They are each column alone, times each probability and times each derivative of one. `linear` must have the
+        same weight and sums at each level as those rows.
+        """
+        family, rows = self.family, self.coding.rows(np.zeros(len(basis), dtype=np.int32), basis)
+        count, width = len(family.equations), family.centre.size
+        x, points = (rows.x - family.centre).T, linear.basis[:, :width] - family.centre
+        shares = _shares(family, self.theta, x, rows.offset)
+        k, m = np.triu_indices(count) if family.is_likelihood else np.diag_indices(count)
+        factors = np.vstack([np.ones(len(basis)), shares, shares[k] * ((k == m)[:, None] - shares[m])])
+        observed = (linear.y == np.arange(len(family.levels))[:, None]) * linear.weights @ points
+        expected = observed[-count:] - self.totals.score.reshape(count, width)
+        slopes = -self.totals.hessian.reshape(count, width, count, width)[k, 0, m]
+        return (factors[:, None] * x).reshape(-1, len(basis)).T, np.vstack(
+            [observed.sum(axis=0), expected, slopes]
+        ).ravel()
+
     def stacked_lift(self, matrix: FloatArray, centre: FloatArray) -> FloatArray:
         """Return `lift` for all the equations at once."""
         return np.kron(np.eye(len(self.family.equations)), lift(self.family.centre, matrix, centre))
@@ -82,16 +101,22 @@ class Expansion:
         return Expansion(family, self.offset, np.linalg.pinv(chain) @ self.theta, totals, chain.T @ self.outer @ chain)
 
 
+def _shares(family: Nominal, theta: FloatArray, x: FloatArray, offset: FloatArray | None) -> FloatArray:
+    """Return the probability in each equation, from centred covariates; both have a column per row."""
+    index = theta.reshape(len(family.equations), -1) @ x + (0.0 if offset is None else offset)
+    odds = np.exp(np.minimum(index, _LARGEST_INDEX))
+    return odds / (1 + (odds.sum(axis=0) if family.is_likelihood else odds))
+
+
 def _outer(family: Nominal, theta: FloatArray, rows: Rows) -> FloatArray:
     """Return `outer_scores` several times faster, from each score being a residual times the covariates."""
     outer = np.zeros((family.size, family.size))
     levels = np.arange(len(family.levels) - len(family.equations), len(family.levels))
     for block in rows.blocks(max(256, _BLOCK_CELLS // family.size)):
         x = np.ascontiguousarray((block.x - family.centre).T)
-        odds = theta.reshape(levels.size, -1) @ x + (0.0 if block.offset is None else block.offset)
-        odds = np.exp(np.minimum(odds, _LARGEST_INDEX))
-        shares = odds / (1 + (odds.sum(axis=0) if family.is_likelihood else odds))
-        residuals = ((block.y == levels[:, None]) - shares) * np.sqrt(block.unit_weights)
+        residuals = ((block.y == levels[:, None]) - _shares(family, theta, x, block.offset)) * np.sqrt(
+            block.unit_weights
+        )
         scores = (residuals[:, None] * x).reshape(family.size, len(block))
         outer += scores @ scores.T
     return outer

@@ -131,7 +131,8 @@ def _views(scan: Scan, bases: Sequence[Basis], family: str, keep: int | None) ->
         if scan.n_rows > plan.keep and _may_relax(plan.aim) and (aim := pilot.relaxed(plan.aim)):
             plans.append(plan._replace(aim=aim, relaxed=True))
 
-    views, pending = {}, dict(enumerate(plans))
+    views: dict[int, View] = {}
+    pending = dict(enumerate(plans))
     for done in range(1, _PASSES + 1):
         slicings = [Slicing.plan(plan.pilot, plan.aim, plan.keep) for plan in pending.values()]
         parts = slice_source(scan, header, slicings, "Aggregating" if done == 1 else "Slicing again")

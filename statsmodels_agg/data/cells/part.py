@@ -68,15 +68,15 @@ class Part:
         return None if self.squared is None else self.squared.correction(draw.basis, draw.squares, cells)
 
     @cached_property
-    def _difference(self) -> Expansion | None:
+    def difference(self) -> Expansion | None:
         return None if self.expansion is None else self.expansion.less(self._uncertain[0])
 
     def term(self, coding: Coding, family_key: str) -> Corrected:
         """Return the objective of these rows for the models with this coding and family."""
         draw, (uncertain, cells) = self.draw, self._uncertain
         shared = coding, coding.rows(draw.y, draw.basis, draw.weights), draw.squares, uncertain
-        if self._difference is not None and self._difference.family.key == family_key:
-            return ExpansionTerm(*shared, self._difference)
+        if self.difference is not None and self.difference.family.key == family_key:
+            return ExpansionTerm(*shared, self.difference)
         correction = coding.rows(*self.correction)
         squared = correction if self._squared_correction is None else coding.rows(*self._squared_correction)
         return CellTerm(*shared, cells, self.moments, correction, squared)

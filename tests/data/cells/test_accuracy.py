@@ -167,3 +167,12 @@ def test_no_distant_fit_is_returned(seed):
     outcomes = pd.DataFrame(trials(seed), columns=["source", "kind", "true", "stated"])
     assert outcomes.true.max() < 0.3
     assert outcomes.true[outcomes.source == "with"].le(0.15).all()
+
+
+@pytest.mark.parametrize("family", ["multinomial", "ovr"])
+def test_average_effects_of_a_nominal_outcome(family):
+    data = simulate(200_000, 6, 4, ordered=False, shape="lognormal")
+    frame = data.frame.assign(x0=data.frame.x0 > 0)
+    summary = detached(sma.aggregate(data.formula, frame, family=family))
+    ours, theirs = (MODELS[family](data.formula, source).fit().get_margeff() for source in (summary, frame))
+    assert np.abs((ours.margeff - theirs.margeff) / theirs.margeff_se).max() < 0.15
