@@ -14,7 +14,7 @@ from statsmodels_agg.data.design import Factor, Formula
 from statsmodels_agg.data.sources.reading import Reading
 from statsmodels_agg.data.sources.sampling import spread_positions
 from statsmodels_agg.data.sources.survey import Survey, survey
-from statsmodels_agg.data.sources.table import Table, joined
+from statsmodels_agg.data.sources.table import READING_THREADS, Table, joined
 
 #: The sample comes from one part in this many, and from at least two.
 _PARTS_PER_DRAW = 8
@@ -60,4 +60,5 @@ def _draw_from_some_parts(table: Table, size: int) -> pd.DataFrame:
     def draw(part: int) -> list[pd.DataFrame]:
         return [frame.take(spread_positions(len(frame), int(rate * len(frame)) + 1)) for frame in table.read(part)]
 
-    return joined([frame for frames in ordered_map(draw, parts.tolist()) for frame in frames])
+    drawn = ordered_map(draw, parts.tolist(), limit=READING_THREADS)
+    return joined([frame for frames in drawn for frame in frames])

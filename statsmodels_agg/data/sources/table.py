@@ -24,6 +24,8 @@ from statsmodels_agg.errors import UnsupportedError
 Result = TypeVar("Result")
 
 _FRAME_ROWS, _FRAME_CELLS = 1 << 20, 3 << 20
+#: Each holds about 110 MB, and a pass should stay within 1 GB however many cores there are.
+READING_THREADS = 6
 _SPOOL_MEMORY = 64 << 20
 
 
@@ -98,6 +100,7 @@ class Table(ABC):
         return ordered_map(
             lambda part: (self.bounds[part + 1] - self.bounds[part], total(map(function, self.read(part)))),
             range(len(self.bounds) - 1),
+            limit=READING_THREADS,
         )
 
     @contextmanager
