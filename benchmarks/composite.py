@@ -14,7 +14,7 @@ import pandas as pd
 import statsmodels_agg as sma
 import statsmodels_agg.formula as smaf
 from benchmarks.designs import distance, simulate
-from benchmarks.timing import best_time, duration, print_table, sklearn_logit
+from benchmarks.timing import best_time, duration, print_table
 
 build = partial(sma.marginal_histograms, bins=20)
 
@@ -42,10 +42,14 @@ def accuracy(seeds: int = 3) -> None:
             data = simulate(1_000_000, 8, k, shape=shape, seed=seed)
             exact = smaf.ologit(data.formula, data.frame).fit()
             for i, (building, options) in enumerate(VARIANTS.values()):
-                fit = smaf.ologit(data.formula, build(data.formula, data.frame, **building), **options).fit()
-                error = (fit.params / exact.params - 1)[:8].abs().max()
-                worst[i, j] = np.maximum(worst[i, j], [distance(fit, exact), error])
-    rows = ([name, *(f"{d:.1f} ({e:.1%})" for d, e in row)] for name, row in zip(VARIANTS, worst, strict=True))
+                try:
+                    fit = smaf.ologit(data.formula, build(data.formula, data.frame, **building), **options).fit()
+                    found = [distance(fit, exact), (fit.params / exact.params - 1)[:8].abs().max()]
+                except (sma.SeparationError, sma.UnsupportedError):
+                    found = [np.inf, np.inf]
+                worst[i, j] = np.maximum(worst[i, j], found)
+    cells = [[f"{d:.1f} ({e:.1%})" if d < np.inf else "refused" for d, e in row] for row in worst]
+    rows = ([name, *row] for name, row in zip(VARIANTS, cells, strict=True))
     print_table(["Variant", *(f"{shape}, {k} levels" for shape, k in columns)], rows)
 
 
@@ -104,11 +108,13 @@ def coverage(draws: int) -> None:
 
 
 def speed() -> None:
+    from sklearn.linear_model import LogisticRegression
+
     data = simulate(4_500_000, 18, 2)
     summarise = partial(build, data.formula, data.frame)
     margins = summarise()
     calls = {
-        "scikit-learn, lbfgs": sklearn_logit(data.x, data.y, "lbfgs"),
+        "scikit-learn, no standard errors": partial(LogisticRegression(C=np.inf).fit, data.x, data.y),
         "fit with standard errors": lambda: smaf.ovrlogit(data.formula, margins).fit(),
         "build and fit": lambda: smaf.ovrlogit(data.formula, summarise()).fit(),
         'build and fit, edges="equal"': lambda: smaf.ovrlogit(data.formula, summarise(edges="equal")).fit(),

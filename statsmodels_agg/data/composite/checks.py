@@ -192,7 +192,7 @@ def check_bounded(term: Composite, estimate: Estimate) -> None:
             raise SeparationError(
                 f"Separation: the composite objective keeps rising as {listing(names, 20)} grow without bound. Between "
                 "them, the margins explain all of the outcome's variation; the sample may be too small, or the "
-                "covariates far from normal. Fit the rows, or use fit_regularized.",
+                "assumption on the omitted covariates false. Fit the rows, or use fit_regularized.",
                 names,
                 estimate.value,
             )

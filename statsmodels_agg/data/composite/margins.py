@@ -231,7 +231,8 @@ class Margins:
 
     def _margin_replicates(self, placed: _Placed) -> MarginReplicates:
         table, n_cells = placed.table, placed.shares.shape[1]
-        drifts, amounts = [np.zeros((0, len(placed.columns), n_cells))], [np.zeros((self.tally.n_replicates, 0))]
+        drifts: list[FloatArray] = [np.zeros((0, len(placed.columns), n_cells))]
+        amounts: list[FloatArray] = [np.zeros((self.tally.n_replicates, 0))]
         values = self.cell_values(table)
         for code, cells in zip(table.codes, table.cells, strict=True):
             if self.within == "smooth" and code in self.densities:
