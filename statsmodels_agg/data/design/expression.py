@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
@@ -86,6 +87,13 @@ class Expression:
         lessons = tuple({name: state["memorize_code"][name] for name in sorted(names)} for names in state["pass_bins"])
         kept = Names({name: value for name, value in names.items() if name not in functions})
         return cls(code, variables, guarded, state["eval_code"], kept, Transforms.fresh(state["transforms"]), lessons)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has the values of its one variable, as ``x``, ``Q("x")`` and ``C(x, Sum)`` do."""
+        name = re.escape(self.variables[0]) if self.variables else "(?!)"
+        variable = rf"""(?:{name}|Q\((?:"{name}"|'{name}')\))"""
+        return bool(re.fullmatch(rf"{variable}|C\({variable}(?:,.*)?\)", self.code))
 
     def evaluate(self, frame: Frame) -> Value:
         """Return the value on each row. With stateful transforms, they must be learnt and the rows complete."""
