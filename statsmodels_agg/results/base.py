@@ -20,11 +20,10 @@ from statsmodels_agg.estimation.linalg import inverse
 from statsmodels_agg.estimation.newton import Estimate
 from statsmodels_agg.estimation.profile import profile_intervals
 from statsmodels_agg.results import (
-    autofit,
     bootstrap,
     effects,
     hypotheses,
-    intervals,
+    odds_ratios,
     plots,
     prediction,
     proportional_odds,
@@ -99,6 +98,11 @@ class LogitResults(GenericLikelihoodModelResults):
         """Whether the objective is a true likelihood, as AIC and BIC need."""
         return self.family.is_likelihood and self.facts.inference == "likelihood"
 
+    @property
+    def why_no_likelihood(self) -> str:
+        """The reason, when `is_likelihood` is false."""
+        return self.facts.why or "a sum of one-vs-rest logits is no likelihood"
+
     def check_testable(self) -> None:
         """Raise unless the estimates and their covariance support a test."""
         if self.facts.inference == "none":
@@ -110,8 +114,9 @@ class LogitResults(GenericLikelihoodModelResults):
         """Raise unless twice a difference in `llf` is chi-squared."""
         self.check_testable()
         if not self.is_likelihood:
-            why = self.facts.why or "a sum of one-vs-rest logits is no likelihood"
-            raise UnsupportedError(f"A likelihood-ratio test is not valid here: {why}. Use a Wald test.")
+            raise UnsupportedError(
+                f"A likelihood-ratio test is not valid here: {self.why_no_likelihood}. Use a Wald test."
+            )
         if self.cov_type in ("cluster", "survey"):
             raise UnsupportedError(
                 f"A likelihood-ratio test assumes independent rows, so it is not valid with cov_type="
@@ -240,10 +245,10 @@ class LogitResults(GenericLikelihoodModelResults):
     wald_test_terms = hypotheses.wald_test_terms
     compare_lr_test = hypotheses.compare_lr_test
     test_proportional_odds = proportional_odds.test_proportional_odds
-    autofit = autofit.autofit
+    autofit = proportional_odds.autofit
     bootstrap = bootstrap.bootstrap
-    get_prediction = intervals.get_prediction
-    odds_ratios = intervals.odds_ratios
+    get_prediction = effects.get_prediction
+    odds_ratios = odds_ratios.odds_ratios
     get_margeff = effects.get_margeff
     summary2 = summary.summary2
     summary = summary.summary

@@ -8,6 +8,7 @@ import html
 import io
 import re
 import textwrap
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, groupby
 from typing import Any
@@ -222,6 +223,19 @@ class Report(Summary):
         """Return comma-separated values."""
         tables, notes = self._parts()
         return "\n".join(filter(None, (table.as_csv() for table in (*tables, Table(notes=notes)))))
+
+
+class ShownAsSummary(ABC):
+    """A result that a terminal or a notebook shows as its summary."""
+
+    @abstractmethod
+    def summary(self) -> Report: ...
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
 
 
 def _pad(text: str, width: int, side: str) -> str:

@@ -1,24 +1,20 @@
 """Plots of a fit. These functions are methods of the results, and each returns the matplotlib figure."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from statsmodels_agg._keywords import check_choice, strict_keywords
 from statsmodels_agg._plotting import axes, level_colours, panels, plain
 from statsmodels_agg._typing import BoolArray, FloatArray
 from statsmodels_agg.errors import SeparationError, UnsupportedError, listing, warn
-from statsmodels_agg.results.derivatives import Surface
-from statsmodels_agg.results.effects import Sums, population_of, row_weights, sum_over, targets_of
-from statsmodels_agg.results.estimates import Estimates, choose, column_label, level_label, text_labels
-from statsmodels_agg.results.intervals import Prediction, delta_covariance, labelled
-from statsmodels_agg.results.population import Population
-from statsmodels_agg.results.relaxation import Relaxation
-from statsmodels_agg.results.scenarios import Scenario
+from statsmodels_agg.results.effects.population import population_of, targets_of
+from statsmodels_agg.results.effects.predictions import Prediction, probability_curves
+from statsmodels_agg.results.proportional_odds.relaxation import Relaxation
+from statsmodels_agg.results.tables.estimates import Estimates, choose, column_label, level_label, text_labels
 
 if TYPE_CHECKING:
     from statsmodels_agg.results.base import LogitResults
@@ -123,7 +119,7 @@ def plot_probabilities(
     if values is None:
         values = np.linspace(*population.extent(target), _GRID_POINTS).tolist() if smooth else population.levels(target)
     grid = sorted(values) if smooth else list(values)
-    curves = _curves(self, population, at, target, grid)
+    curves = probability_curves(self, population, at, target, grid)
     ax = axes(ax)
     _draw_levels(ax, self, curves, alpha, names, smooth)
     if not smooth:
@@ -132,27 +128,6 @@ def plot_probabilities(
     ax.set_ylabel("Average predicted probability" if at == "overall" else "Predicted probability")
     ax.set_ylim(0, min(ax.get_ylim()[1], 1))
     return ax.figure
-
-
-def _curves(results: "LogitResults", population: Population, at: str, target: str, grid: list[Any]) -> Prediction:
-    """Return the mean probabilities with the target set to each value; NaN where any row's curves cross."""
-    if not grid:
-        raise ValueError("values is empty.")
-    family, covariance = results.family, delta_covariance(results)
-
-    def totals(scenario: Scenario) -> Iterator[tuple[FloatArray, FloatArray, float]]:
-        for value in grid:
-            surface = Surface.of(family, results.theta, *scenario.set({target: value}).arrays())
-            weights = row_weights(scenario, surface)
-            yield *surface.level(weights), weights.sum()
-
-    population = replace(population, fixed={**population.fixed, target: grid[0]})
-    sums = sum_over(population, at, family, lambda scenario: Sums.of(totals(scenario), scenario))
-    crossed = sums.weights < sums.total * (1 - 1e-12)
-    if crossed.any():
-        warn(f"The non-parallel curves cross at {crossed.sum()} of these values of {target!r}, which are left blank.")
-    weights = np.where(crossed, np.nan, sums.total)[:, None]
-    return labelled(results, sums.values / weights, sums.gradients / weights[:, None], covariance, pd.Index(grid))
 
 
 def _draw_levels(

@@ -222,6 +222,5 @@ def _notes(results: "LogitResults") -> list[str]:
     if facts.inference == "none":
         notes.append(f"No tests or intervals are given: {facts.why}.")
     elif not results.is_likelihood:
-        why = facts.why or "a sum of one-vs-rest logits is no likelihood"
-        notes.append(f"No information criteria or likelihood-ratio test are given: {why}.")
+        notes.append(f"No information criteria or likelihood-ratio test are given: {results.why_no_likelihood}.")
     return notes

@@ -7,7 +7,7 @@ import statsmodels.formula.api as smf
 
 import statsmodels_agg as sma
 import statsmodels_agg.formula as smaf
-from statsmodels_agg.results import population as population_module
+from statsmodels_agg.results.effects.averages import medians
 
 RICH = "y ~ x * g + np.log(u) + x:np.log(u) + I(x**2) + b"
 MODELS = {
@@ -141,7 +141,7 @@ def test_weights_equal_repeated_rows_in_any_chunks(data, at, monkeypatch):
 def test_medians_are_exact(n):
     x = np.random.default_rng(n).standard_cauchy(n).round(1)
     parts = [("x", piece, np.full(piece.size, 0.1)) for piece in np.array_split(x, 3)]
-    assert population_module._medians(lambda: parts)["x"] == np.median(x)
+    assert medians(lambda: parts)["x"] == np.median(x)
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1e9, 0), (1e-9, 0), (1, 1e6)])

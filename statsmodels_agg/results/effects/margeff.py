@@ -1,25 +1,23 @@
 """Marginal effects: which effects a model has, and their weighted sums over rows."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
-from statsmodels_agg._keywords import check_choice, strict_keywords, suggestion
-from statsmodels_agg._threads import ordered_map
+from statsmodels_agg._keywords import check_choice, strict_keywords
 from statsmodels_agg._typing import FloatArray
-from statsmodels_agg.data.design import Coded, Factor
 from statsmodels_agg.errors import UnsupportedError, listing, warn
-from statsmodels_agg.likelihood.families import Family
 from statsmodels_agg.limits import check_memory
-from statsmodels_agg.results.derivatives import Surface, Total
-from statsmodels_agg.results.folding import Fold
-from statsmodels_agg.results.intervals import delta_covariance
-from statsmodels_agg.results.margins import MarginalEffects
-from statsmodels_agg.results.population import Population, plain_factor
-from statsmodels_agg.results.scenarios import Chunk, Scenario
+from statsmodels_agg.results.effects.delta import delta_covariance
+from statsmodels_agg.results.effects.derivatives import Surface, Total
+from statsmodels_agg.results.effects.folding import Fold
+from statsmodels_agg.results.effects.margins import MarginalEffects
+from statsmodels_agg.results.effects.population import Population, population_of, targets_of
+from statsmodels_agg.results.effects.scenarios import Scenario
+from statsmodels_agg.results.effects.sums import Sums, Totals, row_weights, sum_over
+from statsmodels_agg.results.effects.variables import plain_factor
 
 if TYPE_CHECKING:
     from statsmodels_agg.results.base import LogitResults
@@ -46,8 +44,7 @@ class Changes:
     fold: Fold
     relative: bool = False
 
-    def totals(self, scenario: Scenario, logged: bool) -> Iterator[tuple[FloatArray, FloatArray, float]]:
-        """Yield each change's weighted sum, its gradient, and the weight of the rows in it."""
+    def totals(self, scenario: Scenario, logged: bool) -> Totals:
         own = scenario.numbers(self.target) if self.relative else None
         scenarios = (scenario.set({self.target: value if own is None else own + value}) for value in self.values)
         ends = ((moved, self.fold.surface(moved)) for moved in scenarios)
@@ -63,26 +60,6 @@ class Changes:
             before, after = usual if surface.valid is None else total(*base, weights), total(moved, surface, weights)
             units = value - self.values[0] if self.relative else 1.0
             yield (after.value - before.value) / units, (after.gradient - before.gradient) / units, weights.sum()
-
-
-@dataclass(frozen=True)
-class Sums:
-    """For each effect: its weighted sum by level, that sum's gradient, and the weight of the rows in it."""
-
-    values: FloatArray
-    gradients: FloatArray
-    weights: FloatArray
-    #: The weight of all rows, with those left out because their curves cross.
-    total: float
-
-    @classmethod
-    def of(cls, totals: Iterator[tuple[FloatArray, FloatArray, float]], scenario: Scenario) -> "Sums":
-        with np.errstate(all="ignore"):  # a sum that is not finite is refused later
-            values, gradients, weights = map(np.array, zip(*totals, strict=True))
-        return cls(values, gradients, weights, row_weights(scenario).sum())
-
-    def __add__(self, other: "Sums") -> "Sums":
-        return Sums(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
 
 
 @strict_keywords
@@ -146,11 +123,7 @@ def get_margeff(
     effects, notes = _effects(self, population, targets_of(population, variables), dummy, count)
     names = tuple(name for effect in effects for name in ([effect.name] if isinstance(effect, Slope) else effect.names))
     check_memory(64 * len(names) * len(family.levels) * family.size, "These effects", "Choose some with variables=.")
-
-    def scenario_sums(scenario: Scenario) -> Sums:
-        return Sums.of(_totals(self, scenario, effects, method), scenario)
-
-    sums = sum_over(population, at, family, scenario_sums)
+    sums = sum_over(population, at, family, lambda scenario: _totals(self, scenario, effects, method))
     if not np.isfinite(sums.gradients).all():
         raise UnsupportedError(
             f"method={method!r} has no finite value at some of these rows: a probability is 0 to machine precision, "
@@ -166,85 +139,6 @@ def get_margeff(
         {"at": at, "method": method, "atexog": None if population.given else dict(population.fixed)},
         [*notes, *population.notes, *_crossing_notes(sums)],
     )
-
-
-def population_of(results: "LogitResults", values: Any, offset: Any = None) -> Population:
-    """Return the fitted rows, or the user's values in their place."""
-    intercept = getattr(results.family, "intercept", None) if results.schema.formula is None else None
-    constant = None if intercept is None else results.family.columns[intercept]
-    population = Population.of(results.schema, results.model.held_dataset, values, offset, constant)
-    _check_row_by_row(population)
-    return population
-
-
-def sum_over(population: Population, at: str, family: Family, function: Callable[[Scenario], Any]) -> Any:
-    """Add up a function over the population's scenarios, or apply it to the one typical row."""
-    if at != "overall":
-        return function(population.typical(at))
-
-    def block_sum(chunk: Chunk) -> Any:
-        return _added(map(function, population.scenarios(chunk)))
-
-    return _added(ordered_map(block_sum, population.blocks(Surface.block_rows(family))))
-
-
-def _added(items: Iterator[Any]) -> Any:
-    return sum(items, next(items))
-
-
-def _check_row_by_row(population: Population) -> None:
-    """Refuse an expression such as ``I(x - x.mean())``, which would not hold its mean still while x moves."""
-    sample = population.fitted.sample.iloc[:1000]
-    for code, factor in population.schema.factors.items():
-        if factor.expression.program and factor.kind != "bracket" and not _is_row_by_row(factor, sample):
-            raise UnsupportedError(
-                f"{code!r} depends on other rows than its own, so it cannot be followed as a variable changes. Use "
-                "center() or standardize(), or compute it as a column first."
-            )
-
-
-def _is_row_by_row(factor: Factor, sample: pd.DataFrame) -> bool:
-    def numbers(rows: pd.DataFrame) -> FloatArray:
-        value = factor.evaluate(rows)
-        return np.asarray(value.codes if isinstance(value, Coded) else value, dtype=float)
-
-    with np.errstate(all="ignore"):
-        try:
-            together = numbers(sample)[[0, -1]]
-            alone = np.concatenate([numbers(sample.iloc[[row]]) for row in (0, -1)])
-        except ValueError:  # as from pd.qcut
-            return False
-    return np.allclose(alone, together, rtol=1e-9, atol=1e-9 * np.abs(together).max())
-
-
-def targets_of(population: Population, variables: str | Iterable[str] | None) -> list[str]:
-    """Return the variables in the order of the model, with each bracket or step such as I(x > 0) as one more."""
-    schema, found = population.schema, []
-    terms = [term for design in filter(None, (schema.design, schema.scale)) for term in design.terms]
-    for code in dict.fromkeys(code for term in terms for code in term.codes):
-        factor = schema.factors[code]
-        inputs = [name for name in factor.expression.variables if name in population.variables]
-        if factor.kind == "bracket" or not {*inputs, population.constant} & set(factor.expression.variables):
-            inputs = [code]
-        elif factor.kind == "categorical" and set(inputs) & set(population.continuous):
-            inputs = [code, *(name for name in inputs if name in population.discrete)]
-        found += inputs
-    targets = list(dict.fromkeys(found))
-    if variables is None:
-        if not targets:
-            raise UnsupportedError("The model has no variables, so it has no marginal effects.")
-        return targets
-    chosen, aliases = [], {plain.code: name for name in targets if (plain := plain_factor(schema, name))}
-    for name in [variables] if isinstance(variables, str) else variables:
-        chosen.append(aliases.get(name, name))
-        if chosen[-1] not in targets:
-            raise ValueError(
-                f"variables names {name!r}, which is no variable of the model.{suggestion(name, targets)} "
-                f"They are {listing(targets, 20)}."
-            )
-    if not chosen:
-        raise ValueError("variables is empty.")
-    return list(dict.fromkeys(chosen))
 
 
 def _effects(
@@ -283,9 +177,14 @@ def _notes(effects: Sequence[Slope | Changes], binary: Sequence[str]) -> list[st
     changes = [effect for effect in effects if isinstance(effect, Changes)]
     bases = dict.fromkeys(f"{change.target} = {change.values[0]}" for change in changes if not change.relative)
     steps = [change.target for change in changes if change.relative]
-    notes = [f"Discrete changes are from {'; '.join(bases)}."] * bool(bases)
-    notes += [f"For {listing(steps)}, half the change from one less to one more."] * bool(steps)
-    return notes + [f"Slopes are given for the 0/1 columns {listing(binary)}; see dummy=True."] * bool(binary)
+    notes = []
+    if bases:
+        notes.append(f"Discrete changes are from {'; '.join(bases)}.")
+    if steps:
+        notes.append(f"For {listing(steps)}, half the change from one less to one more.")
+    if binary:
+        notes.append(f"Slopes are given for the 0/1 columns {listing(binary)}; see dummy=True.")
+    return notes
 
 
 def _crossing_notes(sums: Sums) -> list[str]:
@@ -299,18 +198,7 @@ def _crossing_notes(sums: Sums) -> list[str]:
     return [note]
 
 
-def row_weights(scenario: Scenario, *surfaces: Surface) -> FloatArray:
-    """Return the rows' weights, with zero where any of the surfaces has no valid probabilities."""
-    weights = np.ones(1) if scenario.pooled else scenario.weights
-    for surface in surfaces:
-        weights = weights if surface.valid is None else weights * surface.valid
-    return weights
-
-
-def _totals(
-    results: "LogitResults", scenario: Scenario, effects: Sequence[Slope | Changes], method: str
-) -> Iterator[tuple[FloatArray, FloatArray, float]]:
-    """Yield each effect's weighted sum over a scenario's rows, its gradient, and the weight of the rows in it."""
+def _totals(results: "LogitResults", scenario: Scenario, effects: Sequence[Slope | Changes], method: str) -> Totals:
     logged, here = method.startswith("ey"), None
     for effect in effects:
         if isinstance(effect, Changes):

@@ -83,10 +83,9 @@ class Relaxation:
 
     def tester(self, method: str) -> Tester:
         self.results.model.dataset.check_test(method, self.fit(self.null_free))
+        makers = {"wald": self._wald, "lr": self._likelihood_ratio, "score": self._score, "brant": self._brant}
         try:
-            return {"wald": self._wald, "lr": self._likelihood_ratio, "score": self._score, "brant": self._brant}[
-                method
-            ]()
+            return makers[method]()
         except EstimationError as error:
             raise explained(error, "a binary model" if method == "brant" else "the non-parallel model") from None
 

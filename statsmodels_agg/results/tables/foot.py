@@ -9,10 +9,9 @@ import numpy as np
 from statsmodels_agg._keywords import check_choice
 from statsmodels_agg.errors import EstimationError, UnsupportedError
 from statsmodels_agg.likelihood.families import Cumulative, Multinomial
-from statsmodels_agg.results.estimates import Estimates, level_label
 from statsmodels_agg.results.markup import Figure, count, fixed, number
-
-Entries = dict[str, str]
+from statsmodels_agg.results.summary import Entries
+from statsmodels_agg.results.tables.estimates import Estimates, level_label
 
 
 def _pvalue(value: float) -> str:
@@ -49,7 +48,7 @@ def foot(
     rows |= _rows([_statistics(source.fit, statistics) for source in sources]) | _rows([own for own, _ in tests])
     common = " ".join(f"{label}: {text}." for label, text in shared.items() if (label, text) not in _USUAL)
     remarks = [[*source.notes, *_remarks(source.fit), *own] for source, (_, own) in zip(sources, tests, strict=True)]
-    return rows, [common] * bool(common) + _attributed(remarks, names)
+    return rows, list(filter(None, [common, *_attributed(remarks, names)]))
 
 
 def _rows(entries: Sequence[Entries]) -> dict[str, list[str]]:
@@ -106,15 +105,16 @@ def _test(source: Estimates, method: bool | str) -> tuple[Entries, list[str]]:
         f"Proportional odds, {_TESTS[chosen]} chi2 (df)": Figure(f"{fixed(test.statistic, 2)} ({test.df})"),
         "Proportional odds, p-value": "separated" if np.isnan(test.pvalue) else _pvalue(test.pvalue),
     }
-    partly = bool(fit.family.free.any() and not fit.family.free.all())
-    return rows, ["The test of proportional odds covers the terms that are still parallel."] * partly
+    partly = fit.family.free.any() and not fit.family.free.all()
+    return rows, ["The test of proportional odds covers the terms that are still parallel."] if partly else []
 
 
 def _remarks(fit: Any) -> list[str]:
     if fit is None:
         return []
-    remarks = ["Posterior means, with SDs or credible intervals."] * hasattr(fit, "idata")
-    remarks += [f"No tests or intervals are given: {fit.facts.why}."] * (fit.facts.inference == "none")
+    remarks = ["Posterior means, with SDs or credible intervals."] if hasattr(fit, "idata") else []
+    if fit.facts.inference == "none":
+        remarks.append(f"No tests or intervals are given: {fit.facts.why}.")
     return [*remarks, *fit.notes]
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from statsmodels_agg._typing import FloatArray
-from statsmodels_agg.results.derivatives import standard_errors
-from statsmodels_agg.results.layout import Report
+from statsmodels_agg.results.effects.delta import standard_errors
+from statsmodels_agg.results.layout import Report, ShownAsSummary
 from statsmodels_agg.results.summary import estimates_table, header_table, inference_columns
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ _HEADINGS = {"dydx": "dy/dx", "eyex": "d(lny)/d(lnx)", "dyex": "dy/d(lnx)", "eyd
 _PLACES = {"overall": "averaged over the rows", "mean": "at the means", "median": "at the medians", "zero": "at zero"}
 
 
-class MarginalEffects:
+class MarginalEffects(ShownAsSummary):
     """Effects on each level's probability, laid out as statsmodels lays out those of `MNLogit`.
 
     Attributes
@@ -108,9 +108,3 @@ class MarginalEffects:
         header = header_table(results, {}, options, title=f"Marginal effects {self.place}")
         table = estimates_table(frame, np.repeat(self.names, len(labels)).tolist())
         return Report(header, table, notes=[*self.notes, *results.notes])
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()

@@ -10,8 +10,8 @@ import pandas as pd
 
 from statsmodels_agg._keywords import suggestion
 from statsmodels_agg.likelihood.families import Cumulative, Family
-from statsmodels_agg.results.intervals import ratio_caveat, ratio_positions
-from statsmodels_agg.results.margins import MarginalEffects
+from statsmodels_agg.results.effects.margins import MarginalEffects
+from statsmodels_agg.results.odds_ratios import ratio_caveat, ratio_positions
 
 _RATIO_COLUMNS = ["odds_ratio", "ci_lower", "ci_upper", "pvalue"]
 #: A colon that is inside no bracket joins the factors of an interaction.

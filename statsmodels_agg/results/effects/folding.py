@@ -13,8 +13,8 @@ from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.data.design import Coded
 from statsmodels_agg.data.schema import Schema
 from statsmodels_agg.likelihood.families import Cumulative, Family
-from statsmodels_agg.results.derivatives import Surface
-from statsmodels_agg.results.scenarios import Scenario
+from statsmodels_agg.results.effects.derivatives import Surface
+from statsmodels_agg.results.effects.scenarios import Scenario
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
-"""Predictions and odds ratios, with intervals that are formed on the log-odds scale and mapped back."""
+"""Predictions with intervals, which are formed on the log-odds scale and mapped back."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -10,13 +11,16 @@ from scipy import special
 
 from statsmodels_agg._keywords import strict_keywords
 from statsmodels_agg._threads import ordered_map, slices
-from statsmodels_agg._typing import FloatArray, IntArray
+from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.data.schema import Arrays, Node
-from statsmodels_agg.errors import EstimationError, UnsupportedError, warn
+from statsmodels_agg.errors import warn
 from statsmodels_agg.likelihood.families import Family
 from statsmodels_agg.results import prediction
-from statsmodels_agg.results.derivatives import Gradient, Surface, standard_errors
-from statsmodels_agg.results.population import Population
+from statsmodels_agg.results.effects.delta import delta_covariance, standard_errors
+from statsmodels_agg.results.effects.derivatives import Gradient, Surface
+from statsmodels_agg.results.effects.population import Population
+from statsmodels_agg.results.effects.scenarios import Scenario
+from statsmodels_agg.results.effects.sums import Totals, row_weights, sum_over
 from statsmodels_agg.results.prediction import Batch
 
 if TYPE_CHECKING:
@@ -85,18 +89,6 @@ def _complement(p: FloatArray) -> FloatArray:
     return np.where(p > 0.5, small.sum(axis=1, keepdims=True), 1 - p)
 
 
-def delta_covariance(results: "LogitResults", *, across_equations: bool = True) -> FloatArray:
-    """Return the covariance of theta, or refuse where the delta method would give wrong errors."""
-    if not results.converged:
-        raise EstimationError("The fit did not converge, so errors derived from it would mean nothing.")
-    if across_equations and results.cov_type == "nonrobust" and not results.family.is_likelihood:
-        raise UnsupportedError(
-            "These errors need the covariance between the one-vs-rest equations, which cov_type='nonrobust' leaves "
-            "out. Fit with the default cov_type."
-        )
-    return results.covariance.matrix
-
-
 @strict_keywords
 def get_prediction(
     self: "LogitResults",
@@ -139,7 +131,7 @@ def get_prediction(
     if average:
         weighted = _weighted_batches(self, exog, offset, agg_weights)
         mean, jacobian = _average(self.family, self.theta, weighted, which)
-        return labelled(self, mean[None], jacobian[None], covariance, pd.Index(["average"]), which)
+        return _labelled(self, mean[None], jacobian[None], covariance, pd.Index(["average"]), which)
     predicted = self.predict(exog, offset=offset, which=which)
     batches = prediction.batches(self.schema, self.model.held_dataset, exog, offset)
     pieces = (_piece(batch, rows) for batch in batches for rows in slices(len(batch.index), _PIECE_ROWS))
@@ -148,7 +140,30 @@ def get_prediction(
     return Prediction(self, predicted, se.where(predicted.notna().to_numpy()), which)
 
 
-def labelled(
+def probability_curves(
+    results: "LogitResults", population: Population, at: str, target: str, grid: list[Any]
+) -> Prediction:
+    """Return the mean probabilities with the target set to each value; NaN where any row's curves cross."""
+    if not grid:
+        raise ValueError("values is empty.")
+    family, covariance = results.family, delta_covariance(results)
+
+    def totals(scenario: Scenario) -> Totals:
+        for value in grid:
+            surface = Surface.of(family, results.theta, *scenario.set({target: value}).arrays())
+            weights = row_weights(scenario, surface)
+            yield *surface.level(weights), weights.sum()
+
+    population = replace(population, fixed={**population.fixed, target: grid[0]})
+    sums = sum_over(population, at, family, totals)
+    crossed = sums.weights < sums.total * (1 - 1e-12)
+    if crossed.any():
+        warn(f"The non-parallel curves cross at {crossed.sum()} of these values of {target!r}, which are left blank.")
+    weights = np.where(crossed, np.nan, sums.total)[:, None]
+    return _labelled(results, sums.values / weights, sums.gradients / weights[:, None], covariance, pd.Index(grid))
+
+
+def _labelled(
     results: "LogitResults",
     values: FloatArray,
     jacobian: FloatArray,
@@ -207,8 +222,8 @@ def _weighted_batches(
     population = Population(results.schema, results.model.held_dataset)
     if exog is not None:
         population = Population.of_rows(results.schema, None, exog, offset, weights)
-    for frame, row_weights, offsets in population.blocks(_PIECE_ROWS):
-        yield Batch(frame.index, list(results.schema.nodes(frame, offsets)), offsets), row_weights
+    for frame, own_weights, offsets in population.blocks(_PIECE_ROWS):
+        yield Batch(frame.index, list(results.schema.nodes(frame, offsets)), offsets), own_weights
 
 
 def _average(
@@ -228,53 +243,3 @@ def _average(
         warn(f"The non-parallel curves cross at {crossed:,} of these rows, which are left out of the average.")
     mean = sums / (total or np.nan)
     return np.minimum(mean.cumsum(), 1.0) if which == "cumprob" else mean, jacobian / (total or np.nan)
-
-
-@strict_keywords
-def odds_ratios(self: "LogitResults", alpha: float = 0.05, *, method: str = "wald") -> pd.DataFrame:
-    """Return exp(slope) with the interval exp(limits), for slopes only.
-
-    For the cumulative model these are the odds of a level above a cut against one at or below it; for the
-    multinomial, of a level against the first.
-
-    Parameters
-    ----------
-    alpha : float
-    method : {"wald", "profile"}
-        As for `conf_int`.
-
-    Returns
-    -------
-    DataFrame
-        With the columns odds_ratio, ci_lower, ci_upper and pvalue.
-
-    Examples
-    --------
-    >>> import statsmodels_agg.formula as smaf
-    >>> from statsmodels.datasets import anes96
-    >>> res = smaf.ologit("PID ~ age + educ + selfLR", anes96.load_pandas().data).fit()
-    >>> print(round(res.odds_ratios().loc["selfLR", "odds_ratio"], 2))
-    2.81
-    """
-    slopes = ratio_positions(self.family)
-    if caveat := ratio_caveat(self.family):
-        warn(caveat)
-    with np.errstate(over="ignore"):
-        ratios = np.exp(np.column_stack([self.params, self.conf_int(alpha, method=method)])[slopes])
-    names = [self.family.names[position] for position in slopes]
-    return pd.DataFrame(ratios, names, ["odds_ratio", "ci_lower", "ci_upper"]).assign(pvalue=self.pvalues[slopes])
-
-
-def ratio_positions(family: Family) -> IntArray:
-    """Return the positions of the parameters whose exponentials are odds ratios, or refuse a link that has none."""
-    if (link := getattr(family, "link", "logit")) != "logit":
-        raise UnsupportedError(
-            f"exp(slope) is an odds ratio only under the logit link, not {link!r}. Use get_margeff() instead."
-        )
-    return family.positions("slope")
-
-
-def ratio_caveat(family: Family) -> str:
-    if not family.positions("scale").size:
-        return ""
-    return "With scale effects, odds ratios hold only where every column of the scale is 0 and stays so."

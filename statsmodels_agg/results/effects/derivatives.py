@@ -49,13 +49,6 @@ class Gradient(NamedTuple):
     rows: FloatArray
 
 
-def standard_errors(gradients: FloatArray, covariance: FloatArray) -> FloatArray:
-    """Return sqrt(g'Vg) along the last axis. Each g is scaled first, so that far tails do not underflow."""
-    sizes = np.maximum(np.abs(gradients).max(axis=-1, initial=0.0), np.finfo(float).tiny)
-    scaled = gradients / sizes[..., None]
-    return sizes * np.sqrt(np.maximum(np.einsum("...i,...i->...", scaled @ covariance, scaled), 0))
-
-
 class Surface(ABC):
     """A family's probabilities around a block of observations."""
 

@@ -11,9 +11,9 @@ from statsmodels_agg._keywords import check_choice
 from statsmodels_agg._typing import BoolArray
 from statsmodels_agg.errors import EstimationError, SeparationError, UnsupportedError, warn
 from statsmodels_agg.estimation.hypothesis import Verdict
-from statsmodels_agg.results.layout import Report, Table
+from statsmodels_agg.results.layout import Report, ShownAsSummary, Table
 from statsmodels_agg.results.markup import count, fixed
-from statsmodels_agg.results.relaxation import Relaxation, explained
+from statsmodels_agg.results.proportional_odds.relaxation import Relaxation, explained
 
 if TYPE_CHECKING:
     from statsmodels_agg.results.base import LogitResults
@@ -23,7 +23,7 @@ _JOINT = "(all terms)"
 _HEADINGS = ["chi2", "df", "P>chi2"]
 
 
-class ProportionalOddsTest:
+class ProportionalOddsTest(ShownAsSummary):
     """One test that the slopes are the same at every cut.
 
     Attributes
@@ -78,14 +78,8 @@ class ProportionalOddsTest:
         title = f"{_NAMES[self.method]} test of proportional odds"
         return Report(Table(rows[:1], rows[1:], header=[["", *_HEADINGS]], title=title), notes=self.notes)
 
-    def __repr__(self) -> str:
-        return self.summary().as_text()
 
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
-
-
-class ProportionalOddsTests(Mapping[str, ProportionalOddsTest]):
+class ProportionalOddsTests(ShownAsSummary, Mapping[str, ProportionalOddsTest]):
     """The tests that are valid for a fit, by method. `refused` gives the reason for each of the others."""
 
     def __init__(self, relaxation: Relaxation) -> None:
@@ -122,12 +116,6 @@ class ProportionalOddsTests(Mapping[str, ProportionalOddsTest]):
         notes = [*dict.fromkeys(note for test in self.values() for note in test.notes)]
         notes += [f"{_NAMES[method]} test not shown. {reason}" for method, reason in self.refused.items()]
         return Report(Table(rows[:1], rows[1:], header=header, title="Tests of proportional odds"), notes=notes)
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
 
 
 def format_verdict(statistic: float, df: float, pvalue: float) -> list[str]:

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from statsmodels_agg._keywords import check_choice, strict_keywords
-from statsmodels_agg.results.estimates import Estimate, Estimates, choose, level_label, text_labels
 from statsmodels_agg.results.layout import Table
 from statsmodels_agg.results.markup import Figure, number
-from statsmodels_agg.results.table_foot import foot
+from statsmodels_agg.results.tables.estimates import Estimate, Estimates, choose, level_label, text_labels
+from statsmodels_agg.results.tables.foot import foot
 
 _SECTIONS = {"intercept": 0, "slope": 0, "scale": 1, "cut": 2}
 _STARS = (0.1, 0.05, 0.01)
@@ -198,7 +198,8 @@ def _body(columns: list[_Column], forms: list[str], style: _Style, *, by_level: 
             found = [figures.get(name) for figures in by_name]
             rows.append([examples[name].name(style.labels), *(style.value(f) if f else "" for f in found)])
             below = [style.error(f, forms[c.result]) if f else "" for f, c in zip(found, columns, strict=True)]
-            rows += [["", *below]] * any(below)
+            if any(below):
+                rows.append(["", *below])
         sections.append(rows)
     return sections
 
@@ -222,4 +223,4 @@ def _legend(sources: list[Estimates], forms: list[str], alpha: float, style: _St
         f"{stars}.": stars and any(not np.isnan(figure.pvalue) for _, figure in shown),
     }
     legend = " ".join(sentence for sentence, wanted in sentences.items() if wanted)
-    return [legend] * bool(legend)
+    return [legend] if legend else []

@@ -1,10 +1,9 @@
 """The rows that effects are averaged over, and typical values of their variables, all in bounded memory."""
 
-import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -17,16 +16,28 @@ from statsmodels_agg.data.design import Bracket, Factor, to_coded
 from statsmodels_agg.data.design.values import is_numeric, missing_rows, sort_order, to_numbers
 from statsmodels_agg.data.mask import RowMask
 from statsmodels_agg.data.schema import Schema
-from statsmodels_agg.errors import UnsupportedError
+from statsmodels_agg.errors import UnsupportedError, listing
 from statsmodels_agg.limits import MAX_FACTOR_LEVELS
+from statsmodels_agg.results.effects.averages import Parts, means, medians
+from statsmodels_agg.results.effects.scenarios import Chunk, Scenario
+from statsmodels_agg.results.effects.variables import (
+    check_row_by_row,
+    checked_settings,
+    is_complete,
+    limits_of,
+    plain_factor,
+    reference_first,
+    without_limits,
+)
 from statsmodels_agg.results.prediction import new_rows
-from statsmodels_agg.results.scenarios import Chunk, Scenario
+
+if TYPE_CHECKING:
+    from statsmodels_agg.results.base import LogitResults
+
 
 _OFFSET = "(offset)"
 #: Text that a term tests, as in I(state == 'Ohio'), gets a discrete change for each value if it has this few.
 _MAX_TEXT_VALUES = 20
-_DIGIT_BITS = 16
-_SIGN = np.uint64(1 << 63)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,12 +72,12 @@ class Population:
         if isinstance(values, Mapping) and set(schema.variables) <= set(values) and any(map(np.ndim, values.values())):
             values = pd.DataFrame(dict(values))
         if values is None or isinstance(values, Mapping | pd.Series):
-            fixed = _settings(schema, {} if values is None else dict(values))
+            fixed = checked_settings(schema, {} if values is None else dict(values))
             complete = values is not None and set(schema.variables) <= {*fixed, constant}
             if not (complete and (not schema.offset or offset is not None or schema.offset in fixed)):
                 if offset is not None:
                     raise ValueError("offset= goes with a value for every variable; the fitted rows keep their own.")
-                return cls(schema, dataset, None, constant, _without_limits(schema, fixed))
+                return cls(schema, dataset, None, constant, without_limits(schema, fixed))
             values = fixed if constant is None else {constant: 1.0} | fixed
         return replace(cls.of_rows(schema, dataset, values, offset), constant=constant)
 
@@ -97,7 +108,7 @@ class Population:
     def notes(self) -> list[str]:
         """What the kind of data assumes about the covariates' distribution, if that is used."""
         note = self.dataset.covariates_note if self.dataset is not None and self.given is None else ""
-        return [note] * bool(note)
+        return [note] if note else []
 
     def blocks(self, size: int) -> Iterator[Chunk]:
         return (chunk.take(piece) for chunk in self.chunks() for piece in slices(len(chunk.frame), size))
@@ -218,9 +229,9 @@ class Population:
         if at == "zero":
             settings = dict.fromkeys([*numeric, _OFFSET], 0.0) | {target: self.levels(target)[0] for target in free}
         elif at == "mean":
-            settings = _means(self._numbers(numeric))
+            settings = means(self._numbers(numeric))
         else:
-            settings = _medians(lambda: self._numbers(numeric))
+            settings = medians(lambda: self._numbers(numeric))
             for target in free:
                 coded = to_coded(scenario.columns.get(target, scenario.values.get(target)))
                 settings[target] = coded.levels[coded.counts(cells.weights).argmax()]
@@ -239,7 +250,7 @@ class Population:
         assert merged is not None
         return merged
 
-    def _numbers(self, targets: list[str]) -> Iterator[tuple[str, FloatArray, FloatArray]]:
+    def _numbers(self, targets: list[str]) -> Parts:
         """Yield (target, values, weights) for each part of the data, and the same for the offset."""
         for chunk in self.chunks():
             for scenario in Scenario.of(self.schema, chunk):
@@ -248,59 +259,43 @@ class Population:
                 yield _OFFSET, chunk.offset, chunk.weights
 
 
-def limits_of(schema: Schema) -> set[str]:
-    """Return the variables that serve only as the limits of brackets."""
-    factors = (factor for factor in schema.factors.values() if factor.kind != "bracket")
-    return set(schema.variables).difference(*(factor.expression.variables for factor in factors))
+def population_of(results: "LogitResults", values: Any, offset: Any = None) -> Population:
+    """Return the fitted rows, or the user's values in their place."""
+    intercept = getattr(results.family, "intercept", None) if results.schema.formula is None else None
+    constant = None if intercept is None else results.family.columns[intercept]
+    population = Population.of(results.schema, results.model.held_dataset, values, offset, constant)
+    check_row_by_row(results.schema, population.fitted.sample.iloc[:1000])
+    return population
 
 
-def is_complete(schema: Schema, name: str) -> bool:
-    """Whether rows that lack this variable were dropped, rather than dealt with by every term that reads it."""
-    expressions = (factor.expression for factor in schema.factors.values() if name in factor.expression.variables)
-    return any(expression.program is None or name in expression.guarded for expression in expressions)
-
-
-def plain_factor(schema: Schema, name: str) -> Factor | None:
-    """Return a factor whose levels are this variable's values, such as ``region`` or ``C(region, Sum)``."""
-    variable = rf"""({re.escape(name)}|Q\((["']){re.escape(name)}\2\))"""
-    for code, factor in schema.factors.items():
-        if factor.kind == "categorical" and re.fullmatch(rf"(?:C\()?{variable}(\)|,.*\))?", code):
-            return factor
-    return None
-
-
-def reference_first(factor: Factor) -> tuple[Any, ...]:
-    """Return the levels, led by the one that treatment coding leaves out; under other codings, as they are."""
-    first = int(np.argmin(factor.contrasts[0].matrix.any(axis=1)))
-    return (factor.levels[first], *factor.levels[:first], *factor.levels[first + 1 :])
-
-
-def _settings(schema: Schema, values: dict[Any, Any]) -> dict[str, Any]:
-    """Check a value for each of some variables. As in statsmodels, a number stands for that column of the design."""
-    columns = schema.design.columns
-    known = [*schema.variables, *(code for code, factor in schema.factors.items() if factor.kind == "bracket")]
-    known += [schema.offset] if isinstance(schema.offset, str) else []
-    settings = {}
-    for key, value in values.items():
-        name = columns[key] if isinstance(key, int | np.integer) and 0 <= key < len(columns) else key
-        if name not in known:
+def targets_of(population: Population, variables: str | Iterable[str] | None) -> list[str]:
+    """Return the variables in the order of the model, with each bracket or step such as I(x > 0) as one more."""
+    schema, found = population.schema, []
+    terms = [term for design in filter(None, (schema.design, schema.scale)) for term in design.terms]
+    for code in dict.fromkeys(code for term in terms for code in term.codes):
+        factor = schema.factors[code]
+        inputs = [name for name in factor.expression.variables if name in population.variables]
+        if factor.kind == "bracket" or not {*inputs, population.constant} & set(factor.expression.variables):
+            inputs = [code]
+        elif factor.kind == "categorical" and set(inputs) & set(population.continuous):
+            inputs = [code, *(name for name in inputs if name in population.discrete)]
+        found += inputs
+    targets = list(dict.fromkeys(found))
+    if variables is None:
+        if not targets:
+            raise UnsupportedError("The model has no variables, so it has no marginal effects.")
+        return targets
+    chosen, aliases = [], {plain.code: name for name in targets if (plain := plain_factor(schema, name))}
+    for name in [variables] if isinstance(variables, str) else variables:
+        chosen.append(aliases.get(name, name))
+        if chosen[-1] not in targets:
             raise ValueError(
-                f"A value is given for {name!r}, which is no variable of the model.{suggestion(name, known)}"
+                f"variables names {name!r}, which is no variable of the model.{suggestion(name, targets)} "
+                f"They are {listing(targets, 20)}."
             )
-        if np.size(value) != 1:
-            raise ValueError(f"Give one value for {name!r}, and call again for each other; or give a frame of rows.")
-        settings[name] = value = value if np.ndim(value) == 0 else next(iter(value))
-        if name not in limits_of(schema) and (pd.isna(value) or value in (np.inf, -np.inf)):
-            raise ValueError(f"The value given for {name!r} is {value}.")
-    return settings
-
-
-def _without_limits(schema: Schema, fixed: dict[str, Any]) -> dict[str, Any]:
-    for name in fixed:
-        if name in limits_of(schema):
-            code = next(code for code, factor in schema.factors.items() if name in factor.expression.variables)
-            raise ValueError(f"{name!r} is a limit of a bracket. Give a value for the term {code!r} instead.")
-    return fixed
+    if not chosen:
+        raise ValueError("variables is empty.")
+    return list(dict.fromkeys(chosen))
 
 
 def _distinct(chunk: Chunk, names: list[str]) -> Chunk:
@@ -311,38 +306,3 @@ def _distinct(chunk: Chunk, names: list[str]) -> Chunk:
     )
     weights = np.bincount(groups, chunk.weights).astype(float)
     return chunk.take(np.unique(groups, return_index=True)[1])._replace(weights=weights)
-
-
-def _means(parts: Iterable[tuple[str, FloatArray, FloatArray]]) -> dict[str, Any]:
-    sums: dict[str, Any] = {}
-    for name, values, weights in parts:
-        sums[name] = sums.get(name, 0.0) + np.array([(values * weights).sum(), weights.sum()])
-    return {name: total / weight for name, (total, weight) in sums.items()}
-
-
-def _medians(parts: Callable[[], Iterable[tuple[str, FloatArray, FloatArray]]]) -> dict[str, Any]:
-    """Return exact weighted medians without holding the values, by finding their bits sixteen at a time.
-
-    The lower and the upper median are found side by side, and then averaged.
-    """
-    prefixes: dict[tuple[str, int], int] = {}
-    wanted: dict[tuple[str, int], float] = {}
-    for shift in range(64 - _DIGIT_BITS, -1, -_DIGIT_BITS):
-        counts: dict[tuple[str, int], Any] = {}
-        for name, values, weights in parts():
-            bits = np.ascontiguousarray(values, dtype=float).view(np.uint64)
-            # Flipping bits like this puts the integers in the order of the numbers.
-            leading = np.where(bits & _SIGN, ~bits, bits | _SIGN) >> np.uint64(shift)
-            for key in ((name, -1), (name, 1)):
-                inside = leading >> np.uint64(_DIGIT_BITS) == np.uint64(prefixes.get(key, 0))
-                digits = leading[inside].astype(np.uint16)
-                counts[key] = counts.get(key, 0.0) + np.bincount(digits, weights[inside], 1 << _DIGIT_BITS)
-        for key, count in counts.items():
-            below = count.cumsum()
-            wanted.setdefault(key, below[-1] / 2 * (1 + key[1] * 1e-12))
-            digit = int(np.searchsorted(below, min(wanted[key], below[-1])))
-            wanted[key] -= below[digit] - count[digit]
-            prefixes[key] = prefixes.get(key, 0) << _DIGIT_BITS | digit
-    keys = np.array(list(prefixes.values()), dtype=np.uint64)
-    numbers = np.where(keys & _SIGN, keys ^ _SIGN, ~keys).view(float).reshape(-1, 2).mean(axis=1)
-    return dict(zip([name for name, _ in prefixes][::2], numbers, strict=True))

@@ -11,8 +11,8 @@ from statsmodels_agg._typing import BoolArray
 from statsmodels_agg.errors import EstimationError, listing, warn
 from statsmodels_agg.estimation.hypothesis import Verdict
 from statsmodels_agg.results.layout import Table
-from statsmodels_agg.results.proportional_odds import format_verdict
-from statsmodels_agg.results.relaxation import Relaxation, explained
+from statsmodels_agg.results.proportional_odds.relaxation import Relaxation, explained
+from statsmodels_agg.results.proportional_odds.testing import format_verdict
 
 if TYPE_CHECKING:
     from statsmodels_agg.results.base import LogitResults

@@ -1,0 +1,90 @@
+"""What a formula does with each of its variables, and checks on the values that a user gives them."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from statsmodels_agg._keywords import suggestion
+from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.data.design import Coded, Factor
+from statsmodels_agg.data.schema import Schema
+from statsmodels_agg.errors import UnsupportedError
+
+
+def limits_of(schema: Schema) -> set[str]:
+    """Return the variables that serve only as the limits of brackets."""
+    factors = (factor for factor in schema.factors.values() if factor.kind != "bracket")
+    return set(schema.variables).difference(*(factor.expression.variables for factor in factors))
+
+
+def is_complete(schema: Schema, name: str) -> bool:
+    """Whether rows that lack this variable were dropped, rather than dealt with by every term that reads it."""
+    expressions = (factor.expression for factor in schema.factors.values() if name in factor.expression.variables)
+    return any(expression.program is None or name in expression.guarded for expression in expressions)
+
+
+def plain_factor(schema: Schema, name: str) -> Factor | None:
+    """Return a factor whose levels are this variable's values, such as ``region`` or ``C(region, Sum)``."""
+    for factor in schema.factors.values():
+        if factor.kind == "categorical" and factor.expression.is_plain and factor.expression.variables[0] == name:
+            return factor
+    return None
+
+
+def reference_first(factor: Factor) -> tuple[Any, ...]:
+    """Return the levels, led by the one that treatment coding leaves out; under other codings, as they are."""
+    first = int(np.argmin(factor.contrasts[0].matrix.any(axis=1)))
+    return (factor.levels[first], *factor.levels[:first], *factor.levels[first + 1 :])
+
+
+def checked_settings(schema: Schema, values: dict[Any, Any]) -> dict[str, Any]:
+    """Check a value for each of some variables. As in statsmodels, a number stands for that column of the design."""
+    columns = schema.design.columns
+    known = [*schema.variables, *(code for code, factor in schema.factors.items() if factor.kind == "bracket")]
+    known += [schema.offset] if isinstance(schema.offset, str) else []
+    settings = {}
+    for key, value in values.items():
+        name = columns[key] if isinstance(key, int | np.integer) and 0 <= key < len(columns) else key
+        if name not in known:
+            raise ValueError(
+                f"A value is given for {name!r}, which is no variable of the model.{suggestion(name, known)}"
+            )
+        if np.size(value) != 1:
+            raise ValueError(f"Give one value for {name!r}, and call again for each other; or give a frame of rows.")
+        settings[name] = value = value if np.ndim(value) == 0 else next(iter(value))
+        if name not in limits_of(schema) and (pd.isna(value) or value in (np.inf, -np.inf)):
+            raise ValueError(f"The value given for {name!r} is {value}.")
+    return settings
+
+
+def without_limits(schema: Schema, fixed: dict[str, Any]) -> dict[str, Any]:
+    for name in fixed:
+        if name in limits_of(schema):
+            code = next(code for code, factor in schema.factors.items() if name in factor.expression.variables)
+            raise ValueError(f"{name!r} is a limit of a bracket. Give a value for the term {code!r} instead.")
+    return fixed
+
+
+def check_row_by_row(schema: Schema, sample: pd.DataFrame) -> None:
+    """Refuse an expression such as ``I(x - x.mean())``, which would not hold its mean still while x moves."""
+    for code, factor in schema.factors.items():
+        if factor.expression.program and factor.kind != "bracket" and not _is_row_by_row(factor, sample):
+            raise UnsupportedError(
+                f"{code!r} depends on other rows than its own, so it cannot be followed as a variable changes. Use "
+                "center() or standardize(), or compute it as a column first."
+            )
+
+
+def _is_row_by_row(factor: Factor, sample: pd.DataFrame) -> bool:
+    def numbers(rows: pd.DataFrame) -> FloatArray:
+        value = factor.evaluate(rows)
+        return np.asarray(value.codes if isinstance(value, Coded) else value, dtype=float)
+
+    with np.errstate(all="ignore"):
+        try:
+            together = numbers(sample)[[0, -1]]
+            alone = np.concatenate([numbers(sample.iloc[[row]]) for row in (0, -1)])
+        except ValueError:  # as from pd.qcut
+            return False
+    return np.allclose(alone, together, rtol=1e-9, atol=1e-9 * np.abs(together).max())
