@@ -101,7 +101,7 @@ def fit_regularized(
     >>> import statsmodels_agg.formula as smaf
     >>> from statsmodels.datasets import anes96
     >>> model = smaf.ologit("PID ~ TVnews + educ + selfLR", anes96.load_pandas().data)
-    >>> model.fit_regularized(alpha=0.05).selected
+    >>> model.fit_regularized(alpha=0.1).selected
     ['educ', 'selfLR']
     """
     task = _Task(self, Settings(L1_wt, standardize, departures), penalty_weights)
