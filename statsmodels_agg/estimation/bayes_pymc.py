@@ -43,8 +43,8 @@ class _DensityOp(Op):
         value, gradient = self.density(inputs[0])
         outputs[0][0], outputs[1][0] = np.asarray(value), gradient
 
-    def pullback(self, inputs: Any, outputs: Any, output_gradients: Any) -> list[Any]:
-        return [output_gradients[0] * outputs[1]]
+    def pullback(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
+        return [output_grads[0] * outputs[1]]
 
     #: Its name before PyTensor 3.
     L_op = pullback
