@@ -13,6 +13,7 @@ from statsmodels_agg.estimation.linalg import inverse
 from statsmodels_agg.likelihood import links
 from statsmodels_agg.likelihood.families import Cumulative, Part
 from statsmodels_agg.likelihood.laws import LINKS, IntervalLaw
+from statsmodels_agg.likelihood.objective import Term
 from statsmodels_agg.likelihood.rows import Rows
 
 _BLOCK_CELLS = 1 << 17
@@ -41,21 +42,22 @@ class SeparateCuts(Cumulative):
         )
 
 
-def brant_covariance(family: SeparateCuts, theta: FloatArray, rows: Rows) -> Covariance:
-    """Return the covariance that the fitted binary models imply.
+def brant_covariance(family: SeparateCuts, theta: FloatArray, rows: Term) -> Covariance:
+    """Return the covariance that the fitted binary models imply, from a term whose blocks are exact rows.
 
     For cuts j <= l, a row's two scores have covariance f_j / (1 - F_j) * f_l / F_l times x x'. As that is a product,
     one matrix product gives every pair of cuts.
     """
     n_cuts, width = len(family.equations), len(family.columns) + 1
 
-    def products(block: Rows) -> FloatArray:
+    def products(block: Term) -> FloatArray:
+        assert isinstance(block, Rows)
         cdf, sf, pdf, _ = links.values(family.link, family.thresholds(theta, block.x, None, block.offset).T)
         x = np.vstack([(family.centre - block.x).T, np.ones(len(block))])
         lower, upper = pdf / np.maximum(sf, 1e-300) * block.unit_weights, pdf / np.maximum(cdf, 1e-300)
         return (lower[:, None] * x).reshape(family.size, -1) @ (upper[:, None] * x).reshape(family.size, -1).T
 
-    meat = ordered_sum(products, list(rows.blocks(max(256, _BLOCK_CELLS // family.size))))
+    meat = ordered_sum(products, rows.blocks(max(256, _BLOCK_CELLS // family.size)))
     cut = np.repeat(np.arange(n_cuts), width)
     meat = np.where(cut[:, None] <= cut, meat, meat.T)
     bread = block_diag(*(inverse(meat[np.ix_(cut == k, cut == k)]) for k in range(n_cuts)))

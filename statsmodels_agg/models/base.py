@@ -31,7 +31,7 @@ from statsmodels_agg.results.labels import Labels
 
 Self = TypeVar("Self", bound="LogitModel")
 
-_DATA_OPTIONS = ("levels", "freq_weights", "sampling_weights", "offset", "subset", "missing")
+DATA_OPTIONS = ("levels", "freq_weights", "sampling_weights", "offset", "subset", "missing")
 
 
 class LogitModel(GenericLikelihoodModel):
@@ -107,7 +107,7 @@ class LogitModel(GenericLikelihoodModel):
     def _split(
         cls, formula: str, namespace: Any, options: dict[str, Any], extra: tuple[str, ...]
     ) -> tuple[Request, dict[str, Any]]:
-        for_request = (*_DATA_OPTIONS, *cls._request_options, *extra)
+        for_request = (*DATA_OPTIONS, *cls._request_options, *extra)
         check_keywords(options, (*for_request, *cls._family_options), cls.__name__)
         request = Request(formula, namespace, cls.family_key, **{k: v for k, v in options.items() if k in for_request})
         return request, {key: value for key, value in options.items() if key in cls._family_options}
