@@ -13,7 +13,7 @@ from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.likelihood.laws import IntervalLaw, Law
 from statsmodels_agg.likelihood.objective import Evaluation, Term
-from statsmodels_agg.likelihood.rows import Rows, column_ranges, evaluated
+from statsmodels_agg.likelihood.rows import Rows, column_ranges, evaluated, take_rows
 
 #: The most binned variables in one box. The softmax needs a grid in all of them at once.
 MAX_DIMENSIONS, MAX_SOFTMAX_DIMENSIONS = 24, 10
@@ -59,7 +59,7 @@ class Boxes(Term):
         return len(self.centres)
 
     def take(self, index: slice | IntArray | BoolArray) -> "Boxes":
-        return replace(self, centres=self.centres.take(index), spans=self.spans[index])
+        return replace(self, centres=self.centres.take(index), spans=take_rows(self.spans, index))
 
     @property
     def n_dimensions(self) -> int:
@@ -120,9 +120,12 @@ class Boxes(Term):
     @cached_property
     def _by_shape(self) -> "Boxes":
         """The same boxes with like widths together, since neighbours share the rule that the widest of them needs."""
-        key = np.zeros(len(self), dtype=np.int64)
-        for sizes in np.abs(self.spans.T):
-            key = 4 * key + np.digitize(sizes, sizes.max(initial=0) * np.array([0.125, 0.25, 0.5]))
+        key = np.zeros(len(self), dtype=np.uint16)  # short keys sort in linear time; overflow only loses some grouping
+        for spans, largest in zip(self.spans.T, self._largest_spans, strict=True):
+            sizes = np.abs(spans)
+            key *= 4
+            for share in (0.125, 0.25, 0.5):
+                key += sizes > share * largest
         return self.take(np.argsort(key, kind="stable"))
 
     def _layout(self, law: Law) -> _Layout:

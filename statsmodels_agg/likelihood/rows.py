@@ -52,7 +52,7 @@ class Rows(Term):
     def take(self, index: slice | IntArray | BoolArray) -> "Rows":
         """Return some of the rows; a slice must have step 1."""
         weights, offset, z = (None if array is None else array[index] for array in (self.weights, self.offset, self.z))
-        return Rows(self.y[index], _take_rows(self.x, index), weights, offset, z)
+        return Rows(self.y[index], take_rows(self.x, index), weights, offset, z)
 
     @property
     def total_weight(self) -> float:
@@ -132,7 +132,7 @@ class Rows(Term):
         return kernel(self, law, np.ascontiguousarray(coefficients, dtype=float), **outputs)
 
 
-def _take_rows(x: FloatArray, index: slice | IntArray | BoolArray) -> FloatArray:
+def take_rows(x: FloatArray, index: slice | IntArray | BoolArray) -> FloatArray:
     """Return x[index]; `take` is several times faster where it applies."""
     if isinstance(index, np.ndarray) and index.dtype.kind == "i" and (x.flags.c_contiguous or x.flags.f_contiguous):
         return x.take(index, axis=0) if x.flags.c_contiguous else x.T.take(index, axis=1).T
