@@ -137,7 +137,7 @@ def _check_learnable(expression: Expression, variables: dict[str, Any], mask: Ro
     """Refuse an infinite input before a transform spreads it to every row."""
     for value in expression.transform_inputs(variables):
         if isinstance(value, np.ndarray) and (infinite := np.isinf(value)).any():
-            rows = infinite.reshape(len(value), -1).any(axis=1)
+            rows = np.asarray(infinite.reshape(len(value), -1).any(axis=1))
             raise ValueError(f"{expression.code!r} has an infinite value in {mask.first(rows)}.")
 
 
