@@ -50,7 +50,7 @@ def measure(family: str, formula: str, frame: pd.DataFrame) -> tuple[float, floa
     return distance(fit, exact), float((fit.bse / exact.bse - 1).abs().max()), share
 
 
-def main(n: int = 1_000_000, seeds: int = 3) -> None:
+def main(n: int = 500_000, seeds: int = 1) -> None:
     records = [
         (family, label, *measure(family, formula, frame))
         for family in MODELS

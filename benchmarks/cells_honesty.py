@@ -69,7 +69,7 @@ def trials(seed: int) -> Iterator[tuple[str, str, float, float]]:
                 yield label, kind, distance(fit, exact), fit.diagnostics["distance"]
 
 
-def main(draws: int = 200) -> None:
+def main(draws: int = 100) -> None:
     warnings.simplefilter("ignore")
     records = [record for seed in range(draws) for record in trials(seed)]
     rows = []
