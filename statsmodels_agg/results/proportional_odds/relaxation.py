@@ -125,8 +125,8 @@ class Relaxation:
         check_parameters(len(self.family.columns) * len(self.family.equations))
         family = SeparateCuts.like(self.family)
         estimate = self._converged(dataset.maximise(family, self.family.with_free(family.free, self.results.theta)[1]))
-        if spec.kind == "nonrobust" and dataset.exact_rows is not None:
-            covariance = brant_covariance(family, estimate.theta, dataset.exact_rows)
+        if spec.kind == "nonrobust" and dataset.facts.likelihood == "exact":
+            covariance = brant_covariance(family, estimate.theta, estimate.objective.term)
         else:
             covariance = dataset.covariance(estimate, CovarianceSpec("HC0") if spec.kind == "nonrobust" else spec)
         return partial(wald_test, family, estimate.theta, covariance)
