@@ -14,11 +14,9 @@ from statsmodels_agg.data.design import capture_namespace
 from statsmodels_agg.data.request import Request
 from statsmodels_agg.data.summary import Summary
 from statsmodels_agg.errors import UnsupportedError, listing
-from statsmodels_agg.models.base import LogitModel
+from statsmodels_agg.models.base import DATA_OPTIONS, LogitModel
 
 Self = TypeVar("Self", bound="PaperEstimator")
-
-_ROW_OPTIONS = ("levels", "freq_weights", "sampling_weights", "offset", "subset", "missing")
 
 
 class PaperEstimator(LogitModel):
@@ -33,21 +31,29 @@ class PaperEstimator(LogitModel):
 
     def __init__(self, endog: Any, exog: Any = None, **options: Any) -> None:
         self._check_options(options)
-        for_rows = {key: options.pop(key) for key in _ROW_OPTIONS if key in options}
-        rows = array_dataset(endog, exog, Request("", family=self.family_key, **{"missing": "raise", **for_rows}))
+        if isinstance(endog, Summary) and exog is None:
+            self._attach(self._dataset(endog.header.formula.text, endog, capture_namespace(0), options), {})
+        else:
+            self._attach(self._array_dataset(endog, exog, options), {})
+
+    @classmethod
+    def _array_dataset(cls, endog: Any, exog: Any, options: dict[str, Any]) -> Dataset:
+        """Summarise arrays through a formula of their columns, then give the result the arrays' own names."""
+        for_rows = {key: options.pop(key) for key in DATA_OPTIONS if key in options}
+        rows = array_dataset(endog, exog, Request("", family=cls.family_key, **{"missing": "raise", **for_rows}))
         outcome, columns, sample = rows.schema.outcome, rows.schema.design.columns, rows.sample
         frame = pd.DataFrame(rows.rows.x, columns=columns, copy=False)
         response = "_" * max(map(len, columns), default=0) + "y"
         frame[response] = rows.rows.y
         formula = " + ".join([f"{response} ~ 0", *(_quoted(column) for column in columns)])
-        given = {key: value for key in _ROW_OPTIONS[1:4] if (value := getattr(sample, key)) is not None}
-        dataset = self._dataset(formula, frame, {}, given | options)
+        given = {key: getattr(sample, key) for key in ("freq_weights", "sampling_weights", "offset")}
+        dataset = cls._dataset(formula, frame, {}, given | options)
         design = replace(dataset.schema.design, columns=columns)
         dataset.schema = replace(
             dataset.schema, formula=None, outcome=outcome, design=design, offset=rows.schema.offset
         )
         dataset.facts = replace(dataset.facts, n_dropped=sample.n_dropped)
-        self._attach(dataset, {})
+        return dataset
 
     @classmethod
     def from_formula(cls: type[Self], formula: str, data: Any, *, eval_env: Any = 0, **options: Any) -> Self:

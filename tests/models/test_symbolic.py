@@ -25,6 +25,7 @@ def test_named_estimators_are_the_general_models_with_the_papers_settings(named,
     for model in (
         named.from_formula(DATA.formula, DATA.frame, bins=6, **given),
         named.from_formula(DATA.formula, table),
+        named(table),
     ):
         assert isinstance(model, named)
         assert_allclose(model.fit().params, expected.params)
