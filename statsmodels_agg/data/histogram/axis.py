@@ -37,6 +37,18 @@ class Axis:
     high: float
     exact: bool = False
 
+    @classmethod
+    def between(cls, name: str, edges: FloatArray, low: float, high: float) -> "Axis":
+        """Undo `increasing_edges`: a bin with room for only one number gets no width."""
+        single = np.append(edges[:-1] == np.nextafter(edges[1:], -np.inf), False)
+        return cls(name, np.where(single, np.roll(edges, -1), edges), low, high)
+
+    @cached_property
+    def increasing_edges(self) -> FloatArray:
+        """The edges, with each bin of zero width opened down to the number just below it."""
+        repeated = np.append(self.edges[:-1] == self.edges[1:], False)
+        return np.where(repeated, np.nextafter(self.edges, -np.inf), self.edges)
+
     @property
     def size(self) -> int:
         return self.edges.size - (not self.exact)
@@ -59,16 +71,9 @@ class Axis:
     def hi(self) -> FloatArray:
         return self.edges if self.exact else self._closed[1:]
 
-    @cached_property
-    def _limits(self) -> FloatArray:
-        if self.exact:
-            return self.edges[:-1]
-        inner = self.edges[1:-1]
-        return np.where(inner == self.edges[2:], np.nextafter(inner, -np.inf), inner)
-
     def locate(self, values: FloatArray) -> IntArray:
         """Return the bin of each value, all of which lie between `low` and `high`."""
-        return count_below(values, self._limits)
+        return count_below(values, self.edges[:-1] if self.exact else self.increasing_edges[1:-1])
 
     def merged(self, other: "Axis") -> tuple["Axis", IntArray, IntArray]:
         """Return the axis of both sets of rows, and the new position of each bin of this axis and of the other."""

@@ -12,9 +12,8 @@ from statsmodels_agg.data.design import Design
 from statsmodels_agg.data.histogram.grid import Grid
 from statsmodels_agg.data.histogram.table import Table
 from statsmodels_agg.data.histogram.terms import Cells
-from statsmodels_agg.errors import EstimationError, UnsupportedError
+from statsmodels_agg.errors import EstimationError, UnsupportedError, warn
 from statsmodels_agg.estimation import diagnosis
-from statsmodels_agg.estimation.covariance import Meat
 from statsmodels_agg.estimation.linalg import Cholesky, Spectrum, diagonal_scale, inverse
 from statsmodels_agg.estimation.newton import Estimate, newton
 from statsmodels_agg.estimation.parallel import Departures
@@ -27,6 +26,9 @@ _MATERIAL_SHARE = 0.2
 _SAMPLED_UNITS = 5000
 #: Standard deviations of the index inside one bin. Smooth bins have a few nodes, and uniform ones are exact.
 _STEEP = {"smooth": 3.0, "uniform": 50.0}
+#: How often the density alone may make a 5% test reject a true null before the test draws a warning, and before it is
+#: refused. A uniform density has to be asked for, and gets more latitude.
+_DOUBTFUL_SIZE, _WORST_SIZE = 0.12, {"smooth": 0.07, "uniform": 0.3}
 
 FINER = "Use more bins, with the default edges; or sma.aggregate, which needs no density."
 
@@ -117,7 +119,7 @@ def freed(estimate: Estimate) -> tuple[Cumulative, FloatArray]:
     return family.with_free(np.ones_like(family.free), estimate.theta)
 
 
-def distorted_size(restricted: Estimate, gap: FloatArray, count_per_weight: float, meat: Meat | None = None) -> float:
+def distorted_size(restricted: Estimate, gap: FloatArray, count_per_weight: float) -> float:
     """Return how often a 5% test of proportional odds would reject a true null if the score were off by `gap`.
 
     The answer is 5% where the evidence against the null is far beyond what the gap could make.
@@ -127,7 +129,7 @@ def distorted_size(restricted: Estimate, gap: FloatArray, count_per_weight: floa
     evaluation = Objective(free, restricted.objective.term).evaluate(theta)
     try:
         shift, found = (
-            Departures.of(null, free, score, evaluation.hessian, meat).test(free.free)
+            Departures.of(null, free, score, evaluation.hessian, None).test(free.free)
             for score in (gap, evaluation.score)
         )
     except UnsupportedError:
@@ -136,3 +138,14 @@ def distorted_size(restricted: Estimate, gap: FloatArray, count_per_weight: floa
     if not shift.df or np.sqrt(statistic) > 3 * np.sqrt(noncentrality) + np.sqrt(special.chdtri(shift.df, 1e-4)):
         return 0.05
     return float(1 - special.chndtr(special.chdtri(shift.df, 0.05), shift.df, noncentrality))
+
+
+def judge_test(size: float, within: str, remedy: str) -> None:
+    """Refuse a test of proportional odds with this `distorted_size`, or warn of it."""
+    risk = f"the {within} density assumed inside them could make it reject a true null {size:.0%} of the time"
+    if size > _WORST_SIZE[within]:
+        raise UnsupportedError(
+            f"These bins cannot support a test of proportional odds: {risk} at the 5% level. {remedy}"
+        )
+    if size > _DOUBTFUL_SIZE:
+        warn(f"These bins distort the test of proportional odds: {risk} at the 5% level. {remedy}")

@@ -16,8 +16,9 @@ from statsmodels_agg.data.histogram import checks
 from statsmodels_agg.data.histogram.counts import Counts
 from statsmodels_agg.data.histogram.density import Density
 from statsmodels_agg.data.histogram.frames import variables_frame
+from statsmodels_agg.data.histogram.notes import notes
 from statsmodels_agg.data.histogram.table import Table
-from statsmodels_agg.data.histogram.terms import Cells, exact_rows
+from statsmodels_agg.data.histogram.terms import Cells, as_rows
 from statsmodels_agg.data.schema import Schema
 from statsmodels_agg.errors import UnsupportedError, listing
 from statsmodels_agg.estimation.covariance import Covariance, CovarianceSpec, Units
@@ -28,19 +29,6 @@ from statsmodels_agg.likelihood.families import Family
 from statsmodels_agg.likelihood.mixture import Mixture
 from statsmodels_agg.likelihood.objective import Objective, Sum, Term
 from statsmodels_agg.likelihood.rows import Rows
-
-#: A test is refused if the density alone would make it reject a true null this often at the 5% level. A uniform
-#: density has to be asked for, and gets more latitude.
-_WORST_SIZE = {"smooth": 0.07, "uniform": 0.12}
-
-#: The share of a variable's own variance inside bins that is worth a note.
-_UNRESOLVED = 0.2
-
-_NOTES = {
-    "smooth": "The density inside a bin is smooth, and estimated from the bins' own moments, pooled over the outcome. "
-    "Standard errors allow for the error of estimating it.",
-    "uniform": "The density inside a bin is assumed to be uniform.",
-}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -112,23 +100,11 @@ class HistogramDataset(Dataset):
         if not self._averages:
             return self.header.facts("exact")
         facts = self.header.facts(f"{'mixed' if len(table.kept) else 'symbolic'}, {self.within} bins")
-        sizes = ", ".join(f"{grid[j].name} ({max(axis.size for axis in grid[j].axes)})" for j in grid.binned)
-        notes = [f"Binned: {sizes}. {_NOTES[self.within]}"]
-        if opened := [grid[j].name for j in grid.binned if any(axis.is_open for axis in grid[j].axes)]:
-            notes.append(f"The open bins of {listing(opened)} end at the most extreme value in the data.")
-        if self.within == "smooth" and (shares := table.smooth_density.unresolved()).max() > _UNRESOLVED:
-            notes.append(
-                f"Given the other binned variables, about {shares.max():.0%} of the variance of "
-                f"{grid[grid.binned[shares.argmax()]].name} lies inside its bins. Unless the model is exactly right, "
-                "the rows may give another slope; more bins would show it."
-            )
-        if len(table.kept):
-            notes.append(f"{table.kept.observations.sum():,.10g} observations in thin bins are exact.")
         if grid.per_class or (table.threshold.per_class and len(table.kept)):
             what = "edges" if grid.per_class else "a min_count"
             why = f"with {what} for each level, the error of binning differs between levels and can invent effects"
             facts = replace(facts, inference="none", why=why)
-        return replace(facts, notes=tuple(notes))
+        return replace(facts, notes=tuple(notes(table, self.within)))
 
     def _cells(self, within: str) -> Cells:
         grid, counts = self.table.grid, self.table.counts
@@ -146,7 +122,7 @@ class HistogramDataset(Dataset):
     @cached_property
     def _kept(self) -> list[Rows]:
         kept = self.table.kept
-        return [exact_rows(self.schema, self.table.grid, kept, kept.values)] if len(kept) else []
+        return [as_rows(self.schema, self.table.grid, kept, kept.values)] if len(kept) else []
 
     @cached_property
     def _bins(self) -> Boxes | Mixture:
@@ -171,7 +147,7 @@ class HistogramDataset(Dataset):
             return self.cells.centres
         counts, kept = self.cells.counts, self.table.kept
         units = Counts.joined([replace(counts, values=self.cells.means), kept])
-        return exact_rows(self.schema, self.table.grid, units, units.values)
+        return as_rows(self.schema, self.table.grid, units, units.values)
 
     def maximise(self, family: Family, start: FloatArray | None = None, optimiser: Optimiser = newton) -> Estimate:
         estimate = super().maximise(family, start, optimiser)
@@ -243,11 +219,7 @@ class HistogramDataset(Dataset):
                 raise UnsupportedError(f"These bins cannot support a test of proportional odds. {checks.FINER}")
             gap = Objective(free, self.term).evaluate(theta, 1).score
             gap -= Objective(free, self._smooth_term).evaluate(checks.freed(smooth)[1], 1).score
-        if (size := checks.distorted_size(restricted, gap, self._count_per_weight)) > _WORST_SIZE[self.within]:
-            raise UnsupportedError(
-                f"These bins cannot support a test of proportional odds: the {self.within} density assumed inside them "
-                f"could make it reject a true null {size:.0%} of the time at the 5% level. {remedy}"
-            )
+        checks.judge_test(checks.distorted_size(restricted, gap, self._count_per_weight), self.within, remedy)
 
     def covariates(self) -> Iterator[tuple[pd.DataFrame, FloatArray, FloatArray | None]]:
         grid, kept, cells = self.table.grid, self.table.kept, self.cells

@@ -119,14 +119,17 @@ class Density:
         return replace(self, cell_of=self.cell_of[units])
 
     @cached_property
+    def covariance(self) -> FloatArray:
+        """The variables' covariance under this density, but for their correlations inside cells."""
+        means = np.array([spread.means for spread in self.spreads.values()])
+        inside = [np.average(spread.deviations**2, weights=self.weights) for spread in self.spreads.values()]
+        return np.cov(means, aweights=self.weights, ddof=0) + np.diag(inside)
+
+    @cached_property
     def _moments(self) -> tuple[FloatArray, FloatArray]:
         """The cells' deviations in units of each variable's own, and the inverse of the variables' correlations."""
-        means = np.array([spread.means for spread in self.spreads.values()])
-        deviations = np.array([spread.deviations for spread in self.spreads.values()])
-        inside = np.diag(deviations**2 @ self.weights / self.weights.sum())
-        covariance = np.cov(means, aweights=self.weights, ddof=0) + inside
-        scale = diagonal_scale(covariance)
-        return deviations / scale[:, None], np.nan_to_num(inverse(covariance / scale / scale[:, None]))
+        deviations, scale = np.array([own.deviations for own in self.spreads.values()]), diagonal_scale(self.covariance)
+        return deviations / scale[:, None], np.nan_to_num(inverse(self.covariance / scale / scale[:, None]))
 
     def widths(self) -> FloatArray:
         """Return each cell's variance, summed over the variables in their own units."""

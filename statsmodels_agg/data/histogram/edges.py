@@ -84,7 +84,7 @@ def bins_by_code(bins: Any, factors: Mapping[str, Factor], also: Collection[str]
                 f"bins names {key!r}, which is not a covariate.{suggestion(key, numeric)} The numeric ones are "
                 f"{listing(numeric, 20)}."
             )
-        elif not isinstance(entry, Integral) and any(not code.startswith("Q(") for code in codes):
+        elif not isinstance(entry, Integral) and not all(factors[code].expression.is_plain for code in codes):
             raise ValueError(
                 f"bins gives edges for {key!r}, but it is the term {codes[0]!r} that is binned. Name that term, with "
                 "edges on its scale."
@@ -142,7 +142,7 @@ def _axis(wanted: Wanted, profile: Profile, inner: FloatArray | None, rule: str)
     if profile.distinct is not None:
         return Axis(wanted.name, profile.distinct, low, high, exact=True)
     if inner is None:
-        return Axis(wanted.name, np.asarray(wanted.bins), low, high)
+        return Axis.between(wanted.name, np.asarray(wanted.bins), low, high)
     inner = np.unique(inner)
     # Edges that are given twice make bins of no width: for every order statistic, and for a heap at either end.
     twice = {"order": inner, "balanced": np.intersect1d(inner, [low, high])}.get(rule, inner[:0])

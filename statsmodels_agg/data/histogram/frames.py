@@ -1,13 +1,12 @@
 """A histogram as pandas frames."""
 
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from statsmodels_agg._typing import FloatArray
-from statsmodels_agg.data.design import Coded, Factor
+from statsmodels_agg.data.design import Factor
 from statsmodels_agg.data.header import Header
 from statsmodels_agg.data.histogram.axis import Axis
 from statsmodels_agg.data.histogram.counts import Counts
@@ -43,7 +42,7 @@ def variables_frame(schema: Schema, grid: Grid, numbers: FloatArray) -> pd.DataF
     columns = {}
     for dimension, own in zip(grid, numbers, strict=True):
         factor = schema.factors.get(dimension.name)
-        if factor is None or _is_its_variable(factor, dimension):
+        if factor is None or factor.expression.is_plain:
             name = dimension.name if factor is None else factor.expression.variables[0]
             columns[name] = _points(dimension, factor)[own.astype(np.intp)] if dimension.categorical else own
         elif dimension.variable is not None and (found := _inverted(factor, dimension.variable, own)) is not None:
@@ -77,12 +76,3 @@ def _inverted(factor: Factor, variable: Axis, targets: FloatArray) -> FloatArray
 
 def _points(dimension: Dimension, factor: Factor | None) -> Any:
     return pd.Index(factor.levels) if factor is not None and dimension.categorical else dimension.lo
-
-
-def _is_its_variable(factor: Factor, dimension: Dimension) -> bool:
-    """Whether a factor has the values of the column that it reads, as ``x``, ``C(x)`` and ``Q("x")`` do."""
-    if len(factor.expression.variables) == 1:
-        with suppress(ValueError), np.errstate(all="ignore"):
-            value = factor.evaluate({factor.expression.variables[0]: pd.Series(_points(dimension, factor))})
-            return np.array_equal(value.codes if isinstance(value, Coded) else np.asarray(value), dimension.lo)
-    return False

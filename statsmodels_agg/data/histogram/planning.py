@@ -96,7 +96,7 @@ def _derived(factors: Mapping[str, Factor], bins: Any, sample: Chunk) -> set[str
             )
         if factor.kind != "numeric" or (variables == (code,) and factor.width == 1):
             continue
-        named = any(name in edged and not code.startswith("Q(") for name in variables)
+        named = not factor.expression.is_plain and not edged.isdisjoint(variables)
         if named or factor.width > 1 or any(readers[name] > 1 for name in variables):
             if not _is_rowwise(factor, sample):
                 raise UnsupportedError(

@@ -37,10 +37,10 @@ class Histogram(Summary):
 
     @property
     def edges(self) -> dict[str, Any]:
-        """The edges of each binned variable, in the form that ``bins=`` takes."""
+        """The edges of each binned variable, in the form that ``bins=`` takes to make the same bins again."""
 
         def of(dimension: Dimension) -> FloatArray | dict[Any, FloatArray]:
-            edges = [np.unique(axis.edges) for axis in dimension.axes]
+            edges = [axis.increasing_edges.copy() for axis in dimension.axes]
             return edges[0] if len(edges) == 1 else dict(zip(self.header.outcome.observed, edges, strict=True))
 
         return {dimension.name: of(dimension) for dimension in self.table.grid if not dimension.exact}

@@ -50,7 +50,7 @@ class Cells:
 
     @cached_property
     def centres(self) -> Rows:
-        return exact_rows(self.schema, self.grid, self.counts, self.means)
+        return as_rows(self.schema, self.grid, self.counts, self.means)
 
     @cached_property
     def _varying(self) -> dict[Varying, list[int]]:
@@ -145,7 +145,7 @@ class Cells:
         return numbers.reshape(len(numbers), -1)
 
 
-def exact_rows(schema: Schema, grid: Grid, counts: Counts, numbers: FloatArray) -> Rows:
+def as_rows(schema: Schema, grid: Grid, counts: Counts, numbers: FloatArray) -> Rows:
     """Return the units as rows, given their value in each dimension."""
     x, z = schema.assemble({code: grid.value(factor, numbers) for code, factor in schema.factors.items()}, len(counts))
     return Rows(counts.y, x, counts.weights, grid.offset(numbers), z)

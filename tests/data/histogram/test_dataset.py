@@ -57,6 +57,13 @@ def test_exact_values_give_the_fit_on_the_rows(rows, model, within, options, wei
     assert_same_fit(model(formula, table, within=within).fit(), model(formula, rows, **given).fit())
 
 
+@pytest.mark.parametrize("options", [{"bins": 500}, {"min_count": np.inf}])
+def test_exact_values_give_the_rows_tests_of_proportional_odds(rows, options):
+    rows = rows.round({"x": 1})
+    fits = [smaf.ologit("y ~ x + g", data).fit() for data in (sma.histogram("y ~ x + g", rows, **options), rows)]
+    assert_allclose(*(fit.test_proportional_odds().summary_frame() for fit in fits), rtol=1e-5)
+
+
 def test_smooth_bins_that_hold_one_value_each_give_the_fit_on_the_rows(rows):
     table = sma.histogram("y ~ c", rows, bins={"c": np.arange(-0.7, 6)})
     assert_same_fit(smaf.ologit("y ~ c", table).fit(), smaf.ologit("y ~ c", rows).fit())
@@ -122,6 +129,7 @@ def test_a_stray_value_does_not_swamp_its_bin(rows):
     rows = rows.assign(z=np.append(rows.z[:-1], 1e7), y=np.append(rows.y[:-1], 0))
     fits = [smaf.ologit("y ~ x + z", data).fit() for data in (sma.histogram("y ~ x + z", rows), rows)]
     assert distance(*fits) < 0.5
+    assert [note.split()[0] for note in fits[0].notes if "far values" in note] == ["z"]
 
 
 def test_sampling_weights_give_survey_errors(rows):
@@ -155,6 +163,13 @@ def test_a_test_that_uniform_bins_would_distort_is_refused():
     fit = smaf.ologit(data.formula, sma.histogram(data.formula, data.frame, bins=6, edges="quantile"), within="uniform")
     with pytest.raises(sma.UnsupportedError, match="within='smooth'"):
         fit.fit().test_proportional_odds("lr")
+
+
+def test_a_test_that_uniform_bins_would_distort_a_little_comes_with_a_warning():
+    data = simulate(1500, 3, 5, shape="lognormal")
+    fit = smaf.ologit(data.formula, sma.histogram(data.formula, data.frame, bins=6, edges="quantile"), within="uniform")
+    with pytest.warns(sma.ModelWarning, match="distort"):
+        assert fit.fit().test_proportional_odds("lr").df == 9
 
 
 @pytest.mark.parametrize("options", [{"per_class": True}, {"min_count": {0: 16, 1: 16, 2: 16}}])
@@ -213,12 +228,19 @@ def test_links_scale_and_penalties(rows):
     assert_allclose(fits[0].params, fits[1].params, atol=0.01)
 
 
-@pytest.mark.parametrize("formula", ["y ~ x * g + C(c)", "y ~ np.log(z) + I(-x / 10)"])
+@pytest.mark.parametrize("formula", ["y ~ x * g + C(c)", "y ~ np.log(z) + I(-x / 10)", "y ~ x + c + I(c > 0)"])
 def test_average_effects_as_on_the_rows(rows, formula):
     ours, exact = (
         smaf.ologit(formula, d).fit().get_margeff() for d in (sma.histogram(formula, rows, min_count=2), rows)
     )
     assert np.abs((ours.margeff - exact.margeff) / exact.margeff_se).max() < 0.7
+
+
+@pytest.mark.parametrize("term", ["np.abs(x)", "np.maximum(x, 0)", "I(x > 0)"])
+def test_a_term_that_leaves_its_own_values_alone_is_not_taken_for_its_variable(rows, term):
+    fit = smaf.ologit(f"y ~ {term}", sma.histogram(f"y ~ {term}", rows)).fit()
+    with pytest.raises(sma.UnsupportedError, match="not 'x' itself"):
+        fit.get_margeff()
 
 
 def test_flights():

@@ -32,7 +32,7 @@ def test_rules_match_numpy_on_the_repeated_rows(rows, weights, digits):
     expected = {
         "equal": np.linspace(z.min(), z.max(), 9),
         "quantile": np.quantile(z, shares),
-        "order": np.quantile(z, shares, method="lower"),
+        "order": np.quantile(z, shares, method="lower").repeat(2)[1:-1],
     }
     for rule, edges in expected.items():
         assert_allclose(sma.histogram("y ~ z", rows, bins=8, edges=rule, freq_weights=weights).edges["z"], edges)
@@ -106,3 +106,12 @@ def test_edges_for_each_level(rows):
 def test_bad_options(twelve, options, error, message):
     with pytest.raises(error, match=message):
         sma.histogram("y ~ x", twelve, **options)
+
+
+@pytest.mark.parametrize("rule", ["balanced", "order"])
+def test_reported_edges_make_the_same_bins_even_those_of_no_width(rows, rule):
+    rows = rows.assign(x=rows.x.clip(0, 1))
+    whole = sma.histogram("y ~ x", rows, edges=rule)
+    frame = (whole + sma.histogram("y ~ x", rows, bins=whole.edges)).to_frame()
+    assert (frame.x_lo == frame.x_hi).any()
+    pd.testing.assert_frame_equal(frame, whole.to_frame().eval("count = 2 * count"), check_exact=True)
