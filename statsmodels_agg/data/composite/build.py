@@ -51,6 +51,7 @@ def marginal_histograms(
     levels: Sequence[Any] | None = None,
     freq_weights: Any = None,
     sampling_weights: Any = None,
+    offset: Any = None,
     subset: Any = None,
     missing: str = "drop",
     eval_env: Any = 0,
@@ -76,6 +77,8 @@ def marginal_histograms(
         How a count of bins is spread. "order" breaks at order statistics, and keeps the rows on a break exact.
     levels, freq_weights, sampling_weights, subset, missing, eval_env
         As for the models.
+    offset
+        Refused; the other builders take one.
 
     Examples
     --------
@@ -94,9 +97,11 @@ def marginal_histograms(
         levels=levels,
         freq_weights=freq_weights,
         sampling_weights=sampling_weights,
+        offset=offset,
         subset=subset,
         missing=missing,
     )
+    request.refuse("offset", because="margins have no place for one. Make it a covariate, or use sma.aggregate")
     scan = open_scan(source, request)
     header = scan.header
     _check_factors(header.factors)

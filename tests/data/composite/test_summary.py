@@ -104,6 +104,7 @@ def test_plot_shows_all_the_rows(mixed, building):
         ("y ~ 1", {}, sma.UnsupportedError, "at least one covariate"),
         ("y ~ x + z", {"bins": 2000, "order": 2, "edges": "equal"}, sma.UnsupportedError, "limit"),
         ("y ~ x", {"bins": 10**9}, sma.UnsupportedError, "limit"),
+        ("y ~ x", {"offset": "z"}, sma.UnsupportedError, "offset"),
         ("y ~ x", {"order": 3}, ValueError, "order"),
         ("y ~ x", {"bins": {"x": [-1, 0, 1]}}, ValueError, "outside its edges"),
         ("y ~ x", {"weights": "w"}, TypeError, "freq_weights"),
