@@ -8,6 +8,8 @@ import os
 import resource
 import sys
 import tempfile
+import time
+import timeit
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -56,7 +58,10 @@ def speed(folder: Path) -> None:
 
 
 def time_and_peak(job: str, source: Path) -> tuple[float, float]:
-    seconds = best_time(lambda: JOBS[job](source), repeats=3, budget=8.0)
+    """Return the processor time of all threads, which other work on the machine disturbs least, and the peak in MB."""
+    seconds = min(
+        timeit.repeat(lambda: JOBS[job](source), timer=time.process_time, repeat=1 if source.is_dir() else 3, number=1)
+    )
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
 
 
@@ -65,7 +70,7 @@ def scale(folder: Path) -> None:
     for job in JOBS:
         (small, low), (large, high) = (in_fresh_process(time_and_peak, job, s) for s in (folder / "0.parquet", folder))
         rows.append([job, duration(small), duration(large), f"{large / small:.1f}", f"{low:.0f} MB", f"{high:.0f} MB"])
-    print_table(["Parquet", "1e7 rows", "1e8 rows", "Ratio", "Peak memory, 1e7", "Peak memory, 1e8"], rows)
+    print_table(["Parquet, processor time", "1e7 rows", "1e8 rows", "Ratio", "Peak, 1e7", "Peak, 1e8"], rows)
 
 
 def main() -> None:
