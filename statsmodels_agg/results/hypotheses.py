@@ -10,11 +10,15 @@ from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.data.design import linear_constraint
-from statsmodels_agg.errors import UnsupportedError
+from statsmodels_agg.errors import UnsupportedError, listing
 from statsmodels_agg.estimation.hypothesis import as_f, chi_squared, quadratic_test
 
 if TYPE_CHECKING:
     from statsmodels_agg.results.base import LogitResults
+
+_NESTING_ROWS = 2000
+#: The unexplained share of a column above which it is new, and not one of the full model's that has been rounded.
+_NESTING_GAP = 1e-3
 
 
 def t_test(self: "LogitResults", r_matrix: Any, cov_p: Any = None, use_t: bool | None = None) -> ContrastResults:
@@ -97,29 +101,13 @@ def compare_lr_test(self: "LogitResults", restricted: Any) -> tuple[float, float
 
     Both must be converged fits of the same likelihood to the same observations.
     """
-    for results in (self, restricted):
-        if not hasattr(results, "check_likelihood_ratio"):
-            raise TypeError("compare_lr_test needs two unpenalised fits from statsmodels_agg.")
-        results.check_likelihood_ratio()
-    ours, theirs = self.facts, restricted.facts
-    if (
-        self.family.levels != restricted.family.levels
-        or self.schema.outcome.name != restricted.schema.outcome.name
-        or not np.allclose(ours.level_totals, theirs.level_totals, rtol=1e-10)
-        or not _same_rows(self, restricted)
-    ):
-        raise UnsupportedError(
-            f"The two fits use different observations ({ours.nobs:,.10g} and {theirs.nobs:,.10g}) or outcomes, so "
-            "their likelihoods cannot be compared. Rows with missing values are the usual cause; use subset=."
-        )
-    if len(self.family.levels) > 2 and self.family.key != restricted.family.key:
-        raise UnsupportedError("Models of different families are not nested; compare their AIC instead.")
-    if getattr(self.family, "link", "logit") != getattr(restricted.family, "link", "logit"):
-        raise UnsupportedError("Models with different links are not nested; compare their AIC instead.")
+    _check_comparable(self, restricted)
     df, baseline = self.family.size - restricted.family.size, restricted.llf
     if df <= 0:
         raise ValueError("The restricted model must have fewer parameters: call full.compare_lr_test(restricted).")
-    if ours.likelihood != theirs.likelihood or not self.schema.shares_density(restricted.schema):
+    if stray := _not_spanned(self, restricted):
+        raise UnsupportedError(f"The full model cannot reproduce the other's {listing(stray)}, so they are not nested.")
+    if self.facts.likelihood != restricted.facts.likelihood or not self.schema.shares_density(restricted.schema):
         nested = self.model.dataset.nested(restricted.model.dataset)
         baseline = nested.maximise(restricted.family, restricted.theta).value
     statistic = 2 * (self.llf - baseline)
@@ -127,6 +115,48 @@ def compare_lr_test(self: "LogitResults", restricted: Any) -> tuple[float, float
         raise UnsupportedError("The restricted model fits better than the full one, so it is not nested in it.")
     verdict = chi_squared(max(statistic, 0.0), df)
     return verdict.statistic, verdict.pvalue, df
+
+
+def _check_comparable(full: "LogitResults", restricted: Any) -> None:
+    for results in (full, restricted):
+        if not hasattr(results, "check_likelihood_ratio"):
+            raise TypeError("compare_lr_test needs two unpenalised fits from statsmodels_agg.")
+        results.check_likelihood_ratio()
+    ours, theirs = full.facts, restricted.facts
+    if (
+        full.family.levels != restricted.family.levels
+        or full.schema.outcome.name != restricted.schema.outcome.name
+        or not np.allclose(ours.level_totals, theirs.level_totals, rtol=1e-10)
+        or not _same_rows(full, restricted)
+    ):
+        raise UnsupportedError(
+            f"The two fits use different observations ({ours.nobs:,.10g} and {theirs.nobs:,.10g}) or outcomes, so "
+            "their likelihoods cannot be compared. Rows with missing values are the usual cause; use subset=."
+        )
+    if len(full.family.levels) > 2 and full.family.key != restricted.family.key:
+        raise UnsupportedError("Models of different families are not nested; compare their AIC instead.")
+    if getattr(full.family, "link", "logit") != getattr(restricted.family, "link", "logit"):
+        raise UnsupportedError("Models with different links are not nested; compare their AIC instead.")
+
+
+def _not_spanned(full: "LogitResults", restricted: "LogitResults") -> list[str]:
+    """Name the restricted model's columns or offset that the full one cannot reproduce, where their rows show it."""
+    datasets = [results.model.held_dataset for results in (full, restricted)]
+    ours, theirs = (None if dataset is None else dataset.exact_rows for dataset in datasets)
+    if ours is None or theirs is None or not np.array_equal(ours.y, theirs.y):
+        return []
+    some = np.arange(0, len(ours), 1 + len(ours) // max(_NESTING_ROWS, 2 * ours.x.shape[1]))
+    offsets = [np.zeros(some.size) if rows.offset is None else rows.offset[some] for rows in (ours, theirs)]
+    basis, targets = _directions(ours.x[some]), _directions(np.column_stack([theirs.x[some], np.subtract(*offsets)]))
+    gaps = np.linalg.norm(targets - basis @ np.linalg.lstsq(basis, targets, rcond=None)[0], axis=0)
+    named = zip([*restricted.family.columns, "offset"], gaps, strict=True)
+    return [name for name, gap in named if gap > _NESTING_GAP and name not in full.family.columns]
+
+
+def _directions(x: FloatArray) -> FloatArray:
+    """Remove each column's origin and scale."""
+    x = x - x[0]
+    return x / np.maximum(np.linalg.norm(x, axis=0), np.finfo(float).tiny)
 
 
 def _same_rows(first: "LogitResults", second: "LogitResults") -> bool:

@@ -110,6 +110,17 @@ def test_likelihood_ratio_needs_nested_fits_of_the_same_rows(frame):
         small.compare_lr_test(full)
 
 
+@pytest.mark.parametrize("family", [smaf.ologit, smaf.mnlogit])
+def test_nesting_is_judged_by_the_columns_values_and_not_their_names(family, frame):
+    full = family("y ~ bs(x0, df=4) + x1", frame).fit()
+    assert full.compare_lr_test(family("y ~ I(1e6 + 2 * x0 - x1)", frame).fit())[0] > 0
+    with pytest.raises(sma.UnsupportedError, match=r"'np.exp\(x1\)', so they are not nested"):
+        full.compare_lr_test(family("y ~ x0 + np.exp(x1)", frame).fit())
+    assert full.compare_lr_test(family("y ~ x0", frame, offset="x1").fit())[0] > 0
+    with pytest.raises(sma.UnsupportedError, match="'offset'"):
+        full.compare_lr_test(family("y ~ x0", frame, offset="w").fit())
+
+
 @needs_shared
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if case["profile_ci"]])
 def test_profile_intervals_match_r(name):
