@@ -279,3 +279,7 @@ def test_threads_change_no_digit(data, monkeypatch):
         monkeypatch.setenv("STATSMODELS_AGG_THREADS", threads)
         frames.append(res.get_margeff().summary_frame())
     pd.testing.assert_frame_equal(*frames, check_exact=True)
+
+
+def test_a_variable_that_is_also_the_offset_gets_a_note(data):
+    assert "also the offset" in str(smaf.ologit("y ~ x + u", data, offset="u").fit().get_margeff())

@@ -165,7 +165,7 @@ def _effects(
         else:
             levels = population.levels(target)
             effects.append(Changes(tuple(f"{code}[T.{level}]" for level in levels[1:]), target, levels, fold))
-    return effects, _notes(effects, [] if dummy else binary)
+    return effects, _notes(effects, [] if dummy else binary, schema.offset if schema.offset in targets else False)
 
 
 def _is_transformed(population: Population, name: str) -> bool:
@@ -173,7 +173,7 @@ def _is_transformed(population: Population, name: str) -> bool:
     return any(name in expression.variables and expression.program for expression in expressions)
 
 
-def _notes(effects: Sequence[Slope | Changes], binary: Sequence[str]) -> list[str]:
+def _notes(effects: Sequence[Slope | Changes], binary: Sequence[str], offset: str | bool) -> list[str]:
     changes = [effect for effect in effects if isinstance(effect, Changes)]
     bases = dict.fromkeys(f"{change.target} = {change.values[0]}" for change in changes if not change.relative)
     steps = [change.target for change in changes if change.relative]
@@ -184,6 +184,8 @@ def _notes(effects: Sequence[Slope | Changes], binary: Sequence[str]) -> list[st
         notes.append(f"For {listing(steps)}, half the change from one less to one more.")
     if binary:
         notes.append(f"Slopes are given for the 0/1 columns {listing(binary)}; see dummy=True.")
+    if offset:
+        notes.append(f"{offset!r} is also the offset, which stays as it is: its effect is that of its terms alone.")
     return notes
 
 
