@@ -13,7 +13,9 @@ from statsmodels_agg._keywords import strict_keywords
 from statsmodels_agg._typing import IntArray
 from statsmodels_agg.data.dataset import Assessment, Dataset
 from statsmodels_agg.errors import EstimationError, UnsupportedError, listing, warn
-from statsmodels_agg.estimation import bayes
+from statsmodels_agg.estimation.bayes.calibration import Calibrated
+from statsmodels_agg.estimation.bayes.posterior import Posterior, approximate_mode
+from statsmodels_agg.estimation.bayes.prior import Prior, UserPrior
 from statsmodels_agg.estimation.covariance import CovarianceSpec
 from statsmodels_agg.estimation.crossing import crossing
 from statsmodels_agg.estimation.moments import parameter_columns
@@ -78,7 +80,7 @@ def fit_bayes(
     1.0
     """
     require("pymc", "bayes")
-    from statsmodels_agg.estimation import bayes_pymc
+    from statsmodels_agg.estimation.bayes import sampler
 
     if not 0 < target_accept < 1:
         raise ValueError(f"target_accept must lie between 0 and 1, not {target_accept!r}.")
@@ -89,14 +91,14 @@ def fit_bayes(
         raise UnsupportedError(f"No posterior is valid here: {self.facts.why}.")
     spec = CovarianceSpec.parse(dataset.default_cov_type(self.family) if cov_type is None else cov_type, cov_kwds)
     entries = _assign_priors(self, {} if priors is None else priors)
-    prior = _prior(self, bayes_pymc.user_prior(entries, rng) if entries else None)
+    prior = _prior(self, sampler.user_prior(entries, rng) if entries else None)
     mode, assessment = _mode(dataset, prior) if spec.kind == "nonrobust" else _calibrated_mode(dataset, prior, spec)
-    posterior = bayes.Posterior(mode, prior)
-    idata = bayes_pymc.sample(posterior, bayes_pymc.Run(*sizes, target_accept), rng, progress)
+    posterior = Posterior(mode, prior)
+    idata = sampler.sample(posterior, sampler.Run(*sizes, target_accept), rng, progress)
     if idata.posterior["params"].shape[:2] != (chains, draws):
         # PyMC swallows an interrupt, and returns the draws so far.
         raise KeyboardInterrupt
-    notes = [self.schema.outcome.notice, *assessment.notes, _prior_note(prior, [name for name, _, _ in entries])]
+    notes = [self.schema.outcome.notice, *assessment.notes, prior.describe([name for name, _, _ in entries])]
     for remark in filter(None, _remarks(posterior, dataset)):
         warn(remark)
         notes.append(remark)
@@ -131,7 +133,7 @@ def _positions(model: "LogitModel", name: str) -> IntArray:
     return positions
 
 
-def _prior(model: "LogitModel", user: bayes.UserPrior | None) -> bayes.Prior:
+def _prior(model: "LogitModel", user: UserPrior | None) -> Prior:
     """Return the prior, whose family is the model's centred at the covariates' means."""
     family, rows = model.family, model.dataset.representative
     means, spreads = model.dataset.column_moments()
@@ -143,18 +145,18 @@ def _prior(model: "LogitModel", user: bayes.UserPrior | None) -> bayes.Prior:
         # With no constant to absorb a column's mean, the mean counts towards its size.
         spreads = np.where(spreads == np.abs(means), spreads, np.hypot(means, spreads))
     mean_offset = 0.0 if rows.offset is None else float(np.average(rows.offset, weights=rows.unit_weights))
-    return bayes.Prior.weak(family, spreads, mean_offset, user)
+    return Prior.weak(family, spreads, mean_offset, user)
 
 
-def _mode(dataset: Dataset, prior: bayes.Prior) -> tuple[Estimate, Assessment]:
+def _mode(dataset: Dataset, prior: Prior) -> tuple[Estimate, Assessment]:
     if dataset.facts.inference == "sandwich" or not prior.family.is_likelihood:
         why = dataset.facts.why or "a sum of one-vs-rest logits is no likelihood"
         raise UnsupportedError(f"cov_type='nonrobust' gives no valid posterior here: {why}.")
-    mode = dataset.maximise(prior.family, None, partial(bayes.approximate_mode, prior=prior))
+    mode = dataset.maximise(prior.family, None, partial(approximate_mode, prior=prior))
     return mode, dataset.assess(mode)
 
 
-def _calibrated_mode(dataset: Dataset, prior: bayes.Prior, spec: CovarianceSpec) -> tuple[Estimate, Assessment]:
+def _calibrated_mode(dataset: Dataset, prior: Prior, spec: CovarianceSpec) -> tuple[Estimate, Assessment]:
     try:
         estimate = dataset.maximise(prior.family)
     except EstimationError as error:
@@ -163,27 +165,14 @@ def _calibrated_mode(dataset: Dataset, prior: bayes.Prior, spec: CovarianceSpec)
             f"exist. {error}"
         ) from error
     assessment, covariance = dataset.assess(estimate), dataset.covariance(estimate, spec)
-    mode = bayes.approximate_mode(bayes.Calibrated.of(estimate, covariance.matrix), estimate.theta, prior)
+    mode = approximate_mode(Calibrated.of(estimate, covariance.matrix), estimate.theta, prior)
     note = (
         f"The objective was calibrated so that its curvature matches the covariance of type {covariance.description}."
     )
     return mode, Assessment((*assessment.notes, note), assessment.figures)
 
 
-def _prior_note(prior: bayes.Prior, replaced: list[str]) -> str:
-    roles = {p.role for p, default in zip(prior.family.parameters, prior.is_default, strict=True) if default}
-    constant = f"at the covariates' means t({bayes.CONSTANT_DF:g}, 0, {bayes.CONSTANT_SCALE:g})"
-    defaults = {
-        "slope": f"slopes Normal(0, {bayes.SLOPE_SCALE:g} / sd)",
-        "scale": f"scale effects Normal(0, {bayes.SCALE_EFFECT_SCALE:g} / sd)",
-        "cut": f"cuts {constant}",
-        "intercept": f"intercepts {constant}",
-    }
-    given = [f"as given for {listing(replaced)}"] if replaced else []
-    return f"Priors: {'; '.join(given + [text for role, text in defaults.items() if role in roles])}."
-
-
-def _remarks(posterior: bayes.Posterior, dataset: Dataset) -> tuple[str, str]:
+def _remarks(posterior: Posterior, dataset: Dataset) -> tuple[str, str]:
     family, theta = posterior.prior.family, posterior.mode.theta
     shaped = [family.names[j] for j in np.flatnonzero(posterior.shaped_by_defaults)]
     influence = (

@@ -16,21 +16,20 @@ from statsmodels_agg._progress import progress_bar
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.data.dataset import Assessment
 from statsmodels_agg.errors import UnsupportedError, listing, warn
-from statsmodels_agg.estimation import penalised
 from statsmodels_agg.estimation.covariance import CovarianceSpec
 from statsmodels_agg.estimation.crossing import crossing
 from statsmodels_agg.estimation.moments import column_names
 from statsmodels_agg.estimation.newton import Estimate, newton
-from statsmodels_agg.estimation.penalised import Effort, Solution
-from statsmodels_agg.estimation.penalised_problem import Penalty, Problem
-from statsmodels_agg.estimation.penalised_step import ElasticNet
-from statsmodels_agg.estimation.penalised_validation import cross_validate
+from statsmodels_agg.estimation.penalised import solver
+from statsmodels_agg.estimation.penalised.problem import Penalty, Problem
+from statsmodels_agg.estimation.penalised.solver import Effort, Solution
+from statsmodels_agg.estimation.penalised.step import ElasticNet
+from statsmodels_agg.estimation.penalised.validation import cross_validate
 from statsmodels_agg.likelihood.families import Cumulative
 from statsmodels_agg.likelihood.objective import Objective, Term
 from statsmodels_agg.limits import check_memory
 from statsmodels_agg.models.options import select_columns, whole_number
-from statsmodels_agg.results.penalised import PenalisedResults, Settings
-from statsmodels_agg.results.penalised_path import CrossValidation, RegularizationPath
+from statsmodels_agg.results.penalised import CrossValidation, PenalisedResults, RegularizationPath, Settings
 
 if TYPE_CHECKING:
     from statsmodels_agg.models.base import LogitModel
@@ -51,7 +50,7 @@ def fit_regularized(
     standardize: bool = False,
     departures: bool = False,
     start_params: Any = None,
-    maxiter: int = penalised.MAX_ITERATIONS,
+    maxiter: int = solver.MAX_ITERATIONS,
     alphas: Any = None,
     folds: int = 10,
     groups: Any = None,
@@ -200,7 +199,7 @@ class _Task:
 
     @cached_property
     def null(self) -> FloatArray:
-        return penalised.null_theta(self.problem, self.model.family.start(self.model.facts.level_totals))
+        return solver.null_theta(self.problem, self.model.family.start(self.model.facts.level_totals))
 
     def grid(self, count: int | None, ratio: float | None) -> FloatArray:
         if self.problem.weights.free.all():
@@ -208,7 +207,7 @@ class _Task:
         if ratio is not None and not 0 < ratio < 1:
             raise ValueError(f"alpha_min_ratio must lie between 0 and 1, not {ratio!r}.")
         reach = _WIDE_RATIO if self.model.family.size > self.model.facts.nobs else _TALL_RATIO
-        first, last = penalised.alpha_range(self.problem, self.null, self.spreads, reach)
+        first, last = solver.alpha_range(self.problem, self.null, self.spreads, reach)
         last = last if ratio is None else first * ratio
         count = max(_PATH_POINTS, int(_POINTS_PER_DECADE * np.log10(first / last))) if count is None else count
         check_memory(16 * whole_number("n_alphas", count, 1) * self.model.family.size, "The path", "Use fewer alphas.")
@@ -220,13 +219,13 @@ class _Task:
         if alpha == 0 or self.problem.weights.free.all():
             estimate = dataset.maximise(family, guess, partial(newton, maxiter=effort.maxiter))
         elif dataset.exact_rows is not None:
-            return penalised.solve(self.problem, alpha, self.null, guess, effort), Assessment()
+            return solver.solve(self.problem, alpha, self.null, guess, effort), Assessment()
         else:
 
             def optimiser(objective: Objective, start: FloatArray) -> Estimate:
                 problem = replace(self.problem, objective=objective)
                 warm = start if start[family.positions("slope")].any() else None
-                return penalised.solve(problem, alpha, self.null, warm, effort).as_estimate(objective)
+                return solver.solve(problem, alpha, self.null, warm, effort).as_estimate(objective)
 
             estimate = dataset.maximise(family, guess, optimiser)
         solution = Solution(alpha, estimate.theta, estimate.value, estimate.iterations, estimate.converged)
@@ -234,7 +233,7 @@ class _Task:
 
     def path(self, grid: FloatArray, *, skip: bool) -> list[PenalisedResults]:
         """Fit each alpha; with `skip`, leave out those that the data refuse, unless they refuse all."""
-        solutions = penalised.solve_path(self.problem, grid, self.null, Effort(penalised.PATH_TOLERANCE))
+        solutions = solver.solve_path(self.problem, grid, self.null, Effort(solver.PATH_TOLERANCE))
         fits, refused = [], []
         for solution in progress_bar(solutions, label="Path", unit="fit", total=grid.size):
             try:

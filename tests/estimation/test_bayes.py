@@ -8,7 +8,9 @@ from scipy import stats
 from statsmodels.datasets import anes96
 
 import statsmodels_agg.formula as smaf
-from statsmodels_agg.estimation.bayes import Calibrated, Posterior, Prior, UserPrior, approximate_mode
+from statsmodels_agg.estimation.bayes.calibration import Calibrated
+from statsmodels_agg.estimation.bayes.posterior import Posterior, approximate_mode
+from statsmodels_agg.estimation.bayes.prior import Prior, UserPrior
 from statsmodels_agg.estimation.moments import column_moments
 
 ANES = anes96.load_pandas().data.eval("PID = PID // 2")

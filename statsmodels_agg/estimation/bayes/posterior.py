@@ -4,136 +4,20 @@ A sampler's *position* u gives v = mode + root @ u, and v is theta with each cut
 of its gap from the one before. The family must be centred at the covariates' means, where the cuts are then ordered.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
-from scipy import linalg
 
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
-from statsmodels_agg.errors import EstimationError, UnsupportedError
-from statsmodels_agg.estimation.linalg import FLAT, Cholesky, inverse
-from statsmodels_agg.estimation.moments import parameter_columns
+from statsmodels_agg.errors import EstimationError
+from statsmodels_agg.estimation.bayes.prior import Prior
+from statsmodels_agg.estimation.linalg import inverse
 from statsmodels_agg.estimation.newton import Estimate, newton
-from statsmodels_agg.likelihood.families import Family
 from statsmodels_agg.likelihood.objective import Evaluation, Objective
 
-#: A log-density, up to a constant, and its gradient.
-Density: TypeAlias = Callable[[FloatArray], tuple[float, FloatArray]]
-
-#: The default priors' scales. Those of slopes and scale effects are per standard deviation of the column.
-SLOPE_SCALE, SCALE_EFFECT_SCALE, CONSTANT_SCALE, CONSTANT_DF = 2.5, 1.0, 10.0, 3.0
 #: A prior's share of the posterior's precision, and its pull in posterior standard deviations.
 _NOTICEABLE_SHARE, _NOTICEABLE_SHIFT = 0.1, 0.5
-
-
-@dataclass(frozen=True, eq=False)
-class UserPrior:
-    """A density of the reported parameters at `positions`, with the median and a spread of each."""
-
-    positions: IntArray
-    density: Density
-    medians: FloatArray
-    spreads: FloatArray
-
-
-@dataclass(frozen=True, eq=False)
-class Prior:
-    """Independent priors: the user's, and elsewhere normal for effects and Student's t for cuts and intercepts.
-
-    The defaults apply to theta, so that shifting or rescaling a covariate changes no prediction.
-    """
-
-    family: Family
-    locations: FloatArray
-    scales: FloatArray
-    user: UserPrior | None = None
-
-    @classmethod
-    def weak(cls, family: Family, spreads: FloatArray, mean_offset: float, user: UserPrior | None) -> "Prior":
-        locations, scales = np.zeros(family.size), SLOPE_SCALE / np.append(spreads, 1.0)[parameter_columns(family)]
-        scales[family.positions("scale")] *= SCALE_EFFECT_SCALE / SLOPE_SCALE
-        scales[family.positions("cut", "intercept")] = CONSTANT_SCALE
-        locations[family.positions("cut")], locations[family.positions("intercept")] = mean_offset, -mean_offset
-        return cls(family, locations, scales, user)
-
-    @cached_property
-    def is_default(self) -> BoolArray:
-        return ~np.isin(np.arange(self.family.size), self.user.positions if self.user else [])
-
-    @cached_property
-    def _student(self) -> IntArray:
-        return self.family.positions("cut", "intercept")
-
-    @cached_property
-    def _precisions(self) -> FloatArray:
-        return self.is_default / self.scales**2
-
-    def density(self, theta: FloatArray) -> tuple[float, FloatArray]:
-        gaps = theta - self.locations
-        pulls = gaps * self._precisions
-        squares = gaps * pulls
-        ratios = squares[self._student] / CONSTANT_DF
-        squares[self._student] = (CONSTANT_DF + 1) * np.log1p(ratios)
-        pulls[self._student] *= (1 + 1 / CONSTANT_DF) / (1 + ratios)
-        if self.user is None:
-            return -squares.sum() / 2, -pulls
-        value, gradient = self.user.density(self._user_rows @ theta)
-        return value - squares.sum() / 2, gradient @ self._user_rows - pulls
-
-    @cached_property
-    def _user_rows(self) -> FloatArray:
-        assert self.user is not None
-        return self.family.basis[self.user.positions]
-
-    @cached_property
-    def normal(self) -> tuple[FloatArray, FloatArray]:
-        """The mean and precision of a normal stand-in, which is smooth and concave whatever the user chose."""
-        if self.user is None:
-            return self.locations, np.diag(self._precisions)
-        rows, targets = np.eye(self.family.size), self.locations.copy()
-        spreads = self.scales.copy()
-        at = self.user.positions
-        rows[at], targets[at], spreads[at] = self._user_rows, self.user.medians, self.user.spreads
-        # The rows are the identity plus a part whose square is zero.
-        return 2 * targets - rows @ targets, (rows.T / spreads**2) @ rows
-
-
-@dataclass(frozen=True, eq=False)
-class Calibrated(Objective):
-    """An objective that is no likelihood, stretched about its maximum until its curvature is that of the sandwich.
-
-    The value is `power` times the objective's at peak + stretch @ (theta - peak). The power takes up the overall
-    size, so that the scale of sampling weights changes nothing and `stretch` stays near the identity.
-    """
-
-    peak: FloatArray
-    stretch: FloatArray
-    power: float
-
-    @classmethod
-    def of(cls, estimate: Estimate, covariance: FloatArray) -> "Calibrated":
-        factor = Cholesky.of(-estimate.hessian) if estimate.converged and np.isfinite(covariance).all() else None
-        if factor is None:
-            raise EstimationError("The posterior is calibrated at the ordinary fit, which did not converge.")
-        root = factor.scale[:, None] * np.tril(factor.lower)
-        effects, axes = np.linalg.eigh(root.T @ covariance @ root)
-        if effects[0] <= FLAT * effects[-1]:
-            raise UnsupportedError(
-                "The robust covariance is singular, as with no more groups than parameters, so no posterior can be "
-                "calibrated to it."
-            )
-        whitened = (axes * np.sqrt(effects.mean() / effects)) @ axes.T
-        stretch = linalg.solve_triangular(root.T, whitened @ root.T)
-        return cls(estimate.objective.family, estimate.objective.term, estimate.theta, stretch, 1 / effects.mean())
-
-    def evaluate(self, theta: FloatArray, order: int = 2) -> Evaluation:
-        at = super().evaluate(self.peak + self.stretch @ (theta - self.peak), order)
-        score = self.power * at.score @ self.stretch if order >= 1 else at.score
-        hessian = self.power * self.stretch.T @ at.hessian @ self.stretch if order >= 2 else at.hessian
-        return Evaluation(self.power * at.value, score, hessian)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ import numpy as np
 
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.estimation.moments import parameter_columns
-from statsmodels_agg.estimation.penalised_step import ElasticNet, convexified
+from statsmodels_agg.estimation.penalised.step import ElasticNet, convexified
 from statsmodels_agg.likelihood.families import Cumulative, Family, Multinomial
 from statsmodels_agg.likelihood.objective import Evaluation, Objective
 
@@ -29,7 +29,7 @@ class Penalty:
 
 
 @dataclass(frozen=True, eq=False)
-class Expansion:
+class Quadratic:
     """The loss at some coefficients, with its gradient and a positive definite curvature."""
 
     coefficients: FloatArray
@@ -37,12 +37,12 @@ class Expansion:
     gradient: FloatArray
     curvature: FloatArray
 
-    def moved(self, target: FloatArray) -> "Expansion":
+    def moved(self, target: FloatArray) -> "Quadratic":
         """Return what this quadratic predicts at `target`."""
         step = target - self.coefficients
         change = self.curvature @ step
         loss = self.loss + float(step @ (self.gradient + change / 2))
-        return Expansion(target, loss, self.gradient + change, self.curvature)
+        return Quadratic(target, loss, self.gradient + change, self.curvature)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,14 +115,14 @@ class Problem:
     def gradient(self, evaluation: Evaluation) -> FloatArray:
         return self._pulled_back(evaluation.score / -self.total_weight)
 
-    def expand(self, coefficients: FloatArray, ceiling: float = np.inf) -> Expansion | None:
+    def expand(self, coefficients: FloatArray, ceiling: float = np.inf) -> Quadratic | None:
         """Make one pass over the data. Return None outside the parameter space, or if the loss exceeds `ceiling`."""
         evaluation = self.objective.evaluate(self.theta(coefficients))
         loss = evaluation.value / -self.total_weight
         if not (np.isfinite(loss) and loss <= ceiling and np.isfinite(evaluation.hessian).all()):
             return None
         curvature = self._pulled_back(self._pulled_back(evaluation.hessian / -self.total_weight).T)
-        return Expansion(coefficients, loss, self.gradient(evaluation), convexified(curvature))
+        return Quadratic(coefficients, loss, self.gradient(evaluation), convexified(curvature))
 
 
 def _best_shift(values: FloatArray, lasso: FloatArray, ridge: FloatArray) -> FloatArray:

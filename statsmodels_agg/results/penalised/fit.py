@@ -12,8 +12,8 @@ from statsmodels_agg._keywords import strict_keywords
 from statsmodels_agg.data.dataset import Assessment
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.estimation.moments import column_names, parameter_columns
-from statsmodels_agg.estimation.penalised import Solution
-from statsmodels_agg.estimation.penalised_problem import Problem
+from statsmodels_agg.estimation.penalised.problem import Problem
+from statsmodels_agg.estimation.penalised.solver import Solution
 from statsmodels_agg.likelihood.families import Family, Multinomial
 from statsmodels_agg.results.layout import Report
 from statsmodels_agg.results.markup import count, fixed, number
@@ -22,7 +22,7 @@ from statsmodels_agg.results.summary import estimates_table, header_table, param
 
 if TYPE_CHECKING:
     from statsmodels_agg.models.base import LogitModel
-    from statsmodels_agg.results.penalised_path import CrossValidation
+    from statsmodels_agg.results.penalised.path import CrossValidation
 
 _INFERENCE = ("bse", "tvalues", "pvalues", "conf_int", "cov_params", "t_test", "f_test", "wald_test", "aic", "bic")
 _NO_INFERENCE = (

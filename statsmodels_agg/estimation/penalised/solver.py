@@ -11,10 +11,10 @@ import numpy as np
 from statsmodels_agg._threads import serial_blas
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import EstimationError
-from statsmodels_agg.estimation import penalised_wide as wide
 from statsmodels_agg.estimation.newton import Estimate, newton
-from statsmodels_agg.estimation.penalised_problem import Expansion, Problem
-from statsmodels_agg.estimation.penalised_step import ElasticNet, proximal_target
+from statsmodels_agg.estimation.penalised import wide
+from statsmodels_agg.estimation.penalised.problem import Problem, Quadratic
+from statsmodels_agg.estimation.penalised.step import ElasticNet, proximal_target
 from statsmodels_agg.likelihood.families import Cumulative
 from statsmodels_agg.likelihood.objective import Objective
 
@@ -120,7 +120,7 @@ def _total(problem: Problem, alpha: float, theta: FloatArray) -> float:
     return loss + alpha * problem.weights.value(problem.coefficients(theta))
 
 
-def _expand_start(problem: Problem, coefficients: FloatArray) -> Expansion:
+def _expand_start(problem: Problem, coefficients: FloatArray) -> Quadratic:
     if (local := problem.expand(coefficients)) is None:
         raise EstimationError("The likelihood is not finite at the starting values; check the offset's size.")
     return local
@@ -136,7 +136,7 @@ def _plain_path(problem: Problem, alphas: Iterable[float], start: FloatArray, ef
 
 
 @serial_blas()
-def _minimise(problem: Problem, penalty: ElasticNet, local: Expansion, effort: Effort) -> tuple[Expansion, int, bool]:
+def _minimise(problem: Problem, penalty: ElasticNet, local: Quadratic, effort: Effort) -> tuple[Quadratic, int, bool]:
     previous = np.nan
     for iteration in range(1, effort.maxiter + 1):
         here = local.coefficients
@@ -156,9 +156,9 @@ def _minimise(problem: Problem, penalty: ElasticNet, local: Expansion, effort: E
 
 
 def _advance(
-    problem: Problem, penalty: ElasticNet, local: Expansion, target: FloatArray, gain: float
-) -> tuple[Expansion | None, float]:
-    """Halve the step until the penalised loss falls; return the new expansion and the share of the step taken."""
+    problem: Problem, penalty: ElasticNet, local: Quadratic, target: FloatArray, gain: float
+) -> tuple[Quadratic | None, float]:
+    """Halve the step until the penalised loss falls; return the new quadratic and the share of the step taken."""
     total = local.loss + penalty.value(local.coefficients)
     ceiling = total + _VALUE_NOISE * (total + _LEAST_SIZE)
     for share in 0.5 ** np.arange(_HALVINGS):

@@ -11,7 +11,7 @@ import pandas as pd
 from statsmodels_agg._keywords import strict_keywords
 from statsmodels_agg._plotting import axes, plain
 from statsmodels_agg._typing import FloatArray
-from statsmodels_agg.results.penalised import PenalisedResults
+from statsmodels_agg.results.penalised.fit import PenalisedResults
 
 _LABELLED_LINES = 10
 

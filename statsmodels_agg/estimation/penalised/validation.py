@@ -7,8 +7,8 @@ import numpy as np
 
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import EstimationError
-from statsmodels_agg.estimation.penalised import Effort, solve_path
-from statsmodels_agg.estimation.penalised_problem import Problem
+from statsmodels_agg.estimation.penalised.problem import Problem
+from statsmodels_agg.estimation.penalised.solver import Effort, solve_path
 from statsmodels_agg.likelihood.objective import Objective, Term
 
 #: Held-out losses differ by far more than the error that this leaves.

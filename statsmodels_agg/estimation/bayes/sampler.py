@@ -16,7 +16,8 @@ from pytensor.graph.op import Op
 from statsmodels_agg._progress import progress_bar
 from statsmodels_agg._threads import serial_blas
 from statsmodels_agg._typing import FloatArray, IntArray
-from statsmodels_agg.estimation.bayes import Density, Posterior, UserPrior
+from statsmodels_agg.estimation.bayes.posterior import Posterior
+from statsmodels_agg.estimation.bayes.prior import Density, UserPrior
 
 _PRIOR_DRAWS = 1000
 _NORMAL_QUARTILE_RANGE = 1.349

@@ -1,0 +1,1 @@
+"""The posterior of any objective. Only `sampler` needs PyMC."""
