@@ -45,7 +45,7 @@ cdef class Locator:
         self.columns, self.y, self.width = [column[:, None] for column in columns], y, len(columns)
         self.centre, self.directions = grid.centre, grid.directions
         self.axes, self.ranges, self.tables = grid.axes, grid.ranges, grid.tables
-        self.whitening = np.pad(np.ascontiguousarray(grid.whitening), (0, (4 - self.width % 4) % 4))
+        self.whitening = np.pad(np.ascontiguousarray(grid.whitening), (0, 3 - self.width % 4))
         self.memory = Scratch((self.width + 4 + self.directions.shape[0]) * SPAN * sizeof(double))
         # A column of ones comes before the covariates, and three of zeros after them.
         fill(<double*>self.memory.start, 1, SPAN)
@@ -90,7 +90,7 @@ cdef class Locator:
         for d in range(self.directions.shape[0]):
             fill(self.indices + d * SPAN, 0, ROWS)
             sma_combine(self.indices + d * SPAN, self.x, self.width, &self.directions[d, 0], SPAN, ROWS)
-        sma_squared_norms(self.leverage, self.x, &self.whitening[0, 0], self.whitening.shape[0], SPAN, ROWS)
+        sma_squared_norms(self.leverage, self.x - SPAN, &self.whitening[0, 0], self.whitening.shape[0], SPAN, ROWS)
         for r in range(ROWS):
             self.leverage[r] *= sqrt(self.leverage[r])
             self.cells[r] = 0

@@ -8,12 +8,14 @@ from statsmodels_agg.data.cells.part import View
 from statsmodels_agg.errors import CollinearityError, SeparationError
 from statsmodels_agg.estimation.linalg import FLAT, Cholesky, Spectrum
 from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
-from statsmodels_agg.likelihood.cells import Pool
+from statsmodels_agg.likelihood.cells import Coding, Pool
 from statsmodels_agg.likelihood.objective import Objective
 
 #: Distances, in standard errors: beyond the first the source is sliced again, and beyond the second a fit is refused.
 TARGET, LIMIT = 0.1, 0.25
 _RISK = 0.05
+#: A variance may move by this share, and so a standard error by half of it, in each of this many replicates.
+_VARIANCE_ERROR, _REPLICATES = 0.02, 2
 _MULTIPLES = np.linspace(1.9, 5.0, 32)
 
 
@@ -41,6 +43,26 @@ def distance(estimate: Estimate, *, sampling: bool) -> float:
     bounds = _MULTIPLES * deviations.max()
     risks = 2 * special.ndtr(-bounds[:, None] / deviations).sum(axis=1)
     return float(np.interp(-_RISK, -risks, bounds))
+
+
+def has_rough_errors(estimate: Estimate, view: View, coding: Coding) -> bool:
+    """Whether an expansion's standard errors move under a resampling of the kept rows.
+
+    Its correction of the score is of second order in the step from the pilot, but that of the curvature only of first.
+    So a parameter that the pilot barely saw can be accurate while its standard error is not.
+    """
+    if not any(part.expansion for part in view.parts):
+        return False
+    family, theta, rng = estimate.objective.family, estimate.theta, np.random.default_rng(0)
+
+    def variances(view: View) -> FloatArray:
+        term = view.term(coding, family.key)
+        bread = family.basis @ _inverse(-Objective(family, term).evaluate(theta).hessian)
+        return np.sum([bread * family.basis, bread @ term.score_variance(family, theta) * bread], axis=2)
+
+    own = variances(view)
+    replicates = (View(tuple(part.resampled(rng) for part in view.parts)) for _ in range(_REPLICATES))
+    return not all(np.allclose(variances(replicate), own, _VARIANCE_ERROR, 0) for replicate in replicates)
 
 
 def check_separation(estimate: Estimate, view: View, gap: float, optimiser: Optimiser = newton) -> None:

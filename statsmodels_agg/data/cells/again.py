@@ -19,12 +19,14 @@ from statsmodels_agg.likelihood.objective import Objective
 if TYPE_CHECKING:
     from statsmodels_agg.data.cells.summary import MomentCells
 
-#: A slicing made for one fit is not stored, so it can afford this many times the kept rows.
-_MORE_KEPT = 2
 
+def slice_again(
+    summary: "MomentCells", schema: Schema, family: Family, estimate: Estimate | None, growth: int
+) -> View | str:
+    """Return cells along an estimate or a new pilot; or else a clause that says what is wrong with the source.
 
-def slice_again(summary: "MomentCells", schema: Schema, family: Family, estimate: Estimate | None) -> View | str:
-    """Return cells along an estimate or a new pilot; or else a clause that says what is wrong with the source."""
+    They keep `growth` times the rows of the summary.
+    """
     header, formula = summary.header, schema.formula
     if not summary.at_hand:
         return "is not at hand"
@@ -35,7 +37,7 @@ def slice_again(summary: "MomentCells", schema: Schema, family: Family, estimate
     pilot, coding = Pilot(header, basis, *summary.views[0].kept()), basis.coding(schema)
     assert coding is not None
     aim = Aim(coding, family, estimate.theta) if estimate and estimate.converged else pilot.fitted(coding, family)
-    slicing = Slicing.plan(pilot, aim, _MORE_KEPT * max(len(pilot.chunk), default_keep(basis, header)))
+    slicing = Slicing.plan(pilot, aim, growth * max(len(pilot.chunk), default_keep(basis, header)))
     try:
         parts = [slice_source(origin.scan(), header, [slicing], "Slicing again")[0] for origin in summary.origins]
     except (OSError, ValueError, KeyError):
@@ -50,7 +52,7 @@ def slice_again(summary: "MomentCells", schema: Schema, family: Family, estimate
 
 
 def _aligned(view: View, summary: "MomentCells") -> View:
-    """Give a view the summary's log-likelihood at the summary's own fit, if it is accurate there.
+    """Give a view the summary's log-likelihood at the summary's own fit, if both are accurate there.
 
     Each view's value is off by a constant of up to about 1. That is nothing in the value itself, but would spoil a
     small likelihood ratio between a fit from this view and one from the summary.
@@ -62,6 +64,6 @@ def _aligned(view: View, summary: "MomentCells") -> View:
     objective = Objective(aim.family, view.term(coding, summary.family))
     there = objective.evaluate(estimate.theta)
     seen = replace(estimate, objective=objective, value=there.value, score=there.score, hessian=there.hessian)
-    if estimate.converged and distance(seen, sampling=header.sampling) <= TARGET:
+    if estimate.converged and all(distance(fit, sampling=header.sampling) <= TARGET for fit in (estimate, seen)):
         return replace(view, constant=estimate.value - there.value)
     return view

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from statsmodels_agg._keywords import check_choice, strict_keywords
 from statsmodels_agg._threads import serial_blas
-from statsmodels_agg.data.cells.accuracy import TARGET, check_separation, distance
+from statsmodels_agg.data.cells.accuracy import TARGET, check_separation, distance, has_rough_errors
 from statsmodels_agg.data.cells.basis import Basis, joined
 from statsmodels_agg.data.cells.origin import Origin
 from statsmodels_agg.data.cells.part import View
@@ -16,6 +16,7 @@ from statsmodels_agg.data.cells.pilot import Aim, Pilot, draw_pilot
 from statsmodels_agg.data.cells.slicing import Slicing, check_size, default_keep, slice_source
 from statsmodels_agg.data.cells.summary import FAMILIES, MomentCells
 from statsmodels_agg.data.design import Formula, capture_namespace
+from statsmodels_agg.data.header import Header
 from statsmodels_agg.data.request import Request
 from statsmodels_agg.data.sources import Scan, build_from
 from statsmodels_agg.errors import EstimationError, UnsupportedError, listing
@@ -24,6 +25,7 @@ from statsmodels_agg.likelihood.families import Cumulative
 
 _LEAST_KEEP = 1000
 _PASSES = 3
+_UNSLICED_VALUES = 1 << 22
 #: A non-parallel model with more parameters than this is not prepared ahead.
 _RELAXED_PARAMETERS = 600
 
@@ -65,7 +67,7 @@ def aggregate(
         As for the models.
     keep : int, optional
         About how many rows to keep. The default grows from 2,000 to 20,000 with the source; four times as many halve
-        the distance of models far from the pilot.
+        the distance of models far from the pilot. A source that lacks the levels for a pilot keeps far more.
 
     Examples
     --------
@@ -127,7 +129,7 @@ def _views(scan: Scan, bases: Sequence[Basis], family: str, keep: int | None) ->
     plans = []
     for basis in bases:
         pilot = Pilot(header, basis, *sample)
-        plans.append(plan := _Plan(pilot, pilot.aim(family), keep or default_keep(basis, header)))
+        plans.append(plan := _Plan(pilot, pilot.aim(family), keep or _default_keep(basis, header, family)))
         if scan.n_rows > plan.keep and _may_relax(plan.aim) and (aim := pilot.relaxed(plan.aim)):
             plans.append(plan._replace(aim=aim, relaxed=True))
 
@@ -141,6 +143,17 @@ def _views(scan: Scan, bases: Sequence[Basis], family: str, keep: int | None) ->
         if not pending:
             break
     return tuple(views.values())
+
+
+def _default_keep(basis: Basis, header: Header, family: str) -> int:
+    """Keep far more of a source that lacks the levels to fit its indices, as a piece of a sorted file does.
+
+    It cannot be sliced for the model that it will serve once it is added to the other pieces.
+    """
+    outcome = header.outcome
+    # Three ordered levels show the index well enough, whereas each nominal level has its own.
+    needed = max(2, min(len(outcome.levels), 3) if family == Cumulative.key else len(outcome.levels))
+    return max(default_keep(basis, header), _UNSLICED_VALUES // basis.width if len(outcome.observed) < needed else 0)
 
 
 def _may_relax(aim: Aim) -> bool:
@@ -160,7 +173,7 @@ def _improved(view: View, plan: _Plan, growth: int) -> _Plan | None:
         check_separation(estimate, view, gap)
     except EstimationError:
         return None
-    if gap <= TARGET:
+    if gap <= TARGET and not has_rough_errors(estimate, view, aim.coding):
         return None
     pilot = Pilot(header, view.basis, *view.kept())
     aim = replace(aim, theta=estimate.theta) if estimate.converged else pilot.fitted(aim.coding, aim.family)

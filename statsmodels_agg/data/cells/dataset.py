@@ -29,8 +29,9 @@ from statsmodels_agg.likelihood.rows import Rows
 if TYPE_CHECKING:
     from statsmodels_agg.data.cells.summary import MomentCells
 
-_FRESH_PASSES = 3
-#: Another pass is made only if the last one cut the distance to this share.
+#: A slicing made for one fit is not stored, so each further pass can afford this many times the summary's kept rows.
+_GROWTHS = (2, 6, 24)
+#: Once a fit could be returned, another pass is made only if the last one cut the distance to this share.
 _PROGRESS = 0.7
 _DISTANCE = attrgetter("distance")
 
@@ -122,7 +123,7 @@ class CellDataset(_SummaryDataset):
     def objective(self, family: Family) -> Objective:
         if (fit := self._fits.get(_identity(family))) is not None:
             return self._objective(family, fit.view)
-        if not any(self._candidates()) and (obstacle := self._slice_again(family, None)):
+        if not any(self._candidates()) and (obstacle := self._slice_again(family, None, _GROWTHS[0])):
             raise self._refusal("The cells do not hold the columns of this formula", obstacle)
         return Objective(family, self.term)
 
@@ -141,12 +142,12 @@ class CellDataset(_SummaryDataset):
             if fits[-1].distance <= TARGET:
                 break
         best = min(fits, key=_DISTANCE)
-        for _ in range(_FRESH_PASSES):
-            if best.distance <= TARGET or (obstacle := self._slice_again(family, best.estimate)):
+        for growth in _GROWTHS:
+            if best.distance <= TARGET or (obstacle := self._slice_again(family, best.estimate, growth)):
                 break
             assert self.fresh is not None
             previous, best = best, min(attempt(self.fresh), best, key=_DISTANCE)
-            if not best.distance < _PROGRESS * previous.distance:
+            if _PROGRESS * previous.distance <= best.distance <= LIMIT:
                 break
         return self._accepted(best, obstacle).estimate
 
@@ -181,9 +182,9 @@ class CellDataset(_SummaryDataset):
             "of formulas takes one pass) or with a larger keep=, or fit the rows themselves."
         )
 
-    def _slice_again(self, family: Family, estimate: Estimate | None) -> str:
+    def _slice_again(self, family: Family, estimate: Estimate | None, growth: int) -> str:
         """Replace `fresh`, or return what is wrong with the source."""
-        outcome = slice_again(self.summary, self.schema, family, estimate)
+        outcome = slice_again(self.summary, self.schema, family, estimate, growth)
         if isinstance(outcome, str):
             return outcome
         self.fresh = outcome

@@ -37,7 +37,7 @@ class _Axis(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """What the kernel needs to place a row. Vectors leave out the basis's first column.
+    """What the kernel needs to place a row. All but `whitening` leave out the basis's first column.
 
     Attributes
     ----------

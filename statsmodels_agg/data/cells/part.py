@@ -81,6 +81,11 @@ class Part:
         squared = correction if self._squared_correction is None else coding.rows(*self._squared_correction)
         return CellTerm(*shared, cells, self.moments, correction, squared)
 
+    def resampled(self, rng: np.random.Generator) -> "Part":
+        """Reweight the kept rows at random, so that estimates differ from this part's as those do from the rows'."""
+        factors = 1 + rng.choice([-1.0, 1.0], self.chances.size) * np.sqrt(1 - self.chances)
+        return replace(self, chances=self.chances / factors)
+
     @property
     def median(self) -> FloatArray:
         """A point among the rows from which to take products; its first entry is 0."""

@@ -1,5 +1,6 @@
 """The pilot: a sample of the source, and a rough fit to it that never fails."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -26,8 +27,9 @@ _ROWS_PER_ROOT, _ROWS, _ENTRIES = 25, (20_000, 200_000), 1 << 23
 _MEDIAN_ROWS = _BLOCK_ROWS = 2000
 #: Covariates are clipped at this many typical deviations, so that an outlier cannot hide itself or others.
 _CLIP = 10.0
-#: The prior precision of the effect of one typical deviation: enough to tame a separated or collinear sample.
-_PRECISION = 0.02
+#: The prior precision of the effect of one typical deviation. The first tames a collinear sample, but the slow climb
+#: of a separated one may still pass for separation.
+_PRECISIONS = (0.02, 0.5)
 _ITERATIONS = 40
 #: Standard deviations above its mean at which the score statistic for proportional odds counts as a departure.
 _DEPARTURE = 4.0
@@ -83,14 +85,20 @@ class Pilot:
 
     @cached_property
     def whitening(self) -> FloatArray:
-        """The triangular matrix that gives ``basis - centre``, without its first column, unit second moments."""
-        moments, total = 1e-8 * np.eye(self.basis.width - 1), self.weights.sum()
+        """The triangular matrix that gives a row, less `centre` but for its leading 1, mean 0 and unit covariance.
+
+        Distances from the median row would not do: a rare reference level has that row's dummies, all zero.
+        """
+        moments, total = 1e-8 * np.eye(self.basis.width), self.weights.sum()
+        origin, scales = np.r_[0.0, self.centre[1:]], np.r_[1.0, self.scales[1:]]
         # Small blocks stay in the cache, and do not wake BLAS threads that would then compete with the pass.
         for block in slices(len(self.chunk), _BLOCK_ROWS):
-            scaled = np.clip((self.matrix[block, 1:] - self.centre[1:]) / self.scales[1:], -_CLIP, _CLIP)
+            scaled = np.clip((self.matrix[block] - origin) / scales, -_CLIP, _CLIP)
             scaled *= np.sqrt(self.weights[block] / total)[:, None]
             moments += scaled.T @ scaled
-        return np.tril(np.linalg.inv(np.linalg.cholesky(moments))) / self.scales[1:]
+        whitening = np.tril(np.linalg.inv(np.linalg.cholesky(moments))) / scales
+        whitening[0] = 0.0
+        return whitening
 
     def aim(self, key: str) -> Aim:
         """Fit the basis's own formula in a family."""
@@ -111,28 +119,28 @@ class Pilot:
             return Aim(coding, family, np.zeros(family.size))
         family = replace(family, typical_offset=float(self.centre[-1]) * self.basis.offset)
         theta = family.start(self.header.level_totals) if start is None else start
-        objective = self._objective(coding, family, theta)
-        try:
-            estimate = newton(objective, theta, maxiter=_ITERATIONS, tolerance=float(self.weights.mean()))
-        except EstimationError:
-            return Aim(coding, family, theta)
-        return Aim(coding, family, estimate.theta)
+        for precision in _PRECISIONS:
+            objective = self._objective(coding, family, theta, precision)
+            with suppress(EstimationError):
+                estimate = newton(objective, theta, maxiter=_ITERATIONS, tolerance=float(self.weights.mean()))
+                return Aim(coding, family, estimate.theta)
+        return Aim(coding, family, theta)
 
     def relaxed(self, aim: Aim) -> Aim | None:
         """Return the non-parallel fit, if the sample shows that it lies far from the parallel one."""
         assert isinstance(aim.family, Cumulative)
         family, theta = aim.family.with_free(np.ones_like(aim.family.free), aim.theta)
-        evaluation = self._objective(aim.coding, family, theta).evaluate(theta)
+        evaluation = self._objective(aim.coding, family, theta, _PRECISIONS[0]).evaluate(theta)
         frequencies = 1.0 if self.chunk.frequencies is None else self.chunk.frequencies
         inflation = np.sum(self.weights**2 / frequencies) / self.weights.sum()
         statistic = evaluation.score @ Spectrum.of(-evaluation.hessian).solve(evaluation.score) / inflation
         df = family.size - aim.family.size
         return self.fitted(aim.coding, family, theta) if statistic > df + _DEPARTURE * np.sqrt(2 * df) else None
 
-    def _objective(self, coding: Coding, family: Family, anchor: FloatArray) -> Objective:
+    def _objective(self, coding: Coding, family: Family, anchor: FloatArray, precision: float) -> Objective:
         precisions = np.zeros(family.size)
         precisions[family.slope_positions] = np.r_[0.0, self.scales[1:] ** 2] @ coding.x**2
-        precisions *= _PRECISION * self.weights.mean()
+        precisions *= precision * self.weights.mean()
         return Objective(family, _Shrunk(coding.rows(self.chunk.y, self.matrix, self.weights), anchor, precisions))
 
 

@@ -176,3 +176,20 @@ def test_average_effects_of_a_nominal_outcome(family):
     summary = detached(sma.aggregate(data.formula, frame, family=family))
     ours, theirs = (MODELS[family](data.formula, source).fit().get_margeff() for source in (summary, frame))
     assert np.abs((ours.margeff - theirs.margeff) / theirs.margeff_se).max() < 0.15
+
+
+@pytest.mark.parametrize("family", MODELS)
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_rare_reference_level(family, seed):
+    frame, rng = simulate(200_000, 2, 4, seed=seed).frame, np.random.default_rng(seed)
+    frame["g"] = np.where(frame.groupby("y").cumcount() < 3 + 3 * frame.y, "a", rng.choice(list("bcd"), len(frame)))
+    summary = detached(sma.aggregate("y ~ x0 + x1 + g", frame, family=family))
+    assert_close(*(MODELS[family]("y ~ x0 + x1 + g", data).fit() for data in (summary, frame)))
+
+
+@pytest.mark.parametrize("family", ["multinomial", "ovr"])
+def test_a_large_group_with_one_row_at_a_level(family):
+    frame = simulate(200_000, 2, 4).frame
+    frame["g"] = np.where(frame.y == 2, frame.groupby("y").cumcount() == 0, frame.index % 10 == 0)
+    summary = detached(sma.aggregate("y ~ x0 + x1 + g", frame, family=family))
+    assert_close(*(MODELS[family]("y ~ x0 + x1 + g", data).fit() for data in (summary, frame)))

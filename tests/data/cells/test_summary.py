@@ -61,7 +61,21 @@ def test_summaries_add(frame, family, split):
 @pytest.mark.parametrize("family", MODELS)
 def test_parts_with_one_level_each_are_sliced_again(frame, family):
     parts = [rows for _, rows in frame.groupby("y")]
-    pooled = sum(sma.aggregate(FORMULA, rows, family=family) for rows in parts)
+    pooled = sum(sma.aggregate(FORMULA, rows, family=family, keep=2000) for rows in parts)
+    assert distance(MODELS[family](FORMULA, pooled).fit(), MODELS[family](FORMULA, frame).fit()) < 0.1
+
+
+def test_a_slicing_is_not_aligned_with_a_summary_that_is_too_coarse(frame):
+    parts = [rows for _, rows in frame.groupby("y")]
+    pooled = sum(sma.aggregate(FORMULA, rows, keep=1000) for rows in parts)
+    assert smaf.ologit(FORMULA, pooled).fit().llf == pytest.approx(smaf.ologit(FORMULA, frame).fit().llf, abs=0.5)
+
+
+@pytest.mark.parametrize("family", MODELS)
+def test_pieces_of_a_sorted_source_add_without_it(frame, family):
+    ordered = frame.sort_values("y")
+    pieces = (ordered[start : start + 15_000] for start in range(0, len(frame), 15_000))
+    pooled = sum(detached(sma.aggregate(FORMULA, rows, family=family, levels=[0, 1, 2])) for rows in pieces)
     assert distance(MODELS[family](FORMULA, pooled).fit(), MODELS[family](FORMULA, frame).fit()) < 0.1
 
 
