@@ -7,7 +7,7 @@ import pandas as pd
 
 from statsmodels_agg._typing import BoolArray, FloatArray
 from statsmodels_agg.data.design import Design, RightSide, missing_rows, take, to_coded
-from statsmodels_agg.data.design.values import is_numeric, to_numbers
+from statsmodels_agg.data.design.values import counts_as_numbers, to_numbers
 from statsmodels_agg.data.frames import to_pandas
 from statsmodels_agg.data.mask import RowMask, Sample, apply_subset
 from statsmodels_agg.data.outcome import Outcome, code_outcome
@@ -74,7 +74,7 @@ def to_matrix(table: Any, option: str) -> FloatArray:
             return to_matrix(table.to_numpy(None if table.dtypes.nunique() == 1 else float), option)
         matrix = np.empty(table.shape, order="F")
         for j, (name, column) in enumerate(table.items()):
-            if not (is_numeric(column) or column.dtype.kind == "b"):
+            if not counts_as_numbers(column):
                 raise ValueError(f"The column {name!r} of {option} is not numeric. A formula codes categories.")
             matrix[:, j] = to_numbers(column)
         return matrix
@@ -94,6 +94,8 @@ def _column_names(table: Any, prefix: str, ranges: tuple[FloatArray, FloatArray]
         if names.has_duplicates:
             raise ValueError(f"More than one column is called {listing(names[names.duplicated()].unique())}.")
         return tuple(names)
+    if hasattr(table, "design_info"):  # a matrix from patsy
+        return tuple(table.design_info.column_names)
     constant = np.flatnonzero((ranges[0] == 1) & (ranges[1] == 1))[:1]
     numbered = [f"{prefix}{j + 1}" for j in range(table.shape[1] - constant.size)]
     for j in constant:

@@ -8,7 +8,8 @@ import pandas as pd
 
 from statsmodels_agg._keywords import suggestion
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
-from statsmodels_agg.data.design.values import is_numeric, to_numbers
+from statsmodels_agg.data.design.values import counts_as_numbers, to_numbers
+from statsmodels_agg.data.frames import to_series
 from statsmodels_agg.data.request import Request
 from statsmodels_agg.errors import EstimationError
 
@@ -65,7 +66,7 @@ class RowMask:
             if self.labelled and not value.index.equals(self.table.index):
                 return self._aligned(value, option)
         elif np.ma.isMaskedArray(value) or not isinstance(value, np.ndarray | pd.Index | pd.Categorical):
-            value = pd.Series(value) if np.ndim(value) == 1 else np.asarray(value)
+            value = to_series(value) if np.ndim(value) == 1 else np.asarray(value)
         if np.shape(value)[:1] != (len(self.table),):
             raise ValueError(f"{option} needs a value for each of the {len(self.table):,} rows, not {np.shape(value)}.")
         return self.take(value)
@@ -81,7 +82,7 @@ class RowMask:
 
     def numbers(self, value: Any, option: str) -> FloatArray:
         column = self.vector(value, option)
-        if not (is_numeric(column) or pd.api.types.infer_dtype(column) == "boolean"):
+        if not counts_as_numbers(column):
             raise ValueError(f"{describe(value, option)} must be numeric, not {column.dtype}.")
         return to_numbers(column)
 

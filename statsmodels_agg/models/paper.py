@@ -43,11 +43,13 @@ class PaperEstimator(LogitModel):
         rows = array_dataset(endog, exog, Request("", family=cls.family_key, **{"missing": "raise", **for_rows}))
         outcome, columns, sample = rows.schema.outcome, rows.schema.design.columns, rows.sample
         frame = pd.DataFrame(rows.rows.x, columns=columns, copy=False)
-        response = "_" * max(map(len, columns), default=0) + "y"
-        frame[response] = rows.rows.y
-        formula = " + ".join([f"{response} ~ 0", *(_quoted(column) for column in columns)])
+        response = outcome.name
+        while response in columns:
+            response += "_"
+        frame[response] = pd.Categorical.from_codes(rows.rows.y, pd.Index(outcome.observed), ordered=True)
+        formula = " + ".join([f"{_quoted(response)} ~ 0", *(_quoted(column) for column in columns)])
         given = {key: getattr(sample, key) for key in ("freq_weights", "sampling_weights", "offset")}
-        dataset = cls._dataset(formula, frame, {}, given | options)
+        dataset = cls._dataset(formula, frame, {}, {k: v for k, v in given.items() if v is not None} | options)
         design = replace(dataset.schema.design, columns=columns)
         dataset.schema = replace(
             dataset.schema, formula=None, outcome=outcome, design=design, offset=rows.schema.offset

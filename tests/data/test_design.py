@@ -149,3 +149,45 @@ def test_requests_that_would_exhaust_memory_are_refused():
         smaf.ologit("y ~ C(a):C(b)", frame.assign(a=frame.index % 500, b=frame.index % 499))
     with pytest.raises(sma.UnsupportedError, match="parameters; the limit is 6,000"):
         smaf.mnlogit("a ~ C(b)", frame.assign(a=frame.index % 500, b=frame.index % 49))
+
+
+@pytest.mark.parametrize(
+    ("term", "lost"),
+    [
+        ("np.where(t, wage, 0)", []),
+        ("np.where(t, np.log(Q('wage')), 0)", []),
+        ("wage.where(t, 0)", []),
+        ("np.where(wage.isna(), x, wage)", []),
+        ("np.where(t, x, wage)", ["wage"]),
+        ("np.where(wage > 1.5, 1, 0)", ["wage"]),
+        ("np.where(t, x, wage > 1.5)", ["wage"]),
+        ("I(np.where(t, x, wage) > 1.5)", ["wage"]),
+        ("I(wage.fillna(0) > other)", ["other"]),
+    ],
+)
+def test_a_row_is_dropped_only_for_a_missing_value_that_counts(frame, term, lost):
+    frame = frame.assign(wage=frame["u"].where(frame["t"]), other=frame["x"].where(frame["k"] > -1))
+    fit = smaf.ologit(f"y ~ {term}", frame).fit()
+    assert fit.nobs == len(frame.dropna(subset=lost)) == len(fit.predict(frame).dropna())
+
+
+@pytest.mark.parametrize("dtype", [np.int64, object])
+def test_arithmetic_on_whole_numbers_is_that_of_floats(frame, dtype):
+    frame["income"] = (frame["u"] * 3e6).round()
+    formula = "y ~ I(income**3) + np.log(income)"
+    whole = frame.astype({"income": np.int64}).astype({"income": dtype})
+    assert_allclose(smaf.ologit(formula, whole).exog, smaf.ologit(formula, frame).exog)
+
+
+def test_polars_categories_do_not_follow_the_order_of_the_rows(frame):
+    polars = pytest.importorskip("polars")
+    frame = frame.sort_values("g", ascending=False)
+    table = polars.from_pandas(frame[["g", "x"]]).cast({"g": polars.Categorical})
+    assert smaf.mnlogit("g ~ x", table).levels == list("abcd")
+    ordered = table["g"].cast(polars.String).cast(polars.Enum(list("cabd")))
+    assert sma.CumulativeLogit(ordered, table["x"]).levels == list("cabd")
+
+
+def test_a_matrix_from_patsy_keeps_its_names(frame):
+    model = sma.MultinomialLogit(frame["y"], patsy.dmatrix("x + g", frame))
+    assert model.exog_names == smaf.mnlogit("y ~ x + g", frame).exog_names

@@ -59,3 +59,11 @@ def test_options_that_contradict_the_estimator_are_refused(named):
         named.from_formula(DATA.formula, sma.histogram(DATA.formula, DATA.frame), bins=5)
     with pytest.raises(TypeError, match="Did you mean 'bins'"):
         named.from_formula(DATA.formula, DATA.frame, bin=5)
+
+
+@NAMED
+def test_arrays_take_options_by_level(named):
+    frame = DATA.frame.assign(y=np.array(["b", "a", "c"])[DATA.frame["y"]])
+    options = {"bins": 5, "min_count": {"a": 3, "b": 9, "c": 20}, "levels": ["b", "a", "c"]}
+    fit = named(frame["y"], sm.add_constant(frame[["x0", "x1"]]), **options).fit()
+    assert_allclose(fit.params, named.from_formula(DATA.formula, frame, **options).fit().params)

@@ -10,10 +10,11 @@ import numpy as np
 from statsmodels_agg._threads import serial_blas
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.data.brackets import judgement
+from statsmodels_agg.data.brackets.checks import check_terms
 from statsmodels_agg.data.brackets.features import exact_design
 from statsmodels_agg.data.brackets.nodes import Layout, Rule
 from statsmodels_agg.data.brackets.regression import Conditional, Regression
-from statsmodels_agg.data.brackets.schema import BracketSchema, check_limits
+from statsmodels_agg.data.brackets.schema import BracketSchema
 from statsmodels_agg.data.brackets.uncertainty import Response, TwoStage
 from statsmodels_agg.data.brackets.within import Smooth, Uniform, all_exact, brackets_in
 from statsmodels_agg.data.dataset import Assessment, Dataset
@@ -38,16 +39,9 @@ def bracket_dataset(selection: Selection, request: Request) -> "BracketDataset":
         selection.formula, selection.outcome, selection.factors, cuts=request.ordered, offset=request.offset
     )
     sample, brackets = selection.sample, brackets_in(selection.values)
-    for code, bracket in brackets.items():
-        check_limits(code, bracket, sample.mask.first)
-        if "," not in code and all_exact(bracket):
-            raise ValueError(f"{code!r} needs a column of pandas intervals, or two limits, as in binned(lo, hi).")
-        if schema.scale is not None and code in schema.scale.factors:
-            raise UnsupportedError(
-                f"scale= cannot hold {code!r}: the scale's covariates must be known exactly. Use the brackets as a "
-                "factor there."
-            )
-        if request.within == "uniform":
+    check_terms(schema, selection.values, sample.mask.first)
+    if request.within == "uniform":
+        for code, bracket in brackets.items():
             Uniform.check(code, bracket)
     x, z = schema.assemble(selection.values | dict.fromkeys(brackets, np.ones(len(selection))), len(selection))
     for matrix, design in ((x, schema.design), (z, schema.scale)):

@@ -1,12 +1,13 @@
 """New data for a model with brackets."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from statsmodels_agg._typing import BoolArray, FloatArray
+from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.data.brackets.checks import check_limits
 from statsmodels_agg.data.brackets.nodes import joint_nodes
 from statsmodels_agg.data.brackets.within import Smooth, Uniform
 from statsmodels_agg.data.design import Bracket, Value
@@ -47,16 +48,3 @@ class BracketSchema(Schema):
             ours, theirs = ({*s.inputs.design.columns, *s.densities} for s in (self.within, other.within))
             return ours == theirs
         return type(self.within) is type(other.within)
-
-
-def check_limits(code: str, bracket: Bracket, first: Callable[[BoolArray], str]) -> None:
-    """Raise at the first bracket that no number lies in; `first` names the first flagged row."""
-    for flags, fault in (
-        (bracket.lo > bracket.hi, "a lower limit above its upper limit"),
-        ((bracket.lo == np.inf) | (bracket.hi == -np.inf), "an infinite value"),
-    ):
-        if flags.any():
-            row = flags.argmax()
-            raise ValueError(
-                f"{code!r} has {fault} in {first(flags)}: from {bracket.lo[row]:g} to {bracket.hi[row]:g}."
-            )

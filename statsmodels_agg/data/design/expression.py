@@ -17,16 +17,18 @@ from statsmodels_agg._typing import BoolArray, FloatArray
 from statsmodels_agg.data.design.binned import binned
 from statsmodels_agg.data.design.namespace import Names
 from statsmodels_agg.data.design.transforms import Arguments, Transforms, memorize
-from statsmodels_agg.data.design.values import Value, missing_rows, to_numbers, to_value
+from statsmodels_agg.data.design.values import Value, is_numeric, missing_rows, to_numbers, to_value
 
 #: A DataFrame, or a dict of Series that share an index.
 Frame: TypeAlias = pd.DataFrame | Mapping[str, Any]
 
 _PATSY = {name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__}
-#: An expression that mentions one of these deals with missing values itself.
+#: A call of one of these deals with the missing values of the variables in it.
 _HANDLES_MISSING = frozenset(
     {"binned", "isna", "isnull", "notna", "notnull", "isnan", "isfinite", "fillna", "nan_to_num", "combine_first"}
 )
+#: These take each row's value from one of their branches, as their first argument says.
+_CHOOSES = frozenset({"where", "mask"})
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +42,7 @@ class Expression:
     variables : tuple of str
         The columns that it reads.
     guarded : tuple of str
-        The variables whose missing values might not show in the result, as in ``I(x > 0)``.
+        The variables without which a row is missing, even where the result would not show it, as in ``I(x > 0)``.
     program : str or None
         `code` with the transforms named; None when the expression is just its one variable.
     lessons : tuple of dict
@@ -79,7 +81,11 @@ class Expression:
             if hasattr(function := names.get(name, _PATSY.get(name)), "__patsy_stateful_transform__"):
                 functions[name] = function
         plain = code in (f"C({name})" for name in variables)
-        guarded = () if plain or _HANDLES_MISSING & {*called, *attributes} else variables
+        guarded = () if plain else variables
+        if (_HANDLES_MISSING | _CHOOSES) & {*called, *attributes}:
+            guarded = tuple(name for name in variables if name in _needed(code))
+        if "binned" in called:
+            _check_binned(code, stateful=bool(functions))
         if not functions:
             return cls(code, variables, guarded, code, names)
         state: dict[str, Any] = {}
@@ -128,27 +134,69 @@ class Expression:
     def _run(self, program: str, frame: Frame, **overrides: Any) -> Any:
         columns = {name: frame[name] for name in self.variables}
         if not self.code.startswith("C("):
-            columns = {name: _plain_numbers(column) for name, column in columns.items()}
+            # Integers are kept where they may be indices or bits, and wherever nothing multiplies them.
+            floats = "*" in self.code and not set("[&|^") & set(self.code)
+            columns = {name: _plain_numbers(column, floats) for name, column in columns.items()}
         scope = {**_PATSY, **self.names, **self.transforms, **overrides, **columns, "binned": binned}
         scope["Q"] = scope.__getitem__
         try:
-            return eval(program, scope)
+            # An infinite result is an open end of a bracket, as from log(0), or else gets an error of its own.
+            with np.errstate(divide="ignore"):
+                return eval(program, scope)
         except Exception as error:
-            if "binned(" in self.code[1:]:
-                raise ValueError(
-                    f"{self.code!r}: binned() cannot stand inside another expression. Transform its limits instead, "
-                    "as in binned(np.log(lo), np.log(hi))."
-                ) from error
             raise ValueError(f"{self.code!r} in the formula cannot be evaluated: {error}") from error
 
 
-def _plain_numbers(column: Any) -> Any:
-    """Turn nullable numbers into floats, and narrow numbers into wide ones, in which ``x**2`` cannot overflow."""
-    if not isinstance(column, pd.Series) or column.dtype.kind not in "fiu":
+def _plain_numbers(column: Any, floats: bool) -> Any:
+    """Give numbers a type in which arithmetic works and cannot wrap around: float64, or int64 unless `floats`."""
+    if not isinstance(column, pd.Series) or not is_numeric(column) or column.dtype == np.float64:
         return column
-    if not isinstance(column.dtype, np.dtype):
-        return pd.Series(to_numbers(column), column.index, name=column.name)
-    return column if column.dtype.itemsize == 8 else column.astype(float if column.dtype.kind == "f" else np.int64)
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iu" and not floats:
+        return column if column.dtype.itemsize == 8 else column.astype(np.int64)
+    return pd.Series(to_numbers(column), column.index, name=column.name)
+
+
+def _function_of(node: ast.AST) -> str | None:
+    """Return the name of the function or method that a node calls."""
+    return getattr(node.func, "id", getattr(node.func, "attr", None)) if isinstance(node, ast.Call) else None
+
+
+def _needed(code: str) -> set[str]:
+    """Return the names that a row cannot do without.
+
+    That leaves out those whose missing values the expression deals with, and those that only a branch of a choice
+    reads: in ``np.where(employed, wage, 0)`` a missing wage shows in the result wherever it counts.
+    """
+
+    def read(node: ast.AST) -> set[str]:
+        return set(mentions(ast.unparse(node))[0])
+
+    def visit(node: ast.AST, in_branch: bool) -> set[str]:
+        function, children = _function_of(node), ast.iter_child_nodes(node)
+        if isinstance(node, ast.Compare):
+            return read(node)
+        if isinstance(node, ast.Name) or function == "Q":
+            return set() if in_branch else read(node)
+        if isinstance(node, ast.Call) and function in _CHOOSES and node.args:
+            return read(node.args[0]).union(*(visit(child, True) for child in children))
+        return set().union(*(visit(child, in_branch) for child in children))
+
+    tree = ast.parse(code.strip(), mode="eval")
+    handled = (read(node) for node in ast.walk(tree) if _function_of(node) in _HANDLES_MISSING)
+    return visit(tree, False).difference(*handled)
+
+
+def _check_binned(code: str, *, stateful: bool) -> None:
+    if any(_function_of(node) == "binned" for node in list(ast.walk(ast.parse(code.strip(), mode="eval").body))[1:]):
+        raise ValueError(
+            f"{code!r}: binned() cannot stand inside another expression. Transform its limits instead, as in "
+            "binned(np.log(lo), np.log(hi))."
+        )
+    if stateful:
+        raise ValueError(
+            f"{code!r} would transform its two limits differently. Write the constants out, as in "
+            "binned(lo - 40, hi - 40)."
+        )
 
 
 def mentions(code: str) -> tuple[tuple[str, ...], tuple[str, ...], set[str]]:

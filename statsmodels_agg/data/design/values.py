@@ -96,6 +96,11 @@ def is_numeric(column: Any) -> bool:
     return all(pd.api.types.infer_dtype(part) in _NUMBERS for part in (values[:100], values))
 
 
+def counts_as_numbers(column: Any) -> bool:
+    """Whether these are numbers or booleans, which count as 0 and 1 outside a formula."""
+    return is_numeric(column) or pd.api.types.infer_dtype(column) == "boolean"
+
+
 def to_numbers(column: Any) -> FloatArray:
     """Return float64 values with NaN for every kind of missing, without a copy where possible."""
     if np.ma.isMaskedArray(column):

@@ -102,3 +102,35 @@ def test_other_faults(frame):
         smaf.ologit(FORMULA + " + twice", frame.assign(twice=2 * frame["x1"])).fit()
     with pytest.raises(UnsupportedError, match="scale= cannot hold"):
         smaf.ologit(FORMULA, frame, scale="binned(lo, hi)")
+
+
+def test_the_logarithm_of_a_zero_limit_is_an_open_bottom(frame):
+    logs = frame.assign(lo=np.log(frame["lo"].replace(0, np.nan)), hi=np.log(frame["hi"]))
+    assert_allclose(params("y ~ binned(np.log(lo), np.log(hi)) + x1", frame), params(FORMULA, logs))
+
+
+@pytest.mark.parametrize("term", ["C(binned(lo, hi))", "center(binned(lo, hi))", "bs(binned(lo, hi), df=4)"])
+def test_no_transform_takes_a_bracket(frame, term):
+    with pytest.raises(ValueError, match="cannot stand inside"):
+        smaf.ologit(f"y ~ {term}", frame)
+
+
+def test_the_limits_are_not_transformed_apart(frame):
+    with pytest.raises(ValueError, match="two limits differently"):
+        smaf.ologit("y ~ binned(center(lo), center(hi))", frame.replace(np.inf, 500))
+
+
+@pytest.mark.parametrize("within", ["smooth", "uniform"])
+@pytest.mark.parametrize("again", ["binned(2 * lo, 2 * hi)", "binned(lo**2, hi**2)", "binned(-hi, -lo)", "C(lo)"])
+def test_the_same_brackets_cannot_enter_twice(frame, again, within):
+    with pytest.raises(CollinearityError, match="binned"):
+        smaf.ologit(f"{FORMULA} + {again}", frame.replace(np.inf, 500), within=within)
+
+
+def test_one_new_row_may_have_an_open_top_or_an_interval(frame):
+    fit = smaf.ologit(FORMULA, frame).fit()
+    expected = fit.predict({"lo": [50], "hi": [np.inf], "x1": [0]})
+    assert_allclose(fit.predict({"lo": 50, "hi": None, "x1": 0}), expected)
+    bands = frame.assign(band=pd.arrays.IntervalArray.from_arrays(frame["lo"], frame["hi"]))
+    fit = smaf.ologit("y ~ binned(band) + x1", bands).fit()
+    assert_allclose(fit.predict({"band": pd.Interval(50, np.inf), "x1": 0}), expected)
