@@ -5,7 +5,7 @@ import threading
 import weakref
 from collections.abc import Collection, Generator, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ import pandas as pd
 from statsmodels_agg._extras import require
 from statsmodels_agg._threads import ordered_map
 from statsmodels_agg.data.sources.cell_types import ColumnReader, TextAfterAll
-from statsmodels_agg.data.sources.files import CODECS, File, FileSource, check_columns
+from statsmodels_agg.data.sources.files import CODECS, Expected, File, FileSource, check_columns
 from statsmodels_agg.data.sources.table import Columns, Spool, Table
 
 _SEPARATORS = ",;\t|"
@@ -63,7 +63,7 @@ def _stream(path: str) -> Any:
     return require("pyarrow", "files").input_stream(path, compression=CODECS.get(Path(path).suffix.lower()))
 
 
-def _find_header(file: File, expected: Collection[str]) -> _Layout:
+def _find_header(file: File, expected: Expected) -> _Layout:
     """Choose the line and the separator that give most of the expected names; the earliest, in a tie."""
     require("pyarrow", "files")
     with file.reading() as path, _stream(path) as stream:
@@ -82,7 +82,17 @@ def _find_header(file: File, expected: Collection[str]) -> _Layout:
             f"{file.name!r} has no header line with any of the names {', '.join(map(repr, expected))}. {start}. A CSV "
             "file must be in UTF-8, with commas, semicolons, tabs or bars between its columns."
         )
-    return best
+    return replace(best, names=_respelt(best.names, expected))
+
+
+def _respelt(names: list[str], expected: Expected) -> list[str]:
+    """Rename a column that differs only in case from one that must exist, unless either spelling has a rival."""
+    names = names.copy()
+    for wanted in (name for name, needed in expected.items() if needed):
+        found = [j for j, name in enumerate(names) if name.casefold() == wanted.casefold()]
+        if len(found) == 1 == sum(name.casefold() == wanted.casefold() for name in expected):
+            names[found[0]] = wanted
+    return names
 
 
 def _split(line: str, separator: str) -> list[str]:

@@ -3,11 +3,11 @@
 import glob
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from statsmodels_agg.data.sources.table import Source
 from statsmodels_agg.errors import UnsupportedError, listing
@@ -19,6 +19,9 @@ FORMATS = {
 }
 #: pyarrow's codec for each ending of a compressed CSV file.
 CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+
+#: Names that are probably among the columns, each with whether it must be one, since the caller has no such object.
+Expected: TypeAlias = Mapping[str, bool]
 
 
 @dataclass(frozen=True)
@@ -50,10 +53,10 @@ class File:
 class FileSource(Source):
     """A source that a saved fit can open again. No file is touched until it is needed.
 
-    `expected` are names that are probably among the columns, which is how a CSV file's header is told from a title.
+    `expected` is how a CSV file's header is told from a title.
     """
 
-    def __init__(self, files: list[File], expected: Collection[str]) -> None:
+    def __init__(self, files: list[File], expected: Expected) -> None:
         self.files, self.expected = files, expected
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from statsmodels_agg.data.frames import to_pandas
 from statsmodels_agg.data.sources.delimited import CsvSource
-from statsmodels_agg.data.sources.files import File, FileSource, check_columns, find_files, format_of
+from statsmodels_agg.data.sources.files import Expected, File, FileSource, check_columns, find_files, format_of
 from statsmodels_agg.data.sources.parquet import ParquetSource
 from statsmodels_agg.data.sources.partitions import DaskSource
 from statsmodels_agg.data.sources.stata import StataSource
@@ -17,8 +17,8 @@ from statsmodels_agg.data.sources.table import Columns, Source, Spool, Table, fr
 from statsmodels_agg.errors import EstimationError, UnsupportedError, listing
 
 
-def open_source(data: Any, expected: Collection[str]) -> Source:
-    """Open anything but a frame in memory. `expected` are names that are probably among its columns."""
+def open_source(data: Any, expected: Expected) -> Source:
+    """Open anything but a frame in memory."""
     if isinstance(data, str | os.PathLike):
         return _open_files(find_files([data]), expected)
     library, kind = type(data).__module__.partition(".")[0], type(data).__name__
@@ -39,7 +39,7 @@ def open_source(data: Any, expected: Collection[str]) -> Source:
     return _Frames(list(_as_frame(first).columns), frames)
 
 
-def _open_files(files: list[File], expected: Collection[str]) -> Source:
+def _open_files(files: list[File], expected: Expected) -> Source:
     readers: dict[Any, type[FileSource]] = {"Parquet": ParquetSource, "CSV": CsvSource, "Stata": StataSource}
     return readers[format_of(files[0].name)](files, expected)
 

@@ -66,7 +66,7 @@ class Reading:
     @classmethod
     def open(cls, data: Any, request: Request) -> "Reading":
         wanted = request_columns(request)
-        source = open_source(data, wanted.names)
+        source = open_source(data, {name: name not in request.namespace for name in wanted.names})
         present = set(source.names())
         names = _used_names(request, present)
         columns = replace(wanted, names=tuple(name for name in wanted.names if name in present))

@@ -86,9 +86,21 @@ def test_files_that_cannot_be_read_say_why(frame, fit_text):
         ("", "utf-8", "It is empty"),
         (text.partition("\n")[2], "utf-8", "no header line"),
         (text.partition("\n")[0] + "\n", "utf-8", "No rows"),
-        (text.replace("x", "X", 1), "utf-8", "Did you mean 'X'"),
+        (text.replace("x", "xx", 1), "utf-8", "Did you mean 'xx'"),
         (text.replace("stratum", "x", 1), "utf-8", "more than one column called 'x'"),
         (text + "1,2.5,3,north,1,a\n", "utf-8", "Expected 5 columns, got 6"),
     ]:
         with pytest.raises(ValueError, match=message):
             fit_text(changed, encoding=encoding)
+
+
+def test_a_header_in_another_case_is_read_unless_that_is_ambiguous(twelve, tmp_path):
+    path = tmp_path / "a.csv"
+    twelve.rename(columns=str.upper).to_csv(path, index=False)
+    fit, exact = (smaf.ologit("y ~ x", data, freq_weights="w").fit() for data in (path, twelve))
+    pd.testing.assert_series_equal(fit.params, exact.params)
+    own = smaf.ologit("y ~ x", path, eval_env={"x": -twelve.x.to_numpy()}).fit()
+    assert own.params["x"] < 0
+    twelve.assign(AGE=twelve.x, Age=twelve.b).to_csv(path, index=False)
+    with pytest.raises(ValueError, match="'age'"):
+        smaf.ologit("y ~ age", path)

@@ -129,7 +129,7 @@ def test_what_follows_a_fit(survey, path, chunked):
     np.testing.assert_allclose(fit.model.loglikeobs(exact.params), exact.model.loglikeobs(exact.params))
     np.testing.assert_allclose(fit.get_margeff().margeff, exact.get_margeff().margeff, atol=1e-8)
     fit, exact = (smaf.ologit("y ~ x + u", data).fit() for data in (path, survey))
-    for method in ("lr", "wald", "score"):
+    for method in ("lr", "wald", "score", "brant"):
         expected = exact.test_proportional_odds(method).statistic
         assert fit.test_proportional_odds(method).statistic == pytest.approx(expected, rel=1e-5)
 
