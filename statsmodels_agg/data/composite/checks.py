@@ -1,13 +1,15 @@
 """What a composite fit assumes, and how far the margins bear it out."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
+from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.data.composite.margins import Margins
 from statsmodels_agg.data.composite.population import Population
-from statsmodels_agg.errors import SeparationError, UnsupportedError, listing
+from statsmodels_agg.errors import EstimationError, SeparationError, UnsupportedError, listing
 from statsmodels_agg.estimation.covariance import Meat
 from statsmodels_agg.estimation.linalg import Spectrum, inverse
 from statsmodels_agg.estimation.newton import Estimate, newton
@@ -36,6 +38,8 @@ _WITHIN = {
 _MATERIAL_SHARE, _MATERIAL_ERRORS = 0.02, 1.0
 #: Beyond this share, a slope's bias is refused.
 _GROSS_SHARE = 0.25
+#: The search for a bias stops after this many steps, or within a fraction of a standard error.
+_BIAS_STEPS, _BIAS_TOLERANCE = 8, 0.1
 #: The error in a variable's standard deviation that is reported, and the factor that is refused.
 _SPREAD_TOLERANCE, _GROSS_SPREAD = 0.1, 2.0
 #: Tables with more cells are of continuous variables, which `check_bounded` covers.
@@ -107,13 +111,13 @@ class Bias:
         # One-vs-rest curves are normalised before outcomes are drawn, so even the rows' fit moves.
         covariance = inverse(-exact.hessian)
         target = theta + np.nan_to_num(covariance) @ exact.score
-        evaluation = Objective(family, population.expected(weights).term).evaluate(target)
-        if not np.isfinite(evaluation.value + covariance.sum()):
+        composite = Objective(family, population.expected(weights).term)
+        if not np.isfinite(composite.evaluate(target, 0).value + covariance.sum()):
             return cls("", np.nan, np.nan)
         # At the covariates' mean, a cut's bias owes nothing to where their zeros happen to lie.
         moved = (np.ptp(x, axis=0) > 0) & (family.positions("cut", "intercept").size > 0)
         to_mean = replace(family, centre=moved * (family.centre - x.mean(axis=0))).basis
-        shift = np.abs(to_mean @ Spectrum.of(-evaluation.hessian).solve(evaluation.score))
+        shift = np.abs(to_mean @ (_near_maximum(composite, target) - target))
         errors = np.sqrt((to_mean @ covariance @ to_mean.T).diagonal())
         slopes, spreads = family.positions("slope"), np.ones(family.size)
         spreads[slopes] = x.std(axis=0)[[family.parameters[i].column for i in slopes]]
@@ -143,6 +147,14 @@ class Bias:
         if not self.is_material:
             return f"{found}."
         return f"{found}, so intervals and tests may mislead. sma.aggregate gives the full-data answer."
+
+
+def _near_maximum(objective: Objective, theta: FloatArray) -> FloatArray:
+    """Take a few Newton steps. The first alone can overshoot several times, since a composite has flat ridges."""
+    with suppress(EstimationError):
+        return newton(objective, theta, maxiter=_BIAS_STEPS, tolerance=_BIAS_TOLERANCE).theta
+    evaluation = objective.evaluate(theta)
+    return theta + Spectrum.of(-evaluation.hessian).solve(evaluation.score)
 
 
 def distorted_size(null: Cumulative, free: Cumulative, gaps: list[Evaluation], meat: Meat) -> float:

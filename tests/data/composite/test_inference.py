@@ -311,3 +311,13 @@ def test_a_multinomial_of_two_levels_is_the_binary_model():
     np.testing.assert_allclose(
         fit(data.formula, data.frame, smaf.mnlogit).params, fit(data.formula, data.frame, smaf.ovrlogit).params
     )
+
+
+def test_a_moderate_bias_is_reported_at_about_its_size():
+    """One Newton step would put it at several times that, and refuse the fit."""
+    data = simulate(100_000, 8, 2, shape="lognormal", seed=4)
+    with pytest.warns(sma.ModelWarning, match="not normal"):
+        results = fit(data.formula, data.frame, bins=20)
+    rows = smaf.ologit(data.formula, data.frame).fit().params
+    share = (results.params - rows).abs().max() / rows[:-1].abs().max()
+    assert share / 2 < results.diagnostics["nonnormal_bias"] < 2 * share
