@@ -109,6 +109,8 @@ def read_archive(file: IO[bytes]) -> dict[str, Any]:
             raise ValueError("its members are compressed")
         if sum(max(entry.file_size, entry.compress_size) for entry in entries) > size:
             raise ValueError("its members claim more bytes than it has")
+        if _DOCUMENT not in archive.namelist():
+            raise KeyError(_DOCUMENT)
         document = json.loads(archive.read(_DOCUMENT))
         if document["format"] != FORMAT or document["version"] < 1:
             raise ValueError(f"its format is {document['format']!r}, version {document['version']!r}")

@@ -75,7 +75,7 @@ class StreamedDataset(Dataset):
         return replace(self.rows, scan=scan, multipliers=multipliers)
 
     def frequencies(self) -> FloatArray:
-        raise UnsupportedError("This needs the rows in memory. Load them, or use a summary from aggregate().")
+        raise UnsupportedError("These rows are read a chunk at a time. Load them into a frame.")
 
     def covariates(self) -> Iterator[tuple[pd.DataFrame, FloatArray, FloatArray | None]]:
         for chunk, index in self._chunks():
