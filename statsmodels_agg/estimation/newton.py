@@ -26,6 +26,8 @@ _PILOT_TOLERANCE, _PILOT_ITERATIONS = 1e-4, 12
 #: in several converged steps running is separation.
 _SETTLED, _DECAY, _DECAYING_STEPS = 0.05, 0.2, 4
 _HALVINGS = 40
+#: The shares of the way back that a retreat tries, and the share of the value that it must gain.
+_RETREATS, _GAIN = (1.0, 0.5, 0.25), 1e-10
 #: So many steps running that are cut to this share mean an edge of the parameter space, and no maximum.
 _STALLED_STEPS, _STALLED = 6, 0.01
 #: A multiple of the tolerance that is still far below the weight of one row.
@@ -136,6 +138,18 @@ class _Problem:
                 return trial
         return None
 
+    def retreat(self, point: _Point, flat: FloatArray) -> _Point | None:
+        """Go back along the flat directions, if that gains.
+
+        A step can carry a rare level's few rows far past their maximum while the other rows pay for it. The
+        curvature then vanishes as it does under separation, but those rows are predicted wrongly.
+        """
+        gone = self.scaled((point.theta - self.neutral_theta)[:, None])[:, 0]
+        back = flat @ np.linalg.lstsq(self.scaled(flat), gone, rcond=None)[0]
+        trials = (self.at(point.theta - share * back) for share in _RETREATS)
+        floor = point.value + _GAIN * abs(point.value)
+        return next((trial for trial in trials if trial.feasible and trial.value > floor), None)
+
     def scaled(self, directions: FloatArray) -> FloatArray:
         return directions * diagonal_scale(self.neutral.evaluation.hessian)[:, None]
 
@@ -194,7 +208,8 @@ def newton(
         if decaying == _DECAYING_STEPS:
             directions = step.direction[:, None] if step.flat is None else step.flat
             raise diagnosis.separation(objective.family, problem.scaled(directions), point.value)
-        if (following := problem.advance(point, step)) is None:
+        retreated = problem.retreat(point, step.flat) if decaying == 1 and step.flat is not None else None
+        if (following := retreated or problem.advance(point, step)) is None:
             break
         moved, asked = (np.abs(move).max() for move in (following.theta - point.theta, step.direction))
         stalled = stalled + 1 if moved < _STALLED * asked else 0

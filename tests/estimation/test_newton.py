@@ -132,3 +132,12 @@ def test_scale_covariate_far_from_zero(link):
         assert_allclose(*(res.test_proportional_odds(method).statistic for res in (raw, centred)), rtol=0.02)
     with pytest.raises(sma.EstimationError, match="year.*lies too far from zero"):
         smaf.ologit("y ~ x0", frame.eval("year = year + 1e6"), scale="year", link=link).fit()
+
+
+@pytest.mark.parametrize("family", [smaf.ologit, smaf.mnlogit, smaf.ovrlogit], ids=["ol", "mn", "ovr"])
+@pytest.mark.parametrize("seed", range(6))
+def test_a_rare_group_with_every_level_is_not_taken_for_separation(family, seed):
+    frame = simulate(100_000, 2, 4, seed=seed).frame
+    others = np.random.default_rng(seed).choice(list("bcd"), len(frame))
+    frame["g"] = np.where(frame.groupby("y").cumcount() < 3 + 3 * frame.y, "a", others)
+    assert is_stationary(family("y ~ x0 + x1 + g", frame).fit())
