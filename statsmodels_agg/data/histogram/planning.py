@@ -114,9 +114,11 @@ def _complete_variables(factor: Factor) -> tuple[str, ...]:
 
 def _is_rowwise(factor: Factor, sample: Chunk) -> bool:
     """Whether a factor is a function of numbers in its own row, which ``x - x.mean()`` is not."""
-    # An expression that guards none of its variables takes missing values, which no bin holds.
+    # An expression that does not guard all its variables takes missing values, which no bin holds.
     names = factor.expression.guarded
-    if not names or not all(name in sample.variables and is_numeric(sample.variables[name]) for name in names):
+    if not names or set(names) != set(factor.expression.variables):
+        return False
+    if not all(name in sample.variables and is_numeric(sample.variables[name]) for name in names):
         return False
     order = np.argsort(Column(names[0]).values(sample))
     # Each half of the rows has another mean, range and order than the whole.
