@@ -1,6 +1,6 @@
 """Rows held in memory: the exact likelihood."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -102,21 +102,15 @@ class RowDataset(SampleDataset):
 
     @classmethod
     def from_selection(cls, selection: Selection, request: Request) -> "RowDataset":
-        schema = Schema.build(
-            selection.formula, selection.outcome, selection.factors, cuts=request.ordered, offset=request.offset
-        )
-        x, z = schema.assemble(selection.values, len(selection))
-        sample = selection.sample
-        rows = Rows(selection.y, x, sample.weights, sample.offset, z)
-        return cls.checked(schema, sample, selection.level_totals, selection.variables, rows)
+        schema = selection.schema(request)
+        rows = selection.rows(schema, selection.values)
+        return cls.checked(schema, selection.sample, selection.level_totals, selection.variables, rows)
 
     @classmethod
     def checked(
         cls, schema: Schema, sample: Sample, level_totals: FloatArray, variables: dict[str, Any] | None, rows: Rows
     ) -> "RowDataset":
-        check_finite(rows.x, rows.column_ranges[0], schema.design.columns, sample.mask)
-        if rows.z is not None and schema.scale is not None:
-            check_finite(rows.z, column_ranges(rows.z)[0], schema.scale.columns, sample.mask)
+        check_finite_rows(rows, schema, sample.mask)
         return cls(schema, sample_facts("exact", sample, level_totals), sample, variables, rows)
 
     @property
@@ -157,7 +151,11 @@ def sample_facts(likelihood: str, sample: Sample, level_totals: FloatArray) -> F
     )
 
 
-def check_finite(matrix: FloatArray, lows: FloatArray, columns: Sequence[str], mask: RowMask) -> None:
-    """Name the first column that `column_ranges` found not to be finite, and its first such row."""
-    for j in np.flatnonzero(np.isnan(lows))[:1]:
-        raise ValueError(f"{columns[j]!r} has an infinite value in {mask.first(~np.isfinite(matrix[:, j]))}.")
+def check_finite_rows(rows: Rows, schema: Schema, mask: RowMask) -> None:
+    """Name the first column that `column_ranges` finds not to be finite, and its first such row."""
+    matrices = [(rows.x, rows.column_ranges[0], schema.design.columns)]
+    if rows.z is not None and schema.scale is not None:
+        matrices.append((rows.z, column_ranges(rows.z)[0], schema.scale.columns))
+    for matrix, lows, columns in matrices:
+        for j in np.flatnonzero(np.isnan(lows)):
+            raise ValueError(f"{columns[j]!r} has an infinite value in {mask.first(~np.isfinite(matrix[:, j]))}.")

@@ -14,6 +14,8 @@ from statsmodels_agg.data.design.values import surely_finite
 from statsmodels_agg.data.mask import RowMask, Sample, apply_subset
 from statsmodels_agg.data.outcome import Outcome, code_outcome
 from statsmodels_agg.data.request import Request
+from statsmodels_agg.data.schema import Schema
+from statsmodels_agg.likelihood.rows import Rows
 
 _THREADED_ROWS = 1 << 19
 
@@ -99,6 +101,8 @@ class Selection:
         The learnt factors by code, and their conformed values.
     variables : dict
         The columns that the formula reads, on the rows in use.
+    finite : set
+        As in `Complete`.
     """
 
     formula: Formula
@@ -109,10 +113,18 @@ class Selection:
     factors: dict[str, Factor]
     values: dict[str, Value]
     variables: dict[str, Any]
-    finite: Collection[str] = ()
+    finite: Collection[str]
 
     def __len__(self) -> int:
         return self.y.size
+
+    def schema(self, request: Request) -> Schema:
+        return Schema.build(self.formula, self.outcome, self.factors, cuts=request.ordered, offset=request.offset)
+
+    def rows(self, schema: Schema, values: Mapping[str, Value]) -> Rows:
+        """Return the rows with these values of the factors."""
+        x, z = schema.assemble(values, len(self))
+        return Rows(self.y, x, self.sample.weights, self.sample.offset, z)
 
 
 def select(frame: pd.DataFrame, request: Request) -> Selection:

@@ -21,7 +21,7 @@ from statsmodels_agg.estimation.covariance import CovarianceSpec
 from statsmodels_agg.estimation.newton import Estimate
 from statsmodels_agg.estimation.scale import with_centred_scale
 from statsmodels_agg.likelihood.families import Family
-from statsmodels_agg.likelihood.objective import Evaluation
+from statsmodels_agg.likelihood.objective import Objective
 from statsmodels_agg.limits import check_parameters
 from statsmodels_agg.models import bayes, penalised
 from statsmodels_agg.models.optimisers import OPTIMISER_OPTIONS, choose_optimiser
@@ -134,7 +134,7 @@ class LogitModel(GenericLikelihoodModel):
         if len(set(family.names)) < family.size:
             names = pd.Index(family.names)
             raise ValueError(f"Two parameters would be called {listing(names[names.duplicated()])}; rename a column.")
-        self.dataset.objective(family)
+        self.dataset.objective(family)  # refuses a family that the data cannot serve
         self.family = family
         self.data = Labels(self.schema.outcome.name, family.names, self._frame)
         self.nparams, self.k_extra = family.size, 0
@@ -203,29 +203,30 @@ class LogitModel(GenericLikelihoodModel):
             raise ValueError(f"{option} needs {len(names)} finite numbers, for {listing(names)}.")
         return vector
 
-    def _evaluate(self, params: Any, order: int) -> Evaluation:
-        return self.dataset.objective(self.family.uncentred()).evaluate(self._vector(params), order)
+    def _objective(self) -> Objective:
+        """Return the objective as a function of the reported parameters."""
+        return self.dataset.objective(self.family.uncentred())
 
     def loglike(self, params: Any) -> float:
         """Return the weighted log-likelihood; -inf where the cuts are out of order."""
-        return self._evaluate(params, 0).value
+        return self._objective().evaluate(self._vector(params), 0).value
 
     def score(self, params: Any) -> FloatArray:
         """Return the gradient of `loglike`."""
-        return self._evaluate(params, 1).score
+        return self._objective().evaluate(self._vector(params), 1).score
 
     def hessian(self, params: Any) -> FloatArray:
         """Return the second derivatives of `loglike`."""
-        return self._evaluate(params, 2).hessian
+        return self._objective().evaluate(self._vector(params), 2).hessian
 
     def loglikeobs(self, params: Any) -> FloatArray:
         """Return each row's or cell's weighted share of `loglike`."""
-        objective = self.dataset.objective(self.family.uncentred())
+        objective = self._objective()
         return objective.term.unit_weights * objective.log_probabilities(self._vector(params))
 
     def score_obs(self, params: Any) -> FloatArray:
         """Return each row's or cell's weighted share of `score`, as a row."""
-        blocks = self.dataset.objective(self.family.uncentred()).score_blocks(self._vector(params))
+        blocks = self._objective().score_blocks(self._vector(params))
         return np.concatenate([scores * weights[:, None] for scores, weights in blocks])
 
     def predict(self, params: Any, exog: Any = None, *, offset: Any = None, which: str = "prob") -> FloatArray:

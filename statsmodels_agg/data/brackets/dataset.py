@@ -21,8 +21,7 @@ from statsmodels_agg.data.dataset import Assessment, Dataset
 from statsmodels_agg.data.density.move import Move, against_smooth, with_crossing
 from statsmodels_agg.data.design import Value, take
 from statsmodels_agg.data.request import Request
-from statsmodels_agg.data.rows import SampleDataset, check_finite, sample_facts
-from statsmodels_agg.data.schema import Schema
+from statsmodels_agg.data.rows import SampleDataset, check_finite_rows, sample_facts
 from statsmodels_agg.data.selection import Selection
 from statsmodels_agg.errors import EstimationError, UnsupportedError
 from statsmodels_agg.estimation.covariance import Covariance, CovarianceSpec, Meat, covariance
@@ -30,30 +29,26 @@ from statsmodels_agg.estimation.newton import Estimate
 from statsmodels_agg.likelihood.boxes import Boxes
 from statsmodels_agg.likelihood.mixture import Mixture
 from statsmodels_agg.likelihood.objective import Objective, Term
-from statsmodels_agg.likelihood.rows import Rows, column_ranges
+from statsmodels_agg.likelihood.rows import Rows
 
 
 def bracket_dataset(selection: Selection, request: Request) -> "BracketDataset":
     """Return the dataset of a formula that has ``binned()`` terms."""
-    schema = Schema.build(
-        selection.formula, selection.outcome, selection.factors, cuts=request.ordered, offset=request.offset
-    )
+    schema = selection.schema(request)
     sample, brackets = selection.sample, brackets_in(selection.values)
     check_terms(schema, selection.values, sample.mask.first)
     if request.within == "uniform":
         for code, bracket in brackets.items():
             Uniform.check(code, bracket)
-    x, z = schema.assemble(selection.values | dict.fromkeys(brackets, np.ones(len(selection))), len(selection))
-    for matrix, design in ((x, schema.design), (z, schema.scale)):
-        if matrix is not None and design is not None:
-            check_finite(matrix, column_ranges(matrix)[0], design.columns, sample.mask)
+    rows = selection.rows(schema, selection.values | dict.fromkeys(brackets, np.ones(len(selection))))
+    check_finite_rows(rows, schema, sample.mask)
     uniform = UniformDataset(
         BracketSchema(schema.formula, schema.outcome, schema.design, schema.scale, schema.offset, within=Uniform()),
         replace(sample_facts("symbolic, uniform brackets", sample, selection.level_totals), notes=(judgement.UNIFORM,)),
         sample,
         selection.variables,
         selection.values,
-        Layout.of(schema.design, Rows(selection.y, x, sample.weights, sample.offset, z)),
+        Layout.of(schema.design, rows),
     )
     return uniform if request.within == "uniform" else SmoothDataset.of(uniform)
 

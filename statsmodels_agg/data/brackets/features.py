@@ -9,7 +9,7 @@ from scipy import special
 from statsmodels_agg._threads import ordered_map
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.data.density import Margin
-from statsmodels_agg.data.design import Design, Factor, Formula, RightSide, Value
+from statsmodels_agg.data.design import Design, Factor, Formula, RightSide
 
 #: The shares of the rows at which a covariate's normal score is exact; it is interpolated between them.
 _SHARES = np.array([0.0, *special.ndtr(np.linspace(-2.4, 2.4, 7) + 0.01), 1.0])
@@ -83,11 +83,7 @@ class Features:
         if not scores.any():
             return {"values": ~scores}
         replaced = np.isin(self.inputs, self.inputs[scores]) & ~scores
-        return {"values": ~scores, "normal scores": ~replaced, "values and normal scores": scores | ~scores}
-
-
-def design_inputs(design: Design, values: Mapping[str, Value], n_rows: int) -> list[FloatArray]:
-    return list(design.assemble(values, n_rows).T)
+        return {"values": ~scores, "normal scores": ~replaced, "values and normal scores": np.ones_like(scores)}
 
 
 def _columns(

@@ -7,7 +7,7 @@ import numpy as np
 
 from statsmodels_agg._threads import ordered_map, slices
 from statsmodels_agg._typing import FloatArray
-from statsmodels_agg.data.brackets.features import Features, design_inputs
+from statsmodels_agg.data.brackets.features import Features
 from statsmodels_agg.data.brackets.knots import Knots
 from statsmodels_agg.data.brackets.nodes import Rule
 from statsmodels_agg.data.brackets.regression import Conditional, Regression, regress
@@ -79,7 +79,7 @@ class Inputs:
     def columns(self, values: Mapping[str, Value], offset: FloatArray | None) -> list[FloatArray]:
         brackets = brackets_in(values)
         n_rows = len(next(iter(brackets.values())))
-        columns = design_inputs(self.design, values, n_rows)
+        columns = list(self.design.assemble(values, n_rows).T)
         if self.mean_offset is not None:
             columns.append(np.full(n_rows, self.mean_offset) if offset is None else offset)
         return columns + [density.mean(brackets[code], np.zeros(n_rows)) for code, density in self.others.items()]

@@ -1,6 +1,5 @@
 """One Python expression in a formula, such as ``np.log(income)`` or ``bs(age, df=4)``."""
 
-import ast
 import builtins
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -16,6 +15,7 @@ from statsmodels_agg._keywords import suggestion
 from statsmodels_agg._typing import BoolArray, FloatArray
 from statsmodels_agg.data.design.binned import binned
 from statsmodels_agg.data.design.namespace import Names
+from statsmodels_agg.data.design.syntax import calls_inside, mentions, needed_names
 from statsmodels_agg.data.design.transforms import Arguments, Transforms, memorize
 from statsmodels_agg.data.design.values import Value, is_numeric, missing_rows, to_numbers, to_value
 
@@ -23,12 +23,6 @@ from statsmodels_agg.data.design.values import Value, is_numeric, missing_rows, 
 Frame: TypeAlias = pd.DataFrame | Mapping[str, Any]
 
 _PATSY = {name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__}
-#: A call of one of these deals with the missing values of the variables in it.
-_HANDLES_MISSING = frozenset(
-    {"binned", "isna", "isnull", "notna", "notnull", "isnan", "isfinite", "fillna", "nan_to_num", "combine_first"}
-)
-#: These take each row's value from one of their branches, as their first argument says.
-_CHOOSES = frozenset({"where", "mask"})
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +60,7 @@ class Expression:
         """Resolve each name against the columns, the caller's names, patsy and Python, in that order."""
         if code.isidentifier() and code in columns:
             return cls.column(code)
-        read, called, attributes = mentions(code)
+        read, called, _ = mentions(code)
         variables = tuple(name for name in read if name in columns)
         names, functions = Names(), {}
         for name in (*called, *(name for name in read if name not in columns)):
@@ -81,9 +75,8 @@ class Expression:
             if hasattr(function := names.get(name, _PATSY.get(name)), "__patsy_stateful_transform__"):
                 functions[name] = function
         plain = code in (f"C({name})" for name in variables)
-        guarded = () if plain else variables
-        if (_HANDLES_MISSING | _CHOOSES) & {*called, *attributes}:
-            guarded = tuple(name for name in variables if name in _needed(code))
+        needed = set() if plain else needed_names(code)
+        guarded = tuple(name for name in variables if name in needed)
         if "binned" in called:
             _check_binned(code, stateful=bool(functions))
         if not functions:
@@ -156,38 +149,8 @@ def _plain_numbers(column: Any, floats: bool) -> Any:
     return pd.Series(to_numbers(column), column.index, name=column.name)
 
 
-def _function_of(node: ast.AST) -> str | None:
-    """Return the name of the function or method that a node calls."""
-    return getattr(node.func, "id", getattr(node.func, "attr", None)) if isinstance(node, ast.Call) else None
-
-
-def _needed(code: str) -> set[str]:
-    """Return the names that a row cannot do without.
-
-    That leaves out those whose missing values the expression deals with, and those that only a branch of a choice
-    reads: in ``np.where(employed, wage, 0)`` a missing wage shows in the result wherever it counts.
-    """
-
-    def read(node: ast.AST) -> set[str]:
-        return set(mentions(ast.unparse(node))[0])
-
-    def visit(node: ast.AST, in_branch: bool) -> set[str]:
-        function, children = _function_of(node), ast.iter_child_nodes(node)
-        if isinstance(node, ast.Compare):
-            return read(node)
-        if isinstance(node, ast.Name) or function == "Q":
-            return set() if in_branch else read(node)
-        if isinstance(node, ast.Call) and function in _CHOOSES and node.args:
-            return read(node.args[0]).union(*(visit(child, True) for child in children))
-        return set().union(*(visit(child, in_branch) for child in children))
-
-    tree = ast.parse(code.strip(), mode="eval")
-    handled = (read(node) for node in ast.walk(tree) if _function_of(node) in _HANDLES_MISSING)
-    return visit(tree, False).difference(*handled)
-
-
 def _check_binned(code: str, *, stateful: bool) -> None:
-    if any(_function_of(node) == "binned" for node in list(ast.walk(ast.parse(code.strip(), mode="eval").body))[1:]):
+    if calls_inside(code, "binned"):
         raise ValueError(
             f"{code!r}: binned() cannot stand inside another expression. Transform its limits instead, as in "
             "binned(np.log(lo), np.log(hi))."
@@ -197,26 +160,3 @@ def _check_binned(code: str, *, stateful: bool) -> None:
             f"{code!r} would transform its two limits differently. Write the constants out, as in "
             "binned(lo - 40, hi - 40)."
         )
-
-
-def mentions(code: str) -> tuple[tuple[str, ...], tuple[str, ...], set[str]]:
-    """Return the names that an expression reads (those in ``Q("...")`` included), calls, and uses as attributes."""
-    try:
-        nodes = list(ast.walk(ast.parse(code.strip(), mode="eval")))
-    except SyntaxError as error:
-        raise ValueError(f'{code!r} in the formula is not valid. Write unusual column names as Q("name").') from error
-    calls = {id(node.func): node for node in nodes if isinstance(node, ast.Call)}
-    bound = {node.arg for node in nodes if isinstance(node, ast.arg)}
-    bound |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    read, called = [], []
-    for node in nodes:
-        if not isinstance(node, ast.Name) or node.id in bound:
-            continue
-        if id(node) not in calls:
-            read.append(node.id)
-        elif node.id == "Q":
-            read += [str(argument.value) for argument in calls[id(node)].args if isinstance(argument, ast.Constant)]
-        else:
-            called.append(node.id)
-    attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
-    return tuple(dict.fromkeys(read)), tuple(dict.fromkeys(called)), attributes

@@ -8,7 +8,7 @@ from typing import Any
 import patsy
 
 from statsmodels_agg._typing import FloatArray
-from statsmodels_agg.data.design.expression import mentions
+from statsmodels_agg.data.design.syntax import mentions
 
 
 @dataclass(frozen=True)
