@@ -121,3 +121,17 @@ def read_archive(file: IO[bytes]) -> dict[str, Any]:
             )
         members = {entry.filename: archive.read(entry) for entry in entries if entry.filename != _DOCUMENT}
     return _decode(document["contents"], members)
+
+
+def checked_numbers(array: Any, *shape: int, dtype: Any = float) -> Any:
+    """Return an array from a file as floats, if it is finite and has this shape."""
+    if array.shape != shape or not np.isfinite(array).all():
+        raise ValueError("an array for its cells has the wrong shape, or is not finite")
+    return np.ascontiguousarray(array, dtype)
+
+
+def checked_codes(array: Any, length: int, low: int, high: int) -> Any:
+    """Return a vector from a file as int32, if its values lie in [low, high)."""
+    if array.shape != (length,) or array.dtype.kind not in "iu" or not np.all((array >= low) & (array < high)):
+        raise ValueError("a code for its cells is out of range")
+    return np.ascontiguousarray(array, np.int32)

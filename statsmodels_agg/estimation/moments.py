@@ -21,11 +21,16 @@ class ColumnMoments(NamedTuple):
     means: FloatArray
     spreads: FloatArray
 
+    @classmethod
+    def of(cls, means: FloatArray, variances: FloatArray) -> "ColumnMoments":
+        constant = np.where(means != 0, np.abs(means), 1.0)
+        return cls(means, np.where(variances > 0, np.sqrt(np.abs(variances)), constant))
+
 
 def column_moments(rows: Rows) -> ColumnMoments:
     shares = rows.unit_weights / rows.total_weight
     pieces = [_moments(matrix, shares) for matrix in (rows.x, rows.z) if matrix is not None]
-    return ColumnMoments(*np.concatenate(pieces, axis=1))
+    return ColumnMoments.of(*np.concatenate(pieces, axis=1))
 
 
 def _moments(matrix: FloatArray, shares: FloatArray) -> FloatArray:
@@ -36,8 +41,7 @@ def _moments(matrix: FloatArray, shares: FloatArray) -> FloatArray:
         gaps = matrix[piece] - origin
         first += shares[piece] @ gaps
         second += shares[piece] @ np.square(gaps, out=gaps)
-    spreads = np.sqrt(np.maximum(second - first**2, 0))
-    return np.array([origin + first, np.where(spreads > 0, spreads, np.where(origin != 0, np.abs(origin), 1.0))])
+    return np.array([origin + first, second - first**2])
 
 
 def parameter_columns(family: Family) -> IntArray:

@@ -6,7 +6,7 @@ import pytest
 import statsmodels_agg as sma
 from benchmarks.cells_accuracy import MODELS
 from benchmarks.designs import simulate
-from statsmodels_agg.likelihood.cells import Moments
+from statsmodels_agg.likelihood.cells.moments import Moments
 from tests.oracle import derivative
 
 

@@ -8,7 +8,7 @@ from statsmodels_agg.data.cells.part import View
 from statsmodels_agg.errors import CollinearityError, SeparationError
 from statsmodels_agg.estimation.linalg import FLAT, Cholesky, Spectrum
 from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
-from statsmodels_agg.likelihood.cells import Coding, Pool
+from statsmodels_agg.likelihood.cells.sample import Coding, Pool
 from statsmodels_agg.likelihood.objective import Objective
 
 #: Distances, in standard errors: beyond the first the source is sliced again, and beyond the second a fit is refused.

@@ -7,7 +7,7 @@ from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.data.cells.part import Part
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.estimation.linalg import diagonal_scale
-from statsmodels_agg.likelihood.cells import Coding
+from statsmodels_agg.likelihood.cells.sample import Coding
 from statsmodels_agg.likelihood.families import Cumulative, Family
 
 _ROWS_PER_FEATURE = 4

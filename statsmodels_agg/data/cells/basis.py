@@ -9,7 +9,7 @@ from statsmodels_agg.data.design import Coded, Design, Factor, RightSide, Value
 from statsmodels_agg.data.header import Header
 from statsmodels_agg.data.schema import Schema
 from statsmodels_agg.data.sources import Chunk
-from statsmodels_agg.likelihood.cells import Coding
+from statsmodels_agg.likelihood.cells.sample import Coding
 
 #: Enough random rows per column that every combination of levels with a column of its own turns up.
 _PROBE_ROWS_PER_COLUMN = 30

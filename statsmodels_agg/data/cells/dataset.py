@@ -21,7 +21,7 @@ from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.estimation.covariance import CovarianceSpec, Meat, Sampling, ScoreSums, Units, meat_from_sums
 from statsmodels_agg.estimation.moments import ColumnMoments, column_moments
 from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
-from statsmodels_agg.likelihood.cells import NO_UNITS, Pool
+from statsmodels_agg.likelihood.cells.sample import NO_UNITS, Pool
 from statsmodels_agg.likelihood.families import Family
 from statsmodels_agg.likelihood.objective import Objective, Term
 from statsmodels_agg.likelihood.rows import Rows

@@ -13,8 +13,9 @@ from statsmodels_agg.data.design import Value
 from statsmodels_agg.data.header import Header
 from statsmodels_agg.data.sources import Chunk
 from statsmodels_agg.estimation.linalg import Spectrum
-from statsmodels_agg.likelihood.cells import CellTerm, Coding, Corrected, Draw, Moments, Points, Pool, group_products
-from statsmodels_agg.likelihood.cells_expansion import Expansion, ExpansionTerm
+from statsmodels_agg.likelihood.cells.expansion import Expansion, ExpansionTerm
+from statsmodels_agg.likelihood.cells.moments import CellTerm, Moments, group_products
+from statsmodels_agg.likelihood.cells.sample import Coding, Corrected, Draw, Points, Pool
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,8 +16,8 @@ from statsmodels_agg.data.sources import Chunk, Scan
 from statsmodels_agg.errors import EstimationError
 from statsmodels_agg.estimation.linalg import Spectrum
 from statsmodels_agg.estimation.newton import newton
-from statsmodels_agg.likelihood.cells import Coding
-from statsmodels_agg.likelihood.cells_expansion import NOMINAL_FAMILIES
+from statsmodels_agg.likelihood.cells.expansion import NOMINAL_FAMILIES
+from statsmodels_agg.likelihood.cells.sample import Coding
 from statsmodels_agg.likelihood.families import Cumulative, Family
 from statsmodels_agg.likelihood.laws import Law
 from statsmodels_agg.likelihood.objective import Evaluation, Objective, Term

@@ -16,8 +16,8 @@ from statsmodels_agg.data.cells.pilot import Aim, Pilot
 from statsmodels_agg.data.header import Header
 from statsmodels_agg.data.sources import Chunk, Scan
 from statsmodels_agg.errors import UnsupportedError
-from statsmodels_agg.likelihood.cells import Moments
-from statsmodels_agg.likelihood.cells_expansion import Expansion, basis_family, lift
+from statsmodels_agg.likelihood.cells.expansion import Expansion, basis_family, lift
+from statsmodels_agg.likelihood.cells.moments import Moments
 from statsmodels_agg.likelihood.families import Cumulative, Nominal
 from statsmodels_agg.likelihood.rows import Rows
 

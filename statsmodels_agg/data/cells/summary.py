@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from statsmodels_agg import _plotting
-from statsmodels_agg.data.cells import state as stored
+from statsmodels_agg.data.cells import stored
 from statsmodels_agg.data.cells.dataset import CellDataset, KeptRows
 from statsmodels_agg.data.cells.origin import Origin
 from statsmodels_agg.data.cells.part import Part, View
@@ -15,7 +15,7 @@ from statsmodels_agg.data.dataset import Dataset
 from statsmodels_agg.data.header import Header, incompatible
 from statsmodels_agg.data.request import Request
 from statsmodels_agg.data.summary import Summary
-from statsmodels_agg.likelihood.cells_expansion import NOMINAL_FAMILIES
+from statsmodels_agg.likelihood.cells.expansion import NOMINAL_FAMILIES
 from statsmodels_agg.likelihood.families import Cumulative
 
 FAMILIES = (Cumulative.key, *NOMINAL_FAMILIES)

@@ -14,8 +14,8 @@ from statsmodels_agg.estimation.covariance import Meat
 from statsmodels_agg.estimation.linalg import Spectrum, inverse
 from statsmodels_agg.estimation.newton import Estimate, newton
 from statsmodels_agg.estimation.parallel import Departures
-from statsmodels_agg.likelihood.composite import Composite
-from statsmodels_agg.likelihood.composite_links import MAX_SPREAD
+from statsmodels_agg.likelihood.composite.links import MAX_SPREAD
+from statsmodels_agg.likelihood.composite.term import Composite
 from statsmodels_agg.likelihood.families import Cumulative, Family
 from statsmodels_agg.likelihood.laws import IntervalLaw
 from statsmodels_agg.likelihood.objective import Evaluation, Objective, Sum

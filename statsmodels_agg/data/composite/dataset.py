@@ -20,9 +20,9 @@ from statsmodels_agg.errors import EstimationError, UnsupportedError, warn
 from statsmodels_agg.estimation.covariance import CovarianceSpec, Meat
 from statsmodels_agg.estimation.moments import ColumnMoments
 from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
-from statsmodels_agg.likelihood.composite import Composite
-from statsmodels_agg.likelihood.composite_links import LINK_MOMENTS
-from statsmodels_agg.likelihood.composite_replicates import replicate_scores
+from statsmodels_agg.likelihood.composite.links import LINK_MOMENTS
+from statsmodels_agg.likelihood.composite.replicates import replicate_scores
+from statsmodels_agg.likelihood.composite.term import Composite
 from statsmodels_agg.likelihood.families import Cumulative, Family, Multinomial
 from statsmodels_agg.likelihood.objective import Objective, Term
 from statsmodels_agg.likelihood.rows import Rows
@@ -102,10 +102,7 @@ class CompositeDataset(Dataset):
         return estimate
 
     def column_moments(self) -> ColumnMoments:
-        means, variances = self.margins.column_moments
-        return ColumnMoments(
-            means, np.where(variances > 0, np.sqrt(np.abs(variances)), np.where(means, np.abs(means), 1.0))
-        )
+        return ColumnMoments.of(*self.margins.column_moments)
 
     def null_value(self, family: Family) -> float:
         return len(self.margins.codes) * super().null_value(family)

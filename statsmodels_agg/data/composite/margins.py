@@ -15,8 +15,8 @@ from statsmodels_agg.data.composite.within import Density, smooth_points, unifor
 from statsmodels_agg.data.design import Coded, Design, Value
 from statsmodels_agg.data.histogram.axis import Axis
 from statsmodels_agg.errors import UnsupportedError, listing
-from statsmodels_agg.likelihood.composite import Composite, Moments, Stack
-from statsmodels_agg.likelihood.composite_replicates import MarginReplicates, Replicates
+from statsmodels_agg.likelihood.composite.replicates import MarginReplicates, Replicates
+from statsmodels_agg.likelihood.composite.term import Composite, Moments, Stack
 
 #: A column with less than this share of its variance apart from those before it repeats them.
 _REPEATED = 1e-10

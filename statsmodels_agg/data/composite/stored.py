@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from statsmodels_agg.data.archive import checked_numbers
 from statsmodels_agg.data.composite.basis import Basis
 from statsmodels_agg.data.composite.tally import Products, Table, Tally
 from statsmodels_agg.data.header import Header
@@ -22,14 +23,14 @@ def stored_tally(state: dict[str, Any], header: Header, axes: Mapping[str, Axis]
     basis, own = Basis.of(header.formula.right, header.factors), state["products"]
     n_sums, n_replicates = (basis.size + 1) * (basis.size + 2) // 2, len(own["replicates"])
     products = Products(
-        _numbers(own["centre"], (basis.size,)),
-        _numbers(own["sums"], (n_sums,)),
-        _numbers(own["replicates"], (n_replicates, n_sums)),
+        checked_numbers(own["centre"], basis.size),
+        checked_numbers(own["sums"], n_sums),
+        checked_numbers(own["replicates"], n_replicates, n_sums),
     )
     sizes, tables = basis.sizes(axes), []
     for table in state["tables"]:
         codes, cells = tuple(table["codes"]), table["cells"].astype(np.int32)
-        counts = _numbers(table["counts"], (len(header.level_totals), cells.shape[1]))
+        counts = checked_numbers(table["counts"], len(header.level_totals), cells.shape[1])
         if (counts < 0).any() or not counts.any():
             raise ValueError("a table's counts are not valid")
         if not all(0 <= row.min() <= row.max() < sizes[code] for code, row in zip(codes, cells, strict=True)):
@@ -47,14 +48,8 @@ def _matrix_state(matrix: Any) -> Any:
     return [entries.data, entries.row, entries.col]
 
 
-def _matrix(state: Any, shape: tuple[int, int]) -> Any:
+def _matrix(state: Any, shape: tuple[int, ...]) -> Any:
     if isinstance(state, np.ndarray):
-        return _numbers(state, shape)
+        return checked_numbers(state, *shape, dtype=np.result_type(state, np.float32))
     values, rows, columns = state
-    return sparse.csc_array((_numbers(values, rows.shape), (rows, columns)), shape)
-
-
-def _numbers(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    if array.shape != shape or array.dtype.kind != "f" or not np.isfinite(array).all():
-        raise ValueError("an array has the wrong shape or a value that is not finite")
-    return array
+    return sparse.csc_array((_matrix(values, rows.shape), (rows, columns)), shape)

@@ -63,9 +63,7 @@ class StreamedDataset(Dataset):
     def column_moments(self) -> ColumnMoments:
         origin = column_moments(self.representative).means
         first, second = self.rows.sum(partial(_power_sums, origin)) / self.rows.total_weight
-        deviations = np.sqrt(np.maximum(second - first**2, 0))
-        # Two rows with the moments of all, so that a constant column is treated as it is anywhere else.
-        return column_moments(Rows(np.zeros(2, np.int32), origin + first + np.outer([-1, 1], deviations)))
+        return ColumnMoments.of(origin + first, second - first**2)
 
     def meat(self, objective: Objective, theta: FloatArray, spec: CovarianceSpec) -> Meat:
         return streamed_meat(self.rows.scan, self.schema, objective.family, theta, spec)

@@ -9,7 +9,7 @@ from scipy import integrate, optimize, special, stats
 import statsmodels_agg as sma
 import statsmodels_agg.formula as smaf
 from benchmarks.designs import simulate
-from statsmodels_agg.likelihood.composite_links import blurred
+from statsmodels_agg.likelihood.composite.links import blurred
 
 FORMS = ("integrate", "rescale", "independent", "ignore")
 CDFS = {

@@ -14,7 +14,7 @@ import numpy as np
 
 from statsmodels_agg._threads import slices
 from statsmodels_agg._typing import FloatArray, IntArray
-from statsmodels_agg.likelihood.composite_links import MAX_SPREAD, Blurred, blurred
+from statsmodels_agg.likelihood.composite.links import MAX_SPREAD, Blurred, blurred
 from statsmodels_agg.likelihood.laws import LINKS, IntervalLaw, Law
 from statsmodels_agg.likelihood.objective import Evaluation, Term
 

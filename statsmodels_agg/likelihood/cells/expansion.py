@@ -10,7 +10,15 @@ from functools import cached_property
 import numpy as np
 
 from statsmodels_agg._typing import FloatArray
-from statsmodels_agg.likelihood.cells import Coding, Corrected, Draw, Points, outer_scores, row_scores, score_slices
+from statsmodels_agg.likelihood.cells.sample import (
+    Coding,
+    Corrected,
+    Draw,
+    Points,
+    outer_scores,
+    row_scores,
+    score_slices,
+)
 from statsmodels_agg.likelihood.families import Family, Multinomial, Nominal, OneVsRest
 from statsmodels_agg.likelihood.laws import Law, SoftmaxLaw
 from statsmodels_agg.likelihood.objective import Evaluation, Objective

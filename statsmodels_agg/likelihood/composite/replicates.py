@@ -13,7 +13,7 @@ import numpy as np
 
 from statsmodels_agg._threads import slices
 from statsmodels_agg._typing import FloatArray
-from statsmodels_agg.likelihood.composite import Cells, Composite, Equations, LocalSums, Moments, Regression, Stack
+from statsmodels_agg.likelihood.composite.term import Cells, Composite, Equations, LocalSums, Moments, Regression, Stack
 from statsmodels_agg.likelihood.families import Family
 from statsmodels_agg.likelihood.laws import IntervalLaw
 

@@ -1,29 +1,22 @@
-"""The log-likelihood of all the rows, estimated from a sample of them and exact totals.
+"""The correction from the count, mean and covariance of each cell."""
 
-Write each row's log-probability as a quadratic approximation plus a remainder. The approximations add up exactly from
-totals that one pass collects, and the sample estimates the sum of the small remainders without bias. So the objective
-is the weighted sample plus a *correction*: the approximation's total less the sample's estimate of it. The spread of
-the sampled remainders gives the error of the score.
-
-Here the approximation is in x, about the mean of each cell; `cells_expansion` has the one in the coefficients.
-
-A *basis* is a matrix of columns, the first of them all ones, from which a `Coding` computes a model's covariates.
-"""
-
-from abc import abstractmethod
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
 from statsmodels_agg._threads import ordered_map, slices
 from statsmodels_agg._typing import FloatArray, IntArray
-from statsmodels_agg.errors import UnsupportedError
+from statsmodels_agg.likelihood.cells.sample import (
+    Corrected,
+    Points,
+    outer_scores,
+    row_scores,
+    score_slices,
+)
 from statsmodels_agg.likelihood.families import Cumulative, Family
 from statsmodels_agg.likelihood.laws import Law
-from statsmodels_agg.likelihood.objective import Evaluation, Objective, Sum, Term
+from statsmodels_agg.likelihood.objective import Evaluation, Sum
 from statsmodels_agg.likelihood.rows import Rows
 
 #: Derivatives in x are central differences over this share of a cell's spread, so every law on rows serves cells too.
@@ -32,36 +25,7 @@ _STEP = 0.1
 _ROUNDING = 1e-12
 #: The share of the way from a cell's mean to a crossing of the curves at which an unseen row is assumed to stop.
 _NEAREST = 0.98
-_BLOCK_CELLS, _EIGEN_ENTRIES = 1 << 16, 1 << 14
-
-
-class Points(NamedTuple):
-    """Rows of a basis with their levels and weights, which may be negative."""
-
-    y: IntArray
-    basis: FloatArray
-    weights: FloatArray
-
-
-@dataclass(frozen=True, eq=False)
-class Coding:
-    """The matrices that take a basis to a model's x and z. An offset is the basis's last column."""
-
-    x: FloatArray
-    z: FloatArray | None = None
-    offset: bool = False
-
-    @cached_property
-    def _run(self) -> slice | None:
-        """The columns of the basis that x is, if it is a plain run of them."""
-        width, count = self.x.shape
-        first = int(self.x[:, :1].argmax()) if count else 0
-        return slice(first, first + count) if np.array_equal(self.x, np.eye(width, count, -first)) else None
-
-    def rows(self, y: IntArray, basis: FloatArray, weights: FloatArray | None = None) -> Rows:
-        x = basis @ self.x if self._run is None else basis[:, self._run]
-        offset = np.ascontiguousarray(basis[:, -1]) if self.offset else None
-        return Rows(y, x, weights, offset, None if self.z is None else basis @ self.z)
+_EIGEN_ENTRIES = 1 << 14
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,76 +94,6 @@ def group_products(x: FloatArray, weights: FloatArray, groups: IntArray, count: 
     for group, (start, stop) in enumerate(pairwise(np.r_[0, np.cumsum(np.bincount(groups, minlength=count))])):
         products[group] = ordered[start:stop].T @ ordered[start:stop]
     return products
-
-
-@dataclass(frozen=True, eq=False)
-class Draw:
-    """The kept rows of a basis.
-
-    Attributes
-    ----------
-    weights, squares : float array
-        Each row's weight in the likelihood, and in the variance of the score, divided by its chance.
-    chances : float array
-        The probability with which it was kept. Rows with a chance of 1 are in no cell and no total.
-    """
-
-    y: IntArray
-    basis: FloatArray
-    weights: FloatArray
-    squares: FloatArray
-    chances: FloatArray
-
-    def take(self, rows: IntArray | slice) -> "Draw":
-        return Draw(self.y[rows], self.basis[rows], self.weights[rows], self.squares[rows], self.chances[rows])
-
-    @property
-    def error_weights(self) -> FloatArray:
-        """The factors on the remainders whose squares add up to the sampling variance of their total."""
-        return self.weights * np.sqrt(1 - self.chances)
-
-
-def score_slices(n_rows: int, n_params: int) -> list[slice]:
-    """Cut rows into blocks whose scores stay in the cache."""
-    return slices(n_rows, max(512, _BLOCK_CELLS // n_params)) if n_rows else []
-
-
-def row_scores(family: Family, theta: FloatArray, rows: Rows) -> FloatArray:
-    """Return the unweighted scores, a row per row."""
-    blocks = [scores for scores, _ in Objective(family, rows).score_blocks(theta)]
-    return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
-
-
-def outer_scores(family: Family, theta: FloatArray, term: Term) -> FloatArray:
-    """Return the weighted sum of the outer products of the units' scores; the weights may be negative."""
-    products = (scores.T * weights @ scores for scores, weights in Objective(family, term).score_blocks(theta))
-    return sum(products, np.zeros((family.size, family.size)))
-
-
-@dataclass(frozen=True, eq=False)
-class Corrected(Term):
-    """A weighted sample plus a correction.
-
-    Attributes
-    ----------
-    sample, squares
-        The kept rows as the model sees them, and their `Draw.squares`.
-    uncertain : Draw
-        Those that stand for other rows too.
-    """
-
-    coding: Coding
-    sample: Rows
-    squares: FloatArray
-    uncertain: Draw
-
-    @abstractmethod
-    def score_error(self, family: Family, theta: FloatArray) -> FloatArray:
-        """Return the covariance of the score's difference from that of all the rows."""
-
-    @abstractmethod
-    def score_variance(self, family: Family, theta: FloatArray) -> FloatArray:
-        """Return the sum over all observations of the outer products of their weighted scores."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -272,46 +166,3 @@ def _extrapolate(before: FloatArray, at: FloatArray, after: FloatArray) -> Float
     """Return at 1 the parabola through these values at -_STEP, 0 and _STEP."""
     even, odd = 0.5 / _STEP**2, 0.5 / _STEP
     return (even - odd) * before + (1 - 2 * even) * at + (even + odd) * after
-
-
-@dataclass(frozen=True, eq=False)
-class Pool(Term):
-    """The corrected samples of separate sets of rows, and the exact `weight` of all those rows."""
-
-    parts: tuple[Corrected, ...]
-    weight: float
-    constant: float = 0.0
-
-    def evaluate(self, law: Law, coefficients: FloatArray, order: int) -> Evaluation:
-        pieces = [part.evaluate(law, coefficients, order) for part in self.parts]
-        total = sum(pieces[1:], pieces[0])
-        # A point with a negative weight and no probability would otherwise count as infinitely good.
-        return total if np.isfinite(total.value) else replace(total, value=-np.inf)
-
-    def evaluate_family(self, family: Family, theta: FloatArray, order: int) -> Evaluation:
-        total = super().evaluate_family(family, theta, order)
-        return replace(total, value=total.value + self.constant)
-
-    @property
-    def total_weight(self) -> float:
-        return self.weight
-
-    def pilot(self, n_params: int) -> Term:
-        # The samples alone are concave, which a corrected objective need not be far from its maximum.
-        return Sum(tuple(part.sample for part in self.parts))
-
-    def score_error(self, family: Family, theta: FloatArray) -> FloatArray:
-        return sum((part.score_error(family, theta) for part in self.parts), np.zeros((family.size, family.size)))
-
-    def score_variance(self, family: Family, theta: FloatArray) -> FloatArray:
-        return sum((part.score_variance(family, theta) for part in self.parts), np.zeros((family.size, family.size)))
-
-    @staticmethod
-    def _no_units() -> UnsupportedError:
-        return UnsupportedError(NO_UNITS)
-
-
-NO_UNITS = (
-    "Moment cells do not hold separate observations, which resampling, cross-validation and per-row figures need. "
-    "Fit the rows for those; cov_type='HC0' works from the cells."
-)

@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from statsmodels_agg.data.archive import checked_codes, checked_numbers
 from statsmodels_agg.data.cells.basis import Basis
 from statsmodels_agg.data.cells.part import Part, View, plain_variables
 from statsmodels_agg.data.design import Coded, RightSide, Value
 from statsmodels_agg.data.header import Header
 from statsmodels_agg.data.sources import Chunk
-from statsmodels_agg.likelihood.cells import Moments
-from statsmodels_agg.likelihood.cells_expansion import Expansion, basis_family
+from statsmodels_agg.likelihood.cells.expansion import Expansion, basis_family
+from statsmodels_agg.likelihood.cells.moments import Moments
 from statsmodels_agg.likelihood.objective import Evaluation
 
 _PER_ROW = ("weights", "frequencies", "offset")
@@ -47,13 +48,18 @@ def _part_state(part: Part) -> dict[str, Any]:
 def _stored_part(state: dict[str, Any], basis: Basis, header: Header) -> Part:
     kept, moments = _stored_kept(state["kept"], header), _stored_moments(state["moments"], basis, header)
     squared = state["squared"] and _stored_moments(state["squared"], basis, header)
-    chances, cells = _numbers(state["chances"], len(kept)), _codes(state["cells"], len(kept), -1, moments.y.size)
+    chances, cells = (
+        checked_numbers(state["chances"], len(kept)),
+        checked_codes(state["cells"], len(kept), -1, moments.y.size),
+    )
     if not np.all((chances > 0) & (chances <= 1) & ((chances == 1) == (cells < 0))):
         raise ValueError("the chances of its kept rows are not valid")
     if header.sampling != bool(squared) or (squared and not np.array_equal(squared.y, moments.y)):
         raise ValueError("its squared weights do not match its cells")
     expansion = state["expansion"] and _stored_expansion(state["expansion"], basis, header)
-    return Part(basis, kept, chances, cells, moments, _numbers(state["index"], moments.y.size), squared, expansion)
+    return Part(
+        basis, kept, chances, cells, moments, checked_numbers(state["index"], moments.y.size), squared, expansion
+    )
 
 
 def _kept_state(kept: Chunk) -> dict[str, Any]:
@@ -77,17 +83,19 @@ def _stored_kept(state: dict[str, Any], header: Header) -> Chunk:
     for code, factor in header.factors.items():
         array = state["values"][code]
         if factor.kind == "categorical":
-            values[code] = Coded(_codes(array, n_rows, 0, len(factor.levels)), factor.levels)
+            values[code] = Coded(checked_codes(array, n_rows, 0, len(factor.levels)), factor.levels)
         else:
-            values[code] = _numbers(array, *((n_rows,) if factor.width == 1 else (n_rows, factor.width)))
+            values[code] = checked_numbers(array, *((n_rows,) if factor.width == 1 else (n_rows, factor.width)))
     variables = plain_variables(values)
     for name, column in state["variables"].items():
-        codes = _codes(column["codes"], n_rows, -1, len(column["levels"]))
+        codes = checked_codes(column["codes"], n_rows, -1, len(column["levels"]))
         variables[name] = pd.Series(column["levels"]).reindex(codes).to_numpy()
-    weights, frequencies, offset = (None if state[key] is None else _numbers(state[key], n_rows) for key in _PER_ROW)
+    weights, frequencies, offset = (
+        None if state[key] is None else checked_numbers(state[key], n_rows) for key in _PER_ROW
+    )
     if (offset is None) == bool(header.offset) or any(w is not None and (w <= 0).any() for w in (weights, frequencies)):
         raise ValueError("the weights or the offset of its kept rows are not valid")
-    y = _codes(state["y"], n_rows, 0, len(header.outcome.observed))
+    y = checked_codes(state["y"], n_rows, 0, len(header.outcome.observed))
     return Chunk(y, values, weights, frequencies, offset, variables)
 
 
@@ -103,9 +111,12 @@ def _moments_state(moments: Moments) -> dict[str, Any]:
 
 def _stored_moments(state: dict[str, Any], basis: Basis, header: Header) -> Moments:
     count, width = len(state["y"]), basis.width
-    y, weights = _codes(state["y"], count, 0, len(header.outcome.observed)), _numbers(state["weights"], count)
-    means = np.column_stack([np.ones(count), _numbers(state["means"], count, width - 1)])
-    packed = _numbers(state["covariances"], count, width * (width - 1) // 2)
+    y, weights = (
+        checked_codes(state["y"], count, 0, len(header.outcome.observed)),
+        checked_numbers(state["weights"], count),
+    )
+    means = np.column_stack([np.ones(count), checked_numbers(state["means"], count, width - 1)])
+    packed = checked_numbers(state["covariances"], count, width * (width - 1) // 2)
     if (weights <= 0).any():
         raise ValueError("a cell's weight is not positive")
     rows, columns = np.tril_indices(width - 1)
@@ -121,21 +132,9 @@ def _expansion_state(expansion: Expansion) -> dict[str, Any]:
 
 
 def _stored_expansion(state: dict[str, Any], basis: Basis, header: Header) -> Expansion:
-    centre = _numbers(state["centre"], basis.width - basis.offset)
+    centre = checked_numbers(state["centre"], basis.width - basis.offset)
     family = basis_family(state["family"], len(header.outcome.observed), centre)
     size = len(family.equations) * centre.size
-    theta, score = (_numbers(state[key], size) for key in ("theta", "score"))
-    hessian, outer = (_numbers(state[key], size, size) for key in ("hessian", "outer"))
+    theta, score = (checked_numbers(state[key], size) for key in ("theta", "score"))
+    hessian, outer = (checked_numbers(state[key], size, size) for key in ("hessian", "outer"))
     return Expansion(family, basis.offset, theta, Evaluation(float(state["value"]), score, hessian), outer)
-
-
-def _numbers(array: Any, *shape: int) -> Any:
-    if array.shape != shape or not np.isfinite(array).all():
-        raise ValueError("an array of its cells has the wrong shape, or is not finite")
-    return np.ascontiguousarray(array, dtype=float)
-
-
-def _codes(array: Any, length: int, low: int, high: int) -> Any:
-    if array.shape != (length,) or array.dtype.kind not in "iu" or not np.all((array >= low) & (array < high)):
-        raise ValueError("a code in its cells is out of range")
-    return np.ascontiguousarray(array, dtype=np.int32)

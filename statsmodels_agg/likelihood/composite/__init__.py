@@ -1,0 +1,1 @@
+"""The composite objective over margins, and the variance of its score."""
