@@ -19,8 +19,11 @@ cdef inline sma_vec* column(const double* values, Py_ssize_t j) noexcept nogil:
     return <sma_vec*>(values + j * STRIDE)
 
 
+cdef inline Py_ssize_t symmetric(Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+    return packed(max(i, j), min(i, j))
+
+
 include "links.pxi"
-include "softmax.pxi"
 include "boxes_tail.pxi"
 include "boxes_split.pxi"
 include "boxes_softmax.pxi"
@@ -178,7 +181,7 @@ cdef class Pass:
             for v in range(last):
                 mixed = column(gradient, v)[0]
                 for u in range(last):
-                    mixed += column(self.y + r, u)[0] * column(hessian, packed(max(u, v), min(u, v)))[0]
+                    mixed += column(self.y + r, u)[0] * column(hessian, symmetric(u, v))[0]
                 second += column(self.y + r, v)[0] * mixed
                 column(hessian, packed(last, v))[0] = scale * mixed
             column(hessian, packed(last, last))[0] = second
@@ -306,20 +309,27 @@ cdef class SoftmaxPass(Pass):
     cdef Cubature cubature
 
     def __init__(self, boxes, law, layout, coefficients, int order):
-        cdef Py_ssize_t depth, m = law.n_levels - 1
+        cdef Py_ssize_t d, m = law.n_levels - 1
         cdef Cubature* c = &self.cubature
         Pass.__init__(self, boxes, law, layout, coefficients, order, m, 1)
         self.n_equations = c.n_equations = m
-        c.n_dimensions, c.order, c.n_integrands = self.width - 1, order, (1, 1 + m, jet_size(m))[order]
-        c.indices, c.spare = self.columns(self.width * (m + 1)), self.columns(3)
-        for depth in range(self.width):
-            c.moments[depth] = <double*>self.allocate(packed(depth + 1, 0) * c.n_integrands * GROUP * sizeof(double))
+        c.n_dimensions, c.order, c.n_integrands = self.width - 1, order, jet_size(m) if order == 2 else 1 + m
+        c.n_axes = max(c.n_dimensions, 1)  # with no dimension, one of no width stands in
+        c.leads = <double*>self.allocate((c.n_axes + 1) * m * GROUP * sizeof(double))
+        for d in range(c.n_axes):
+            c.axes[d].factors, c.axes[d].terms = self.vectors(m * MAX_ORDER), self.vectors(m + 2)
+            c.axes[d].parts = self.vectors(MAX_ORDER * n_moments(d, order) * c.n_integrands if d else 0)
+        c.own_term, c.rivals = c.axes[c.n_axes - 1].terms + m, self.vectors(m * MAX_ORDER)
+        c.panel = self.vectors(n_moments(c.n_axes, order) * c.n_integrands)
+        c.moments = self.vectors(n_moments(c.n_axes, order) * c.n_integrands)
+
+    cdef sma_vec* vectors(self, Py_ssize_t count) except NULL:
+        return <sma_vec*>self.allocate(count * sizeof(sma_vec))
 
     cdef bint means(self, Py_ssize_t n) noexcept nogil:
-        cdef Cubature* c = &self.cubature
         cdef Py_ssize_t r
+        self.cubature.label = self.tiles.label
         for r from 0 <= r < n by GROUP:
-            c.y, c.size, c.label = self.y + r, min(<Py_ssize_t>GROUP, n - r), self.tiles.label
-            if not softmax_means(c, self.log_p + r, self.gradient + r, self.hessian + r):
+            if not softmax_means(&self.cubature, self.y + r, self.log_p + r, self.gradient + r, self.hessian + r):
                 return False
         return True

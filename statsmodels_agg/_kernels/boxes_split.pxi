@@ -123,7 +123,7 @@ cdef void add_pieces(TailWork* work, Split* split, Py_ssize_t size) noexcept nog
         first[i] = factor[i] * total[1 + source[i]]
         out[(1 + i) * STRIDE] += first[i] + growth[i] * total[0]
         for j in range(i + 1):
-            second = factor[i] * factor[j] * total[1 + n + packed(max(source[i], source[j]), min(source[i], source[j]))]
+            second = factor[i] * factor[j] * total[1 + n + symmetric(source[i], source[j])]
             second += growth[i] * first[j] + growth[j] * first[i]
             if growth[i] != 0:
                 second += growth[i] * total[0] * (growth[j] if i != j else -2 / batch.y[i * STRIDE + r])

@@ -104,6 +104,10 @@ class Boxes(Term):
         """Return the centres, whose maximum differs by the square of the widths and costs a tenth as much."""
         return self.centres
 
+    def sketch(self, law: Law) -> Term | None:
+        """Return the centres for the softmax, whose Hessian over boxes costs several scores."""
+        return None if isinstance(law, IntervalLaw) else self.centres
+
     def crossed(self, law: IntervalLaw, coefficients: FloatArray) -> BoolArray:
         """Return which boxes hold a point where non-parallel curves are out of order.
 
@@ -120,13 +124,12 @@ class Boxes(Term):
     @cached_property
     def _by_shape(self) -> "Boxes":
         """The same boxes with like widths together, since neighbours share the rule that the widest of them needs."""
-        key = np.zeros(len(self), dtype=np.uint16)  # short keys sort in linear time; overflow only loses some grouping
+        # Short keys sort in linear time; overflow only loses some grouping. The last key counts most.
+        keys = np.zeros((3, len(self)), dtype=np.uint16)
         for spans, largest in zip(self.spans.T, self._largest_spans, strict=True):
-            sizes = np.abs(spans)
-            key *= 4
-            for share in (0.125, 0.25, 0.5):
-                key += sizes > share * largest
-        return self.take(np.argsort(key, kind="stable"))
+            keys *= 2
+            keys += np.abs(spans) > largest * np.array([[0.125], [0.5], [0.25]])
+        return self.take(np.lexsort(keys))
 
     def _layout(self, law: Law) -> _Layout:
         limit = MAX_DIMENSIONS if isinstance(law, IntervalLaw) else MAX_SOFTMAX_DIMENSIONS

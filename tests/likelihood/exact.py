@@ -102,3 +102,14 @@ def log_mean_softmax(centres, widths, level, points=32):
         shares = np.outer(shares, weights / 2).ravel()
     log_p = indices[level] - np.logaddexp.reduce(indices, axis=0)
     return log_p.max() + np.log(shares @ np.exp(log_p - log_p.max()))
+
+
+def log_mean_softmax_on_a_square(centres, widths, level):
+    """Return the same in two dimensions, by mpmath's adaptive quadrature."""
+
+    def probability(u, v):
+        terms = [mp.exp(centre + a * u + b * v) for centre, (a, b) in zip(centres, widths.tolist(), strict=True)]
+        return terms[level] / mp.fsum(terms)
+
+    with mp.workdps(12):
+        return float(mp.log(mp.quad(probability, [-0.5, 0.5], [-0.5, 0.5], method="gauss-legendre")))

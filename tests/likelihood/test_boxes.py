@@ -72,17 +72,47 @@ def test_non_parallel_ends_match_mpmath(link):
     assert_allclose(found, exact.log_interval(link, (-1, [2, 20]), (2, [-1, 22])), rtol=0, atol=1e-8)
 
 
+def softmax_box(slopes, level):
+    """Return the log-probability over a unit box; `slopes` has a row per level, and the intercept comes last."""
+    d = slopes.shape[1] - 1
+    box = replace(one_box(level, np.ones(d)), centres=Rows(np.int32([level]), np.eye(d + 1)[-1:]))
+    return box.log_probabilities(SoftmaxLaw(len(slopes), np.zeros(d + 1)), (slopes[1:] - slopes[0]).ravel())
+
+
+def draw_slopes(rng, sizes, far=1):
+    slopes = np.column_stack([rng.uniform(-1, 1, (4, len(sizes))) * sizes, far * rng.normal(size=4)])
+    slopes[0], slopes[1:3, 0] = 0, (sizes[0], -sizes[0])
+    return slopes
+
+
+@pytest.mark.parametrize(("level", "sizes"), [(0, [0.05, 0.5]), (1, [4, 4]), (2, [1, 4]), (3, [20, 2])], ids=str)
+def test_softmax_matches_mpmath(level, sizes):
+    slopes = draw_slopes(np.random.default_rng(level), sizes)
+    expected = exact.log_mean_softmax_on_a_square(slopes[:, -1], slopes[:, :-1], level)
+    assert_allclose(softmax_box(slopes, level), expected, rtol=0, atol=1e-6)
+
+
 @pytest.mark.parametrize("d", range(1, 5))
 @pytest.mark.parametrize("size", [1e-8, 0.1, 0.4, 1, 4])
 def test_softmax_matches_a_dense_grid(d, size, cpu_variant):
     rng = np.random.default_rng(d)
-    for level, far in zip(range(3), (1, 3, 300), strict=True):
-        slopes = np.column_stack([rng.uniform(-size, size, (3, d)), far * rng.normal(size=3)])
-        slopes[:2, 0] = size, -size
-        box = replace(one_box(level, np.ones(d)), centres=Rows(np.int32([level]), np.eye(d + 1)[-1:]))
-        found = box.log_probabilities(SoftmaxLaw(4, np.zeros(d + 1)), slopes.ravel())
-        slopes = np.vstack([np.zeros(d + 1), slopes])
-        assert_allclose(found, exact.log_mean_softmax(slopes[:, -1], slopes[:, :-1], level, 18), rtol=0, atol=1e-6)
+    for level, far in enumerate((1, 3, 300)):
+        slopes = draw_slopes(rng, np.full(d, size), far)
+        expected = exact.log_mean_softmax(slopes[:, -1], slopes[:, :-1], level, 18)
+        assert_allclose(softmax_box(slopes, level), expected, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize(("sizes", "points"), [([400], 1500), ([20, 30, 4], 100), ([0.8] * 7, 6)], ids=str)
+def test_softmax_in_wide_boxes_and_many_dimensions(sizes, points):
+    for level in range(4):
+        slopes = draw_slopes(np.random.default_rng(level), sizes)
+        expected = exact.log_mean_softmax(slopes[:, -1], slopes[:, :-1], level, points)
+        assert_allclose(softmax_box(slopes, level), expected, rtol=0, atol=2e-5)
+
+
+def test_a_steep_level_that_is_far_behind_changes_nothing():
+    slopes = np.array([[0, 0, 0], [1, -2, 0.5], [1e4, 1e4, -1e5]])
+    assert_allclose(softmax_box(slopes, 1), softmax_box(slopes[:2], 1), rtol=1e-12)
 
 
 def test_softmax_in_a_tail_where_the_errors_of_all_dimensions_add():
