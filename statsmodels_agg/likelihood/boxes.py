@@ -123,13 +123,13 @@ class Boxes(Term):
 
     @cached_property
     def _by_shape(self) -> "Boxes":
-        """The same boxes with like widths together, since neighbours share the rule that the widest of them needs."""
+        """The same boxes by level and widths, since neighbours share the rule that the widest of them needs."""
         # Short keys sort in linear time; overflow only loses some grouping. The last key counts most.
         keys = np.zeros((3, len(self)), dtype=np.uint16)
         for spans, largest in zip(self.spans.T, self._largest_spans, strict=True):
             keys *= 2
             keys += np.abs(spans) > largest * np.array([[0.125], [0.5], [0.25]])
-        return self.take(np.lexsort(keys))
+        return self.take(np.lexsort([*keys, self.centres.y.astype(np.uint16)]))
 
     def _layout(self, law: Law) -> _Layout:
         limit = MAX_DIMENSIONS if isinstance(law, IntervalLaw) else MAX_SOFTMAX_DIMENSIONS
@@ -157,7 +157,7 @@ class Boxes(Term):
         if isinstance(law, IntervalLaw):
             work = 100 * (1 + widths.sum()) * np.prod(1 + widths.clip(max=4) / 4)
         else:
-            work = law.n_levels**2 / 10 * np.prod(2 + 1.5 * widths)
+            work = law.n_levels**2 / 100 * np.prod(2 + 1.5 * widths)
         return int(np.clip(np.nan_to_num(_PIECE_WORK / work), *_PIECE_BOXES))
 
     @cached_property
