@@ -311,3 +311,10 @@ def test_stopping_early_is_reported():
 def test_bad_options(options, message):
     with pytest.raises(ValueError, match=message):
         anes_model("ordered").fit_regularized(**options)
+
+
+@pytest.mark.parametrize("name", ["bse", "get_margeff", "odds_ratios", "test_proportional_odds"])
+def test_what_needs_standard_errors_says_why_it_is_absent(name):
+    fit = smaf.ologit("PID ~ educ + selfLR", ANES).fit_regularized(alpha=0.01)
+    with pytest.raises(sma.UnsupportedError, match="biased by design"):
+        getattr(fit, name)

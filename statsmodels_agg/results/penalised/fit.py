@@ -24,7 +24,11 @@ if TYPE_CHECKING:
     from statsmodels_agg.models.base import LogitModel
     from statsmodels_agg.results.penalised.path import CrossValidation
 
-_INFERENCE = ("bse", "tvalues", "pvalues", "conf_int", "cov_params", "t_test", "f_test", "wald_test", "aic", "bic")
+_INFERENCE = {
+    *("bse", "tvalues", "pvalues", "conf_int", "cov_params", "aic", "bic"),
+    *("t_test", "f_test", "wald_test", "wald_test_terms", "compare_lr_test", "test_proportional_odds"),
+    *("get_margeff", "get_prediction", "odds_ratios"),
+}
 _NO_INFERENCE = (
     "Penalised estimates are biased by design, and the data chose their zeros, so the usual standard errors and tests "
     "do not apply."
