@@ -19,7 +19,7 @@ def probed_rows(rows: Complete, frame: pd.DataFrame, positions: IntArray) -> Int
     if kept is not None:
         places = np.searchsorted(kept, drawn).clip(max=kept.size - 1)
         drawn = places[kept[places] == drawn]
-    fillers = [e for e in rows.expressions.values() if e.program is not None and not e.guarded]
+    fillers = [e for e in rows.expressions.values() if e.program is not None and e.guarded != e.variables]
     gaps = [np.argmax(pd.isna(rows.variables[name])) for e in fillers for name in e.variables]
     extras = [row for row in {0, *gaps} if row not in drawn]
     return np.sort(np.concatenate([drawn, extras]).astype(np.intp))
