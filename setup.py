@@ -21,7 +21,10 @@ DIRECTIVES = {
 }
 
 # -fno-trapping-math lets loops with selects vectorise and changes no result. -ffast-math would break vecmath.h.
-COMMON_FLAGS = {"unix": ["-O3", "-g0", "-fno-trapping-math", "-fno-math-errno", "-fno-wrapv"], "msvc": ["/O2"]}
+COMMON_FLAGS = {
+    "unix": ["-O3", "-g0", "-fno-trapping-math", "-fno-math-errno", "-fno-wrapv", "-Wno-unused-function"],
+    "msvc": ["/O2"],
+}
 VARIANT_FLAGS = {
     "baseline": {"unix": [], "msvc": []},
     "avx2": {"unix": ["-mavx2", "-mfma"], "msvc": ["/arch:AVX2"]},

@@ -136,6 +136,18 @@ class Sum(Term):
         ends = np.cumsum([term.unit_weights.size for term in self.terms])[:-1]
         return Sum(tuple(term.reweighted(w) for term, w in zip(self.terms, np.split(weights, ends), strict=True)))
 
+    def pilot(self, n_params: int) -> "Sum | None":
+        return self._cheaper([term.pilot(n_params) for term in self.terms])
+
+    def sketch(self, law: Law) -> "Sum | None":
+        return self._cheaper([term.sketch(law) for term in self.terms])
+
+    def _cheaper(self, forms: list[Term | None]) -> "Sum | None":
+        """Replace the terms that have a cheaper form; None if none has."""
+        if all(form is None for form in forms):
+            return None
+        return Sum(tuple(term if form is None else form for term, form in zip(self.terms, forms, strict=True)))
+
 
 @dataclass(frozen=True, eq=False)
 class Objective:

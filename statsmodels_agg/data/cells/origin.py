@@ -10,7 +10,7 @@ import numpy as np
 
 from statsmodels_agg.data.cells.part import Part
 from statsmodels_agg.data.design import Formula
-from statsmodels_agg.data.design.expression import mentions
+from statsmodels_agg.data.design.syntax import mentions
 from statsmodels_agg.data.request import Request
 from statsmodels_agg.data.sources import Scan, open_scan
 

@@ -60,7 +60,7 @@ class Expression:
         """Resolve each name against the columns, the caller's names, patsy and Python, in that order."""
         if code.isidentifier() and code in columns:
             return cls.column(code)
-        read, called, _ = mentions(code)
+        read, called = mentions(code)
         variables = tuple(name for name in read if name in columns)
         names, functions = Names(), {}
         for name in (*called, *(name for name in read if name not in columns)):

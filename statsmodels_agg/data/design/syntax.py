@@ -10,8 +10,8 @@ _HANDLES_MISSING = frozenset(
 _CHOOSES = frozenset({"where", "mask"})
 
 
-def mentions(code: str) -> tuple[tuple[str, ...], tuple[str, ...], set[str]]:
-    """Return the names that an expression reads (those in ``Q("...")`` included), calls, and uses as attributes."""
+def mentions(code: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return the names that an expression reads (those in ``Q("...")`` included), and those that it calls."""
     nodes = list(ast.walk(_tree(code)))
     calls = {id(node.func): node for node in nodes if isinstance(node, ast.Call)}
     bound = {node.arg for node in nodes if isinstance(node, ast.arg)}
@@ -26,8 +26,7 @@ def mentions(code: str) -> tuple[tuple[str, ...], tuple[str, ...], set[str]]:
             read += [str(argument.value) for argument in calls[id(node)].args if isinstance(argument, ast.Constant)]
         else:
             called.append(node.id)
-    attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
-    return tuple(dict.fromkeys(read)), tuple(dict.fromkeys(called)), attributes
+    return tuple(dict.fromkeys(read)), tuple(dict.fromkeys(called))
 
 
 def needed_names(code: str) -> set[str]:

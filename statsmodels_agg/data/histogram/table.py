@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from statsmodels_agg._typing import FloatArray, IntArray
+from statsmodels_agg.data.archive import checked_numbers
 from statsmodels_agg.data.header import incompatible
 from statsmodels_agg.data.histogram.counts import Counts, Threshold, group, totals_by
 from statsmodels_agg.data.histogram.density import Density
@@ -125,10 +126,13 @@ class Table:
         sizes = np.array([*(dimension.size for dimension in grid), n_levels])
         counts, kept = _checked(state["counts"], sizes, 0), _checked(state["kept"], sizes, sizes.size - 1)
         stored = zip([] if grid.per_class else grid.binned, state["moments"], strict=True)
-        moments = {j: Moments(*map(_numbers, sums, shapes(grid, j))) for j, sums in stored}
+        moments = {
+            j: Moments(*(checked_numbers(array, *shape) for array, shape in zip(sums, shapes(grid, j), strict=True)))
+            for j, sums in stored
+        }
         own, size = state["scatter"], len(grid.dimensions)
         scatter = Scatter(
-            float(own["weight"]), _numbers(own["means"], (size,)), _numbers(own["products"], (size, size))
+            float(own["weight"]), checked_numbers(own["means"], size), checked_numbers(own["products"], size, size)
         )
         return cls(grid, threshold, counts, kept, moments, scatter)
 
@@ -147,17 +151,11 @@ def _totals(chunk: Chunk, unit_of: IntArray) -> FloatArray:
     return np.array([totals_by(unit_of, chunk.weights), observations, totals_by(unit_of, squares)])
 
 
-def _numbers(array: Any, shape: tuple[int, ...]) -> Any:
-    if array.shape != shape or array.dtype != float or not np.isfinite(array).all():
-        raise ValueError("its sums are not valid")
-    return array
-
-
 def _checked(state: dict[str, Any], sizes: IntArray, n_values: int) -> Counts:
     keys = state["keys"]
     if keys.dtype != np.int32 or keys.ndim != 2 or len(keys) != sizes.size or ((keys < 0) | (sizes <= keys.T).T).any():
         raise ValueError("its counts lie outside its bins")
-    totals = _numbers(state["totals"], (3, keys.shape[1]))
+    totals = checked_numbers(state["totals"], 3, keys.shape[1])
     if (totals[:2] <= 0).any():
         raise ValueError("its counts are not positive")
-    return Counts(keys, totals, _numbers(state["values"], (n_values, keys.shape[1])))
+    return Counts(keys, totals, checked_numbers(state["values"], n_values, keys.shape[1]))

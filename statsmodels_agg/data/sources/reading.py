@@ -10,8 +10,8 @@ import pandas as pd
 
 from statsmodels_agg._keywords import suggestion
 from statsmodels_agg.data.design import Expression, Formula
-from statsmodels_agg.data.design.expression import mentions
 from statsmodels_agg.data.design.namespace import Names
+from statsmodels_agg.data.design.syntax import mentions
 from statsmodels_agg.data.mask import RowMask
 from statsmodels_agg.data.request import Request
 from statsmodels_agg.data.selection import Selection, select
@@ -152,7 +152,7 @@ def _used_names(request: Request, present: Collection[str]) -> Names:
     formula, names = Formula.parse(request.formula, request.scale), Names()
     for code in (formula.outcome, *formula.codes):
         Expression.parse(code, request.namespace, present)
-        read, called, _ = mentions(code)
+        read, called = mentions(code)
         wanted = [*called, *(name for name in read if name not in present)]
         names.update({name: request.namespace[name] for name in wanted if name in request.namespace})
     return names
