@@ -23,7 +23,7 @@ def data():
 
 def source(kind, data, family, folder):
     if kind == "file":
-        pytest.importorskip("duckdb")
+        pytest.importorskip("pyarrow")
         data.to_parquet(folder / "rows.parquet")
     builders = {
         "file": lambda: folder / "rows.parquet",

@@ -21,6 +21,8 @@ from statsmodels_agg.estimation.bayes.prior import Density, UserPrior
 
 _PRIOR_DRAWS = 1000
 _NORMAL_QUARTILE_RANGE = 1.349
+#: The graphs are tiny, or only call back into Python, so compiling them would gain nothing and need a backend.
+_UNCOMPILED = "FAST_COMPILE"
 
 
 @dataclass(frozen=True)
@@ -76,14 +78,14 @@ def user_prior(distributions: Sequence[tuple[str, Any, IntArray]], rng: np.rando
                 f"pm.Normal.dist(0, 1), not {distribution!r}."
             )
         try:
-            sample = pm.draw(distribution, _PRIOR_DRAWS, random_seed=rng)
+            sample = pm.draw(distribution, _PRIOR_DRAWS, random_seed=rng, mode=_UNCOMPILED)
         except NotImplementedError as error:
             raise ValueError(f"The prior for {name!r} must be proper; use a wide normal for a flat one.") from error
         quartiles += [np.quantile(sample, [0.25, 0.5, 0.75])] * positions.size
         total += pm.logp(distribution, values[first : first + positions.size]).sum()
         first += positions.size
     gradient: Any = pytensor.grad(total, values, disconnected_inputs="ignore")
-    compiled = pytensor.function([values], [total, gradient])
+    compiled = pytensor.function([values], [total, gradient], mode=_UNCOMPILED)
     lower, medians, upper = np.transpose(quartiles)
     positions = np.concatenate([entry[2] for entry in distributions])
     return UserPrior(positions, compiled, medians, (upper - lower) / _NORMAL_QUARTILE_RANGE)
@@ -95,8 +97,7 @@ def sample(posterior: Posterior, run: Run, rng: np.random.Generator, progress: b
     family = posterior.prior.family
     starts = [{"position": posterior.starting_position(rng)} for _ in range(run.chains)]
     bar = progress_bar(label="NUTS", unit="draw", total=run.chains * (run.tune + run.draws), show=progress)
-    # The graph only calls back into Python, so compiling it would gain nothing.
-    uncompiled = pytensor.config.change_flags(mode="FAST_COMPILE")
+    uncompiled = pytensor.config.change_flags(mode=_UNCOMPILED)
     with pm.Model(coords={"parameter": list(family.names)}, model=None), uncompiled, _quiet_log(), bar:
         position = pm.Flat("position", shape=family.size)
         pm.Potential("density", _DensityOp(posterior.density).make_node(position).outputs[0])
