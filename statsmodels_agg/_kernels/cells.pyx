@@ -56,20 +56,9 @@ cdef class Locator:
             (<Matrix*>self.sources.start)[j] = as_matrix(self.columns[j])
 
     cdef void load(self, Py_ssize_t first, Py_ssize_t n) noexcept nogil:
-        cdef Py_ssize_t j, r, step
-        cdef const char* base
-        cdef double* out
-        cdef double centre
+        cdef Py_ssize_t j
         for j in range(self.width):
-            step = (<Matrix*>self.sources.start)[j].row_step
-            base = (<Matrix*>self.sources.start)[j].data + first * step
-            out, centre = self.x + j * SPAN, self.centre[j]
-            if step == sizeof(double):
-                for r in range(n):
-                    out[r] = (<const double*>base)[r] - centre
-            else:
-                for r in range(n):
-                    out[r] = (<const double*>(base + r * step))[0] - centre
+            load_column(self.x + j * SPAN, <Matrix*>self.sources.start + j, self.centre[j], first, n)
 
     cdef inline void prefetch(self, Py_ssize_t row) noexcept nogil:
         """Ask for a later cache line of each column, so that reading overlaps with the work on this tile."""

@@ -19,17 +19,6 @@ def add_counts(const int[::1] major, const int[::1] minor, int stride, const dou
             group = group + 1 if group + 1 < n_groups else 0
 
 
-cdef void load(double* out, const Matrix* column, double centre, Py_ssize_t start, Py_ssize_t n) noexcept nogil:
-    cdef const char* base = column.data + start * column.row_step
-    cdef Py_ssize_t r, step = column.row_step
-    if step == sizeof(double):
-        for r in range(n):
-            out[r] = (<const double*>base)[r] - centre
-    else:
-        for r in range(n):
-            out[r] = (<const double*>(base + r * step))[0] - centre
-
-
 cdef void add_lanes(double* out, const double* a, const double* b, Py_ssize_t round_step) noexcept nogil:
     cdef Py_ssize_t r
     for r in range(TILE):
@@ -69,7 +58,7 @@ def add_moments(columns, const double[::1] centre, const double[::1] weights, co
                     for r in range(n):
                         w[r], signs[turn * STRIDE + r] = weights[start + r], multipliers[start + r]
                     for j in range(1, p):
-                        load(tile + j * STRIDE, x + j, centre[j - 1], start, n)
+                        load_column(tile + j * STRIDE, x + j, centre[j - 1], start, n)
                     sma_gram(&sums[0, 0], p, tile, p, tile, p, w, STRIDE, TILE)
                 for j in range(p):
                     for turn in range(ROUNDS):

@@ -79,6 +79,19 @@ cdef inline void fill(double* out, double value, Py_ssize_t n) noexcept nogil:
         out[r] = value
 
 
+cdef inline void load_column(double* out, const Matrix* column, double centre, Py_ssize_t start,
+                             Py_ssize_t n) noexcept nogil:
+    """out[r] = column[start + r] - centre, for a float64 column."""
+    cdef const char* base = column.data + start * column.row_step
+    cdef Py_ssize_t r, step = column.row_step
+    if step == sizeof(double):
+        for r in range(n):
+            out[r] = (<const double*>base)[r] - centre
+    else:
+        for r in range(n):
+            out[r] = (<const double*>(base + r * step))[0] - centre
+
+
 cdef inline void product(double* out, const double* a, const double* b, Py_ssize_t n) noexcept nogil:
     """out = a * b for a padded n; `out` may be either."""
     cdef Py_ssize_t j

@@ -67,6 +67,10 @@ class Facts:
             return cls(likelihood, level_totals, nobs, n_dropped, "sampling", "sandwich", why)
         return cls(likelihood, level_totals, nobs, n_dropped, "frequency" if frequency else "none")
 
+    def check_testable(self) -> None:
+        if self.inference == "none":
+            raise UnsupportedError(f"No test is valid here: {self.why}.")
+
 
 @dataclass(frozen=True, eq=False)
 class Assessment:
@@ -134,8 +138,7 @@ class Dataset(ABC):
 
     def check_test(self, method: str, restricted: Estimate) -> None:
         """Raise `UnsupportedError` if this test of proportional odds would not hold its size on these data."""
-        if self.facts.inference == "none":
-            raise UnsupportedError(f"No test is valid here: {self.facts.why}.")
+        self.facts.check_testable()
 
     def default_cov_type(self, family: Family) -> str:
         if self.facts.weighting == "sampling":

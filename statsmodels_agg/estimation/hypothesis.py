@@ -22,6 +22,11 @@ def chi_squared(statistic: float, df: int) -> Verdict:
     return Verdict(float(statistic), df, float(special.chdtrc(df, max(statistic, 0.0))) if df else np.nan)
 
 
+def rejection_rate(df: int, noncentrality: float) -> float:
+    """Return how often a 5% chi-squared test rejects when its statistic has this noncentrality."""
+    return float(1 - special.chndtr(special.chdtri(df, 0.05), df, noncentrality))
+
+
 def as_f(statistic: float, df: int, covariance_df: float) -> tuple[float, float]:
     """Return Hotelling's F and its denominator degrees of freedom, for a covariance estimated from groups."""
     denominator = covariance_df - df + 1

@@ -105,8 +105,7 @@ class LogitResults(GenericLikelihoodModelResults):
 
     def check_testable(self) -> None:
         """Raise unless the estimates and their covariance support a test."""
-        if self.facts.inference == "none":
-            raise UnsupportedError(f"No test is valid here: {self.facts.why}.")
+        self.facts.check_testable()
         if not self.converged:
             raise EstimationError("The fit did not converge, so no test based on it is valid.")
 

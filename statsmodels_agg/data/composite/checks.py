@@ -4,13 +4,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
 
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.data.composite.margins import Margins
 from statsmodels_agg.data.composite.population import Population
 from statsmodels_agg.errors import EstimationError, SeparationError, UnsupportedError, listing
 from statsmodels_agg.estimation.covariance import Meat
+from statsmodels_agg.estimation.hypothesis import rejection_rate
 from statsmodels_agg.estimation.linalg import Spectrum, inverse
 from statsmodels_agg.estimation.newton import Estimate, newton
 from statsmodels_agg.estimation.parallel import Departures
@@ -168,7 +168,7 @@ def distorted_size(null: Cumulative, free: Cumulative, gaps: list[Evaluation], m
     except UnsupportedError:
         return 1.0
     noncentrality = max(mean.statistic - noise.statistic, 0.0)
-    return float(1 - special.chndtr(special.chdtri(mean.df, 0.05), mean.df, noncentrality))
+    return rejection_rate(mean.df, noncentrality)
 
 
 def check_tables_for_separation(margins: Margins, family: Family) -> None:

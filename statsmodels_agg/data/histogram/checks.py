@@ -14,6 +14,7 @@ from statsmodels_agg.data.histogram.table import Table
 from statsmodels_agg.data.histogram.terms import Cells
 from statsmodels_agg.errors import EstimationError, UnsupportedError, warn
 from statsmodels_agg.estimation import diagnosis
+from statsmodels_agg.estimation.hypothesis import rejection_rate
 from statsmodels_agg.estimation.linalg import Cholesky, Spectrum, diagonal_scale, inverse
 from statsmodels_agg.estimation.newton import Estimate, newton
 from statsmodels_agg.estimation.parallel import Departures
@@ -137,7 +138,7 @@ def distorted_size(restricted: Estimate, gap: FloatArray, count_per_weight: floa
     noncentrality, statistic = count_per_weight * shift.statistic, count_per_weight * found.statistic
     if not shift.df or np.sqrt(statistic) > 3 * np.sqrt(noncentrality) + np.sqrt(special.chdtri(shift.df, 1e-4)):
         return 0.05
-    return float(1 - special.chndtr(special.chdtri(shift.df, 0.05), shift.df, noncentrality))
+    return rejection_rate(shift.df, noncentrality)
 
 
 def judge_test(size: float, within: str, remedy: str) -> None:
