@@ -1,17 +1,17 @@
 """Ordered, multinomial and one-vs-rest logistic regression, on rows and on aggregated data."""
 
 from statsmodels_agg import formula
-from statsmodels_agg.data.cells import MomentCells, aggregate
-from statsmodels_agg.data.composite import MarginalHistograms, marginal_histograms
-from statsmodels_agg.data.histogram import Histogram, histogram
-from statsmodels_agg.data.storage import load
 from statsmodels_agg.errors import CollinearityError, EstimationError, ModelWarning, SeparationError, UnsupportedError
+from statsmodels_agg.kinds.cells import MomentCells, aggregate
+from statsmodels_agg.kinds.composite import MarginalHistograms, marginal_histograms
+from statsmodels_agg.kinds.histogram import Histogram, histogram
 from statsmodels_agg.models.composite import CompositeOvR
 from statsmodels_agg.models.cumulative import CumulativeLogit
 from statsmodels_agg.models.nominal import MultinomialLogit, OneVsRestLogit
 from statsmodels_agg.models.symbolic import MixedSymbolicLogit, SymbolicOvR
 from statsmodels_agg.results.base import LogitResults
 from statsmodels_agg.results.tables import summary_table
+from statsmodels_agg.storage.loading import load
 
 __version__ = "0.1.0"
 

@@ -10,8 +10,20 @@ import pytest
 import statsmodels_agg
 
 PACKAGE = Path(statsmodels_agg.__file__).parent
-LAYERS = ["models", "results", "data", "estimation", "likelihood", "_kernels"]
-HOMES = {"patsy": ("data/design",), "statsmodels": ("models", "results"), "pandas": ("models", "results", "data")}
+LAYERS = [
+    "storage",
+    "models",
+    "results",
+    "kinds",
+    "io",
+    "design",
+    "inference",
+    "estimation",
+    "likelihood",
+    "families",
+    "_kernels",
+]
+HOMES = {"patsy": ("design",), "statsmodels": ("models", "results"), "pandas": tuple(LAYERS[:6])}
 
 
 def imports(node):

@@ -1,4 +1,4 @@
-"""The inner loops of `data.density`: a margin's two maps, and interpolation in the table of Gauss rules."""
+"""The inner loops of `kinds.binning`: a margin's two maps, and interpolation in the table of Gauss rules."""
 
 include "tile.pxi"
 

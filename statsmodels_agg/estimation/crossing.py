@@ -4,7 +4,7 @@ import numpy as np
 
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import listing
-from statsmodels_agg.likelihood.families import Cumulative
+from statsmodels_agg.families import Cumulative
 from statsmodels_agg.likelihood.rows import Rows
 
 _BLOCK_CELLS = 1 << 18

@@ -4,7 +4,7 @@ import numpy as np
 
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import CollinearityError, SeparationError, listing
-from statsmodels_agg.likelihood.families import Family, Parameter
+from statsmodels_agg.families import Family, Parameter
 
 _NEGLIGIBLE_SHARE = 1e-3
 

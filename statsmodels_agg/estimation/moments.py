@@ -6,7 +6,7 @@ import numpy as np
 
 from statsmodels_agg._threads import slices
 from statsmodels_agg._typing import FloatArray, IntArray
-from statsmodels_agg.likelihood.families import Family
+from statsmodels_agg.families import Family
 from statsmodels_agg.likelihood.rows import Rows
 
 _BLOCK_CELLS = 1 << 16

@@ -15,7 +15,8 @@ from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.estimation import diagnosis
 from statsmodels_agg.estimation.linalg import FLAT, Cholesky, Spectrum, diagonal_scale
 from statsmodels_agg.estimation.quasi_newton import approach, rises
-from statsmodels_agg.likelihood.objective import Evaluation, Objective
+from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.term import Evaluation
 
 MAX_ITERATIONS = 200
 #: Bounds on the decrement, which is the squared distance to the maximum in standard errors: per unit of weight, and

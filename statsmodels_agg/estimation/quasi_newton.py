@@ -9,7 +9,8 @@ import numpy as np
 
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.estimation.linalg import Cholesky
-from statsmodels_agg.likelihood.objective import Evaluation, Objective
+from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.term import Evaluation
 
 _ITERATIONS, _HALVINGS = 30, 6
 #: After a step whose decrement per unit of weight is above this, the curvature is out of date.

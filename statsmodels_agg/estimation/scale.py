@@ -11,9 +11,10 @@ import numpy as np
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import EstimationError, listing
 from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
-from statsmodels_agg.likelihood.families import Cumulative, Family
-from statsmodels_agg.likelihood.laws import Law
-from statsmodels_agg.likelihood.objective import Evaluation, Objective, Term
+from statsmodels_agg.families import Cumulative, Family
+from statsmodels_agg.families.laws import Law
+from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.term import Evaluation, Term
 
 #: Beyond this c'gamma, the squares of the slopes leave the range of a float.
 _LARGEST_EXPONENT = 300.0

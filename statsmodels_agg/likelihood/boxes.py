@@ -11,9 +11,9 @@ from statsmodels_agg import _kernels
 from statsmodels_agg._threads import ordered_sum, slices
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.errors import UnsupportedError
-from statsmodels_agg.likelihood.laws import IntervalLaw, Law
-from statsmodels_agg.likelihood.objective import Evaluation, Term
+from statsmodels_agg.families.laws import IntervalLaw, Law
 from statsmodels_agg.likelihood.rows import Rows, column_ranges, evaluated, take_rows
+from statsmodels_agg.likelihood.term import Evaluation, Term
 
 #: The most binned variables in one box. The softmax needs a grid in all of them at once.
 MAX_DIMENSIONS, MAX_SOFTMAX_DIMENSIONS = 24, 10

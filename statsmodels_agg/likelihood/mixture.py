@@ -9,9 +9,9 @@ import numpy as np
 from statsmodels_agg import _kernels
 from statsmodels_agg._threads import ordered_sum, slices
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
-from statsmodels_agg.likelihood.laws import IntervalLaw, Law
-from statsmodels_agg.likelihood.objective import Evaluation, Term
+from statsmodels_agg.families.laws import IntervalLaw, Law
 from statsmodels_agg.likelihood.rows import Rows, evaluated
+from statsmodels_agg.likelihood.term import Evaluation, Term
 
 #: Nodes in one thread's piece of a pass: a millisecond or two.
 _PIECE_NODES = 200_000

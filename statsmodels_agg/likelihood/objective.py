@@ -1,6 +1,5 @@
 """An objective is a family evaluated on a term: the point where the two axes of the package meet."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -9,144 +8,11 @@ import numpy as np
 
 from statsmodels_agg._threads import ordered_map
 from statsmodels_agg._typing import FloatArray
-from statsmodels_agg.errors import UnsupportedError
-from statsmodels_agg.likelihood.families import Family
-from statsmodels_agg.likelihood.laws import Law
+from statsmodels_agg.families import Family
+from statsmodels_agg.likelihood.term import Evaluation, Term
 
 #: Cells in one block of unit scores: large enough for BLAS, small enough for the cache.
 _SCORE_BLOCK_CELLS = 1 << 19
-_EMPTY: FloatArray = np.zeros(0)
-
-
-@dataclass(frozen=True, eq=False)
-class Evaluation:
-    """A log-likelihood and its derivatives; those beyond the order asked for are empty.
-
-    The value is -inf outside the parameter space, as where cuts are out of order, and the rest then means nothing.
-    """
-
-    value: float
-    score: FloatArray
-    hessian: FloatArray
-
-    @classmethod
-    def zeros(cls, size: int, order: int, value: float = 0.0) -> "Evaluation":
-        return cls(value, np.zeros(size) if order >= 1 else _EMPTY, np.zeros((size, size)) if order >= 2 else _EMPTY)
-
-    def leading(self, size: int) -> "Evaluation":
-        """Return the derivatives in the first `size` coefficients."""
-        return Evaluation(
-            self.value, self.score[:size], self.hessian[:size, :size] if self.hessian.ndim == 2 else _EMPTY
-        )
-
-    def __add__(self, other: "Evaluation") -> "Evaluation":
-        return Evaluation(self.value + other.value, self.score + other.score, self.hessian + other.hessian)
-
-
-class Term(ABC):
-    """What one kind of data adds to the log-likelihood, for either law.
-
-    Most terms are a weighted sum over *units* (rows, or the cells of a table) and implement every method. The
-    others implement `evaluate` and `total_weight`, and their dataset supplies the sandwich.
-    """
-
-    @abstractmethod
-    def evaluate(self, law: Law, coefficients: FloatArray, order: int) -> Evaluation:
-        """Return the value with derivatives in the law's coefficients up to `order` (0, 1 or 2), from one pass."""
-
-    @property
-    def total_weight(self) -> float:
-        return float(self.unit_weights.sum())
-
-    @property
-    def unit_weights(self) -> FloatArray:
-        raise self._no_units()
-
-    def log_probabilities(self, law: Law, coefficients: FloatArray) -> FloatArray:
-        """Return each unit's unweighted log-probability."""
-        raise self._no_units()
-
-    def scores(self, law: Law, coefficients: FloatArray) -> FloatArray:
-        """Return each unit's unweighted score, as a row."""
-        raise self._no_units()
-
-    def blocks(self, size: int) -> Iterator["Term"]:
-        """Yield the units in order, as terms of about `size` units."""
-        yield self
-
-    def reweighted(self, weights: FloatArray) -> "Term":
-        """Return the same units with other weights, which may be zero."""
-        raise self._no_units()
-
-    def pilot(self, n_params: int) -> "Term | None":
-        """Return a much cheaper term with nearly the same maximum, to start from; None if this one is cheap."""
-        return None
-
-    def sketch(self, law: Law) -> "Term | None":
-        """Return a sample to take rough Hessians from; None unless a Hessian costs several times a score."""
-        return None
-
-    def evaluate_family(self, family: Family, theta: FloatArray, order: int) -> Evaluation:
-        """Sum `evaluate` over the family's parts. Terms for which a pass is costly override this to make just one."""
-        if family.is_its_law:
-            part = family.parts[0]
-            return self.evaluate(part.law, part.coefficients(theta), order).leading(family.size)
-        # The extra last entry takes the derivatives of coefficients held at zero, whose position is -1.
-        total = Evaluation.zeros(family.size + 1, order)
-        value = 0.0
-        for part in family.parts:
-            piece = self.evaluate(part.law, part.coefficients(theta), order)
-            value += piece.value
-            if order >= 1:
-                total.score[part.positions] += piece.score
-            if order >= 2:
-                total.hessian[part.positions[:, None], part.positions] += piece.hessian
-        return Evaluation(value, total.score, total.hessian).leading(family.size)
-
-    @staticmethod
-    def _no_units() -> UnsupportedError:
-        return UnsupportedError("These data do not hold separate observations, which this calculation needs.")
-
-
-@dataclass(frozen=True, eq=False)
-class Sum(Term):
-    """Several terms, such as bins and the rows kept beside them. Its units are theirs, in order."""
-
-    terms: tuple[Term, ...]
-
-    def evaluate(self, law: Law, coefficients: FloatArray, order: int) -> Evaluation:
-        pieces = (term.evaluate(law, coefficients, order) for term in self.terms)
-        return sum(pieces, Evaluation.zeros(law.size, order))
-
-    @property
-    def unit_weights(self) -> FloatArray:
-        return np.concatenate([term.unit_weights for term in self.terms])
-
-    def log_probabilities(self, law: Law, coefficients: FloatArray) -> FloatArray:
-        return np.concatenate([term.log_probabilities(law, coefficients) for term in self.terms])
-
-    def scores(self, law: Law, coefficients: FloatArray) -> FloatArray:
-        return np.concatenate([term.scores(law, coefficients) for term in self.terms])
-
-    def blocks(self, size: int) -> Iterator[Term]:
-        for term in self.terms:
-            yield from term.blocks(size)
-
-    def reweighted(self, weights: FloatArray) -> "Sum":
-        ends = np.cumsum([term.unit_weights.size for term in self.terms])[:-1]
-        return Sum(tuple(term.reweighted(w) for term, w in zip(self.terms, np.split(weights, ends), strict=True)))
-
-    def pilot(self, n_params: int) -> "Sum | None":
-        return self._cheaper([term.pilot(n_params) for term in self.terms])
-
-    def sketch(self, law: Law) -> "Sum | None":
-        return self._cheaper([term.sketch(law) for term in self.terms])
-
-    def _cheaper(self, forms: list[Term | None]) -> "Sum | None":
-        """Replace the terms that have a cheaper form; None if none has."""
-        if all(form is None for form in forms):
-            return None
-        return Sum(tuple(term if form is None else form for term, form in zip(self.terms, forms, strict=True)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,8 @@ import numpy as np
 from statsmodels_agg import _kernels
 from statsmodels_agg._threads import ordered_map, ordered_sum, slices
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
-from statsmodels_agg.likelihood.laws import IntervalLaw, Law
-from statsmodels_agg.likelihood.objective import Evaluation, Term
+from statsmodels_agg.families.laws import IntervalLaw, Law
+from statsmodels_agg.likelihood.term import Evaluation, Term
 
 #: Multiply-adds in one thread's piece of a pass: a millisecond, which outweighs a hand-over, and at most a hundred.
 _PIECE_WORK, _LONGEST_PIECE_WORK = 40_000_000, 5_000_000_000

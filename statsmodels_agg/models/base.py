@@ -11,16 +11,16 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from statsmodels_agg._keywords import check_keywords, keywords_of
 from statsmodels_agg._typing import FloatArray, IntArray
-from statsmodels_agg.data.arrays import array_dataset
-from statsmodels_agg.data.dataset import Assessment, Dataset
-from statsmodels_agg.data.design import capture_namespace
-from statsmodels_agg.data.dispatch import to_dataset
-from statsmodels_agg.data.request import Request
+from statsmodels_agg.design import capture_namespace
+from statsmodels_agg.design.request import Request
 from statsmodels_agg.errors import UnsupportedError, listing, warn
-from statsmodels_agg.estimation.covariance import CovarianceSpec
 from statsmodels_agg.estimation.newton import Estimate
 from statsmodels_agg.estimation.scale import with_centred_scale
-from statsmodels_agg.likelihood.families import Family
+from statsmodels_agg.families import Family
+from statsmodels_agg.inference.covariance import CovarianceSpec
+from statsmodels_agg.kinds.arrays import array_dataset
+from statsmodels_agg.kinds.dataset import Assessment, Dataset
+from statsmodels_agg.kinds.dispatch import to_dataset
 from statsmodels_agg.likelihood.objective import Objective
 from statsmodels_agg.limits import check_parameters
 from statsmodels_agg.models import bayes, penalised

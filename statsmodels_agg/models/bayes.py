@@ -11,16 +11,16 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 from statsmodels_agg._extras import require
 from statsmodels_agg._keywords import strict_keywords
 from statsmodels_agg._typing import IntArray
-from statsmodels_agg.data.dataset import Assessment, Dataset
 from statsmodels_agg.errors import EstimationError, UnsupportedError, listing, warn
 from statsmodels_agg.estimation.bayes.calibration import Calibrated
 from statsmodels_agg.estimation.bayes.posterior import Posterior, approximate_mode
 from statsmodels_agg.estimation.bayes.prior import Prior, UserPrior
-from statsmodels_agg.estimation.covariance import CovarianceSpec
 from statsmodels_agg.estimation.crossing import crossing
 from statsmodels_agg.estimation.moments import parameter_columns
 from statsmodels_agg.estimation.newton import Estimate
-from statsmodels_agg.likelihood.families import Cumulative
+from statsmodels_agg.families import Cumulative
+from statsmodels_agg.inference.covariance import CovarianceSpec
+from statsmodels_agg.kinds.dataset import Assessment, Dataset
 from statsmodels_agg.limits import check_memory
 from statsmodels_agg.models.options import select_columns, whole_number
 from statsmodels_agg.results.bayes import BayesResults

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from statsmodels_agg.data.composite import MarginalHistograms, marginal_histograms
+from statsmodels_agg.kinds.composite import MarginalHistograms, marginal_histograms
 from statsmodels_agg.models.nominal import OneVsRestLogit
 from statsmodels_agg.models.paper import PaperEstimator
 

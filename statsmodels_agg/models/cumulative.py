@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from statsmodels_agg._keywords import check_choice
-from statsmodels_agg.data.dataset import Dataset
 from statsmodels_agg.errors import CollinearityError, listing, warn
-from statsmodels_agg.estimation.covariance import CovarianceSpec
 from statsmodels_agg.estimation.crossing import crossing
 from statsmodels_agg.estimation.newton import Estimate
-from statsmodels_agg.likelihood.families import Cumulative
-from statsmodels_agg.likelihood.laws import LINKS
+from statsmodels_agg.families import Cumulative
+from statsmodels_agg.families.laws import LINKS
+from statsmodels_agg.inference.covariance import CovarianceSpec
+from statsmodels_agg.kinds.dataset import Dataset
 from statsmodels_agg.likelihood.rows import column_ranges
 from statsmodels_agg.models.base import LogitModel, centre_of
 

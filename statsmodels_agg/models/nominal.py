@@ -4,10 +4,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from statsmodels_agg.data.dataset import Dataset
-from statsmodels_agg.estimation.covariance import CovarianceSpec
 from statsmodels_agg.estimation.newton import Estimate
-from statsmodels_agg.likelihood.families import Multinomial, Nominal, OneVsRest
+from statsmodels_agg.families import Multinomial, Nominal, OneVsRest
+from statsmodels_agg.inference.covariance import CovarianceSpec
+from statsmodels_agg.kinds.dataset import Dataset
 from statsmodels_agg.models.base import LogitModel, centre_of
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from statsmodels_agg._typing import IntArray
-from statsmodels_agg.data.schema import Schema
+from statsmodels_agg.design.schema import Schema
 
 
 def whole_number(option: str, value: Any, least: int) -> int:

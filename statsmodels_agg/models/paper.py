@@ -8,12 +8,12 @@ from typing import Any, ClassVar, TypeVar
 import pandas as pd
 
 from statsmodels_agg._keywords import check_keywords, keywords_of
-from statsmodels_agg.data.arrays import array_dataset
-from statsmodels_agg.data.dataset import Dataset
-from statsmodels_agg.data.design import capture_namespace
-from statsmodels_agg.data.request import Request
-from statsmodels_agg.data.summary import Summary
+from statsmodels_agg.design import capture_namespace
+from statsmodels_agg.design.request import Request
 from statsmodels_agg.errors import UnsupportedError, listing
+from statsmodels_agg.kinds.arrays import array_dataset
+from statsmodels_agg.kinds.dataset import Dataset
+from statsmodels_agg.kinds.summary import Summary
 from statsmodels_agg.models.base import DATA_OPTIONS, LogitModel
 
 Self = TypeVar("Self", bound="PaperEstimator")

@@ -14,9 +14,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 from statsmodels_agg._keywords import check_choice, strict_keywords
 from statsmodels_agg._progress import progress_bar
 from statsmodels_agg._typing import FloatArray
-from statsmodels_agg.data.dataset import Assessment
 from statsmodels_agg.errors import UnsupportedError, listing, warn
-from statsmodels_agg.estimation.covariance import CovarianceSpec
 from statsmodels_agg.estimation.crossing import crossing
 from statsmodels_agg.estimation.moments import column_names
 from statsmodels_agg.estimation.newton import Estimate, newton
@@ -25,8 +23,11 @@ from statsmodels_agg.estimation.penalised.problem import Penalty, Problem
 from statsmodels_agg.estimation.penalised.solver import Effort, Solution
 from statsmodels_agg.estimation.penalised.step import ElasticNet
 from statsmodels_agg.estimation.penalised.validation import cross_validate
-from statsmodels_agg.likelihood.families import Cumulative
-from statsmodels_agg.likelihood.objective import Objective, Term
+from statsmodels_agg.families import Cumulative
+from statsmodels_agg.inference.covariance import CovarianceSpec
+from statsmodels_agg.kinds.dataset import Assessment
+from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.term import Term
 from statsmodels_agg.limits import check_memory
 from statsmodels_agg.models.options import select_columns, whole_number
 from statsmodels_agg.results.penalised import CrossValidation, PenalisedResults, RegularizationPath, Settings

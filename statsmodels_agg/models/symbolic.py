@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from statsmodels_agg.data.histogram import Histogram, histogram
-from statsmodels_agg.data.histogram.planning import EveryLevel
+from statsmodels_agg.kinds.histogram import Histogram, histogram
+from statsmodels_agg.kinds.histogram.planning import EveryLevel
 from statsmodels_agg.models.nominal import MultinomialLogit, OneVsRestLogit
 from statsmodels_agg.models.paper import PaperEstimator
 

@@ -12,13 +12,13 @@ from statsmodels.base.model import GenericLikelihoodModelResults, LikelihoodMode
 
 from statsmodels_agg._keywords import check_choice, strict_keywords
 from statsmodels_agg._typing import FloatArray
-from statsmodels_agg.data.dataset import Assessment
 from statsmodels_agg.errors import EstimationError, UnsupportedError
-from statsmodels_agg.estimation.covariance import Covariance, CovarianceSpec
-from statsmodels_agg.estimation.hypothesis import chi_squared
 from statsmodels_agg.estimation.linalg import inverse
 from statsmodels_agg.estimation.newton import Estimate
-from statsmodels_agg.estimation.profile import profile_intervals
+from statsmodels_agg.inference.covariance import Covariance, CovarianceSpec
+from statsmodels_agg.inference.hypothesis import chi_squared
+from statsmodels_agg.inference.profile import profile_intervals
+from statsmodels_agg.kinds.dataset import Assessment
 from statsmodels_agg.results import (
     bootstrap,
     effects,

@@ -7,7 +7,7 @@ import pandas as pd
 
 from statsmodels_agg._extras import require
 from statsmodels_agg._keywords import strict_keywords
-from statsmodels_agg.data.dataset import Assessment
+from statsmodels_agg.kinds.dataset import Assessment
 from statsmodels_agg.results.layout import Report
 from statsmodels_agg.results.markup import count, fixed
 from statsmodels_agg.results.predictive import PredictiveResults

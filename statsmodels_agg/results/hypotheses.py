@@ -9,9 +9,9 @@ from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 
 from statsmodels_agg._typing import FloatArray
-from statsmodels_agg.data.design import linear_constraint
+from statsmodels_agg.design import linear_constraint
 from statsmodels_agg.errors import UnsupportedError, listing
-from statsmodels_agg.estimation.hypothesis import as_f, chi_squared, quadratic_test
+from statsmodels_agg.inference.hypothesis import as_f, chi_squared, quadratic_test
 
 if TYPE_CHECKING:
     from statsmodels_agg.results.base import LogitResults

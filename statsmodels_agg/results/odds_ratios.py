@@ -8,7 +8,7 @@ import pandas as pd
 from statsmodels_agg._keywords import strict_keywords
 from statsmodels_agg._typing import IntArray
 from statsmodels_agg.errors import UnsupportedError, warn
-from statsmodels_agg.likelihood.families import Family
+from statsmodels_agg.families import Family
 
 if TYPE_CHECKING:
     from statsmodels_agg.results.base import LogitResults

@@ -12,12 +12,12 @@ import pandas as pd
 from statsmodels_agg._keywords import check_choice
 from statsmodels_agg._threads import slices
 from statsmodels_agg._typing import FloatArray
-from statsmodels_agg.data.dataset import CHUNK_ROWS, Dataset
-from statsmodels_agg.data.frames import to_pandas
-from statsmodels_agg.data.mask import RowMask
-from statsmodels_agg.data.schema import Node, Schema
+from statsmodels_agg.design.frames import to_pandas
+from statsmodels_agg.design.mask import RowMask
+from statsmodels_agg.design.schema import Node, Schema
 from statsmodels_agg.errors import UnsupportedError, warn
-from statsmodels_agg.likelihood.families import Cumulative, Family, OneVsRest
+from statsmodels_agg.families import Cumulative, Family, OneVsRest
+from statsmodels_agg.kinds.dataset import CHUNK_ROWS, Dataset
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,8 @@ from statsmodels.iolib.smpickle import save_pickle
 
 from statsmodels_agg._keywords import strict_keywords
 from statsmodels_agg._typing import FloatArray
-from statsmodels_agg.data.dataset import Assessment
-from statsmodels_agg.likelihood.families import Family
+from statsmodels_agg.families import Family
+from statsmodels_agg.kinds.dataset import Assessment
 from statsmodels_agg.results import plots, prediction
 
 if TYPE_CHECKING:

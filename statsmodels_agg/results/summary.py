@@ -11,8 +11,8 @@ from statsmodels.iolib import summary2 as statsmodels_summary2
 
 from statsmodels_agg._keywords import strict_keywords
 from statsmodels_agg.errors import UnsupportedError
-from statsmodels_agg.estimation.hypothesis import quadratic_test
-from statsmodels_agg.likelihood.families import Cumulative, Family, Multinomial
+from statsmodels_agg.families import Cumulative, Family, Multinomial
+from statsmodels_agg.inference.hypothesis import quadratic_test
 from statsmodels_agg.results.layout import Report, Table
 from statsmodels_agg.results.markup import Figure, count, fixed, number
 

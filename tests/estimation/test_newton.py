@@ -10,7 +10,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 import statsmodels_agg as sma
 import statsmodels_agg.formula as smaf
 from benchmarks.designs import simulate
-from statsmodels_agg.likelihood.laws import LINKS
+from statsmodels_agg.families.laws import LINKS
 
 
 def is_stationary(res):

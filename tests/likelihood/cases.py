@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from statsmodels_agg.likelihood.laws import LINKS, IntervalLaw, SoftmaxLaw
+from statsmodels_agg.families.laws import LINKS, IntervalLaw, SoftmaxLaw
 from statsmodels_agg.likelihood.rows import Rows
 
 LAWS = (*LINKS, "logit free", "probit scale", "logit free scale", "logit binary", "softmax")

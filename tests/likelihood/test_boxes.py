@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from statsmodels_agg.errors import UnsupportedError
+from statsmodels_agg.families.laws import LINKS, IntervalLaw, SoftmaxLaw
 from statsmodels_agg.likelihood.boxes import Boxes
-from statsmodels_agg.likelihood.laws import LINKS, IntervalLaw, SoftmaxLaw
 from statsmodels_agg.likelihood.rows import Rows
 from tests.likelihood import exact
 from tests.likelihood.cases import LAWS, draw_rows, law_and_coefficients

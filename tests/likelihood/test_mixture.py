@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 from scipy import special
 from statsmodels.tools.numdiff import approx_fprime
 
-from statsmodels_agg.likelihood.families import Cumulative, Multinomial, OneVsRest
-from statsmodels_agg.likelihood.laws import LINKS
+from statsmodels_agg.families import Cumulative, Multinomial, OneVsRest
+from statsmodels_agg.families.laws import LINKS
 from statsmodels_agg.likelihood.mixture import Mixture
 from statsmodels_agg.likelihood.objective import Objective
 from statsmodels_agg.likelihood.rows import Rows

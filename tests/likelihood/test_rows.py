@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
-from statsmodels_agg.likelihood import links
-from statsmodels_agg.likelihood.laws import LINKS, IntervalLaw, SoftmaxLaw
+from statsmodels_agg.families import links
+from statsmodels_agg.families.laws import LINKS, IntervalLaw, SoftmaxLaw
 from statsmodels_agg.likelihood.rows import Rows, column_ranges
 from tests.likelihood import exact
 from tests.likelihood.cases import LAWS, draw_rows, law_and_coefficients

@@ -9,7 +9,7 @@ from statsmodels.discrete.discrete_model import Logit
 import statsmodels_agg as sma
 import statsmodels_agg.formula as smaf
 from benchmarks.designs import simulate
-from statsmodels_agg.likelihood.laws import LINKS
+from statsmodels_agg.families.laws import LINKS
 from tests import oracle
 
 pytestmark = pytest.mark.usefixtures("cpu_variant")

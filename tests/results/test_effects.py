@@ -130,7 +130,7 @@ def test_at_the_means_factors_are_at_their_shares_and_squares_follow(data):
 @pytest.mark.parametrize("at", ["overall", "mean", "median"])
 def test_weights_equal_repeated_rows_in_any_chunks(data, at, monkeypatch):
     repeated = smaf.ologit(RICH, data.loc[data.index.repeat(data.w)], offset="o").fit().get_margeff(at)
-    monkeypatch.setattr("statsmodels_agg.data.rows.CHUNK_ROWS", 97)
+    monkeypatch.setattr("statsmodels_agg.kinds.rows.CHUNK_ROWS", 97)
     weighted = smaf.ologit(RICH, data, freq_weights="w", offset="o").fit().get_margeff(at)
     np.testing.assert_allclose(weighted.summary_frame(), repeated.summary_frame(), rtol=1e-6, atol=1e-9)
     sampled = smaf.ologit(RICH, data, sampling_weights="w", offset="o").fit().get_margeff(at)
@@ -273,7 +273,7 @@ def test_separate_one_vs_rest_errors_are_refused(data):
 
 def test_threads_change_no_digit(data, monkeypatch):
     res = smaf.ologit(RICH, data).fit()
-    monkeypatch.setattr("statsmodels_agg.data.rows.CHUNK_ROWS", 97)
+    monkeypatch.setattr("statsmodels_agg.kinds.rows.CHUNK_ROWS", 97)
     frames = []
     for threads in "13":
         monkeypatch.setenv("STATSMODELS_AGG_THREADS", threads)

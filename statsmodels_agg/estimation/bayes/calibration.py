@@ -9,7 +9,8 @@ from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import EstimationError, UnsupportedError
 from statsmodels_agg.estimation.linalg import FLAT, Cholesky
 from statsmodels_agg.estimation.newton import Estimate
-from statsmodels_agg.likelihood.objective import Evaluation, Objective
+from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.term import Evaluation
 
 
 @dataclass(frozen=True, eq=False)

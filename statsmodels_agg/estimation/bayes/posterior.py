@@ -14,7 +14,8 @@ from statsmodels_agg.errors import EstimationError
 from statsmodels_agg.estimation.bayes.prior import Prior
 from statsmodels_agg.estimation.linalg import inverse
 from statsmodels_agg.estimation.newton import Estimate, newton
-from statsmodels_agg.likelihood.objective import Evaluation, Objective
+from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.term import Evaluation
 
 #: A prior's share of the posterior's precision, and its pull in posterior standard deviations.
 _NOTICEABLE_SHARE, _NOTICEABLE_SHIFT = 0.1, 0.5

@@ -10,7 +10,7 @@ import numpy as np
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.errors import listing
 from statsmodels_agg.estimation.moments import parameter_columns
-from statsmodels_agg.likelihood.families import Family
+from statsmodels_agg.families import Family
 
 #: A log-density, up to a constant, and its gradient.
 Density: TypeAlias = Callable[[FloatArray], tuple[float, FloatArray]]

@@ -13,8 +13,9 @@ import numpy as np
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.estimation.moments import parameter_columns
 from statsmodels_agg.estimation.penalised.step import ElasticNet, convexified
-from statsmodels_agg.likelihood.families import Cumulative, Family, Multinomial
-from statsmodels_agg.likelihood.objective import Evaluation, Objective
+from statsmodels_agg.families import Cumulative, Family, Multinomial
+from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.term import Evaluation
 
 
 @dataclass(frozen=True, eq=False)

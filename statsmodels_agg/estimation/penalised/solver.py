@@ -15,7 +15,7 @@ from statsmodels_agg.estimation.newton import Estimate, newton
 from statsmodels_agg.estimation.penalised import wide
 from statsmodels_agg.estimation.penalised.problem import Problem, Quadratic
 from statsmodels_agg.estimation.penalised.step import ElasticNet, proximal_target
-from statsmodels_agg.likelihood.families import Cumulative
+from statsmodels_agg.families import Cumulative
 from statsmodels_agg.likelihood.objective import Objective
 
 MAX_ITERATIONS = 200

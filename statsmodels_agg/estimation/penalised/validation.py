@@ -9,7 +9,8 @@ from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import EstimationError
 from statsmodels_agg.estimation.penalised.problem import Problem
 from statsmodels_agg.estimation.penalised.solver import Effort, solve_path
-from statsmodels_agg.likelihood.objective import Objective, Term
+from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.term import Term
 
 #: Held-out losses differ by far more than the error that this leaves.
 _EFFORT = Effort(tolerance=1e-9)

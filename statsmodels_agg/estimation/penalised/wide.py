@@ -9,7 +9,7 @@ from scipy import linalg
 from statsmodels_agg._typing import BoolArray, FloatArray
 from statsmodels_agg.estimation.penalised.problem import Problem
 from statsmodels_agg.estimation.penalised.step import ElasticNet
-from statsmodels_agg.likelihood.families import Cumulative, Nominal
+from statsmodels_agg.families import Cumulative, Nominal
 from statsmodels_agg.likelihood.objective import Objective
 from statsmodels_agg.likelihood.rows import Rows
 

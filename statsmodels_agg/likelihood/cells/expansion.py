@@ -10,6 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.families import Family, Multinomial, Nominal, OneVsRest
+from statsmodels_agg.families.laws import Law, SoftmaxLaw
 from statsmodels_agg.likelihood.cells.sample import (
     Coding,
     Corrected,
@@ -19,10 +21,9 @@ from statsmodels_agg.likelihood.cells.sample import (
     row_scores,
     score_slices,
 )
-from statsmodels_agg.likelihood.families import Family, Multinomial, Nominal, OneVsRest
-from statsmodels_agg.likelihood.laws import Law, SoftmaxLaw
-from statsmodels_agg.likelihood.objective import Evaluation, Objective
+from statsmodels_agg.likelihood.objective import Objective
 from statsmodels_agg.likelihood.rows import Rows
+from statsmodels_agg.likelihood.term import Evaluation
 
 NOMINAL_FAMILIES: dict[str, type[Multinomial | OneVsRest]] = {cls.key: cls for cls in (Multinomial, OneVsRest)}
 

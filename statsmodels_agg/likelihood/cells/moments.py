@@ -7,6 +7,8 @@ import numpy as np
 
 from statsmodels_agg._threads import ordered_map, slices
 from statsmodels_agg._typing import FloatArray, IntArray
+from statsmodels_agg.families import Cumulative, Family
+from statsmodels_agg.families.laws import Law
 from statsmodels_agg.likelihood.cells.sample import (
     Corrected,
     Points,
@@ -14,10 +16,8 @@ from statsmodels_agg.likelihood.cells.sample import (
     row_scores,
     score_slices,
 )
-from statsmodels_agg.likelihood.families import Cumulative, Family
-from statsmodels_agg.likelihood.laws import Law
-from statsmodels_agg.likelihood.objective import Evaluation, Sum
 from statsmodels_agg.likelihood.rows import Rows
+from statsmodels_agg.likelihood.term import Evaluation, Sum
 
 #: Derivatives in x are central differences over this share of a cell's spread, so every law on rows serves cells too.
 _STEP = 0.1

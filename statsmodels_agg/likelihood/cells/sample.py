@@ -10,10 +10,11 @@ import numpy as np
 from statsmodels_agg._threads import slices
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.errors import UnsupportedError
-from statsmodels_agg.likelihood.families import Family
-from statsmodels_agg.likelihood.laws import Law
-from statsmodels_agg.likelihood.objective import Evaluation, Objective, Sum, Term
+from statsmodels_agg.families import Family
+from statsmodels_agg.families.laws import Law
+from statsmodels_agg.likelihood.objective import Objective
 from statsmodels_agg.likelihood.rows import Rows
+from statsmodels_agg.likelihood.term import Evaluation, Sum, Term
 
 _BLOCK_CELLS = 1 << 16
 NO_UNITS = (

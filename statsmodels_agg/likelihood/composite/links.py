@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from statsmodels_agg._typing import FloatArray
-from statsmodels_agg.likelihood import links
+from statsmodels_agg.families import links
 
 #: The mean and the variance of each link's distribution. The Cauchy has neither.
 LINK_MOMENTS = {

@@ -13,9 +13,9 @@ import numpy as np
 
 from statsmodels_agg._threads import slices
 from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.families import Family
+from statsmodels_agg.families.laws import IntervalLaw
 from statsmodels_agg.likelihood.composite.term import Cells, Composite, Equations, LocalSums, Moments, Regression, Stack
-from statsmodels_agg.likelihood.families import Family
-from statsmodels_agg.likelihood.laws import IntervalLaw
 
 #: The share of a replicate by which the moments move, for a derivative by differences.
 _STEP = 1e-4

@@ -14,9 +14,9 @@ import numpy as np
 
 from statsmodels_agg._threads import slices
 from statsmodels_agg._typing import FloatArray, IntArray
+from statsmodels_agg.families.laws import LINKS, IntervalLaw, Law
 from statsmodels_agg.likelihood.composite.links import MAX_SPREAD, Blurred, blurred
-from statsmodels_agg.likelihood.laws import LINKS, IntervalLaw, Law
-from statsmodels_agg.likelihood.objective import Evaluation, Term
+from statsmodels_agg.likelihood.term import Evaluation, Term
 
 #: Thresholds (margins x cuts x nodes x cells) in one block, whose arrays then stay in the cache.
 _BLOCK_POINTS = 1 << 15

@@ -12,9 +12,8 @@ import numpy as np
 from scipy import special
 
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
-from statsmodels_agg.data.schema import Arrays
-from statsmodels_agg.likelihood import links
-from statsmodels_agg.likelihood.families import Cumulative, Family
+from statsmodels_agg.design.schema import Arrays
+from statsmodels_agg.families import Cumulative, Family, links
 
 #: Numbers in a block's largest temporaries, few enough to stay in cache and many enough to hide Python.
 _BLOCK_NUMBERS = 1 << 20

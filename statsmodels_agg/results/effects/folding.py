@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from statsmodels_agg._typing import FloatArray, IntArray
-from statsmodels_agg.data.design import Coded
-from statsmodels_agg.data.schema import Schema
-from statsmodels_agg.likelihood.families import Cumulative, Family
+from statsmodels_agg.design import Coded
+from statsmodels_agg.design.schema import Schema
+from statsmodels_agg.families import Cumulative, Family
 from statsmodels_agg.results.effects.derivatives import Surface
 from statsmodels_agg.results.effects.scenarios import Scenario
 

@@ -11,12 +11,12 @@ import pandas as pd
 from statsmodels_agg._keywords import suggestion
 from statsmodels_agg._threads import slices
 from statsmodels_agg._typing import FloatArray
-from statsmodels_agg.data.dataset import Dataset
-from statsmodels_agg.data.design import Bracket, Factor, to_coded
-from statsmodels_agg.data.design.values import is_numeric, missing_rows, sort_order, to_numbers
-from statsmodels_agg.data.mask import RowMask
-from statsmodels_agg.data.schema import Schema
+from statsmodels_agg.design import Bracket, Factor, to_coded
+from statsmodels_agg.design.mask import RowMask
+from statsmodels_agg.design.schema import Schema
+from statsmodels_agg.design.values import is_numeric, missing_rows, sort_order, to_numbers
 from statsmodels_agg.errors import UnsupportedError, listing
+from statsmodels_agg.kinds.dataset import Dataset
 from statsmodels_agg.limits import MAX_FACTOR_LEVELS
 from statsmodels_agg.results.effects.averages import Parts, means, medians
 from statsmodels_agg.results.effects.scenarios import Chunk, Scenario

@@ -12,9 +12,9 @@ from scipy import special
 from statsmodels_agg._keywords import strict_keywords
 from statsmodels_agg._threads import ordered_map, slices
 from statsmodels_agg._typing import FloatArray
-from statsmodels_agg.data.schema import Arrays, Node
+from statsmodels_agg.design.schema import Arrays, Node
 from statsmodels_agg.errors import warn
-from statsmodels_agg.likelihood.families import Family
+from statsmodels_agg.families import Family
 from statsmodels_agg.results import prediction
 from statsmodels_agg.results.effects.delta import delta_covariance, standard_errors
 from statsmodels_agg.results.effects.derivatives import Gradient, Surface

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from statsmodels_agg._typing import FloatArray
-from statsmodels_agg.data.design import Coded, Design, Factor, Value
-from statsmodels_agg.data.design.values import to_numbers
-from statsmodels_agg.data.schema import Arrays, Schema
+from statsmodels_agg.design import Coded, Design, Factor, Value
+from statsmodels_agg.design.schema import Arrays, Schema
+from statsmodels_agg.design.values import to_numbers
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.results.effects.derivatives import Tangent
 

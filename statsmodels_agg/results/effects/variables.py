@@ -7,8 +7,8 @@ import pandas as pd
 
 from statsmodels_agg._keywords import suggestion
 from statsmodels_agg._typing import FloatArray
-from statsmodels_agg.data.design import Coded, Factor
-from statsmodels_agg.data.schema import Schema
+from statsmodels_agg.design import Coded, Factor
+from statsmodels_agg.design.schema import Schema
 from statsmodels_agg.errors import UnsupportedError
 
 

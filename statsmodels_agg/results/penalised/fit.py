@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from statsmodels_agg._keywords import strict_keywords
-from statsmodels_agg.data.dataset import Assessment
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.estimation.moments import column_names, parameter_columns
 from statsmodels_agg.estimation.penalised.problem import Problem
 from statsmodels_agg.estimation.penalised.solver import Solution
-from statsmodels_agg.likelihood.families import Family, Multinomial
+from statsmodels_agg.families import Family, Multinomial
+from statsmodels_agg.kinds.dataset import Assessment
 from statsmodels_agg.results.layout import Report
 from statsmodels_agg.results.markup import count, fixed, number
 from statsmodels_agg.results.predictive import PredictiveResults

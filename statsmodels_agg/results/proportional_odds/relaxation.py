@@ -9,13 +9,13 @@ import numpy as np
 
 from statsmodels_agg._typing import BoolArray
 from statsmodels_agg.errors import EstimationError, SeparationError, UnsupportedError, listing
-from statsmodels_agg.estimation.brant import SeparateCuts, brant_covariance
-from statsmodels_agg.estimation.covariance import CovarianceSpec
-from statsmodels_agg.estimation.hypothesis import Verdict, chi_squared
 from statsmodels_agg.estimation.newton import Estimate
-from statsmodels_agg.estimation.parallel import Departures, wald_test
 from statsmodels_agg.estimation.scale import ScaleCentring, with_centred_scale
-from statsmodels_agg.likelihood.families import Cumulative
+from statsmodels_agg.families import Cumulative
+from statsmodels_agg.inference.brant import SeparateCuts, brant_covariance
+from statsmodels_agg.inference.covariance import CovarianceSpec
+from statsmodels_agg.inference.hypothesis import Verdict, chi_squared
+from statsmodels_agg.inference.parallel import Departures, wald_test
 from statsmodels_agg.limits import check_parameters
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ import pandas as pd
 from statsmodels_agg._keywords import check_choice, strict_keywords
 from statsmodels_agg._typing import BoolArray
 from statsmodels_agg.errors import EstimationError, listing, warn
-from statsmodels_agg.estimation.hypothesis import Verdict
+from statsmodels_agg.inference.hypothesis import Verdict
 from statsmodels_agg.results.layout import Table
 from statsmodels_agg.results.proportional_odds.relaxation import Relaxation, explained
 from statsmodels_agg.results.proportional_odds.testing import format_verdict

@@ -10,7 +10,7 @@ import pandas as pd
 from statsmodels_agg._keywords import check_choice
 from statsmodels_agg._typing import BoolArray
 from statsmodels_agg.errors import EstimationError, SeparationError, UnsupportedError, warn
-from statsmodels_agg.estimation.hypothesis import Verdict
+from statsmodels_agg.inference.hypothesis import Verdict
 from statsmodels_agg.results.layout import Report, ShownAsSummary, Table
 from statsmodels_agg.results.markup import count, fixed
 from statsmodels_agg.results.proportional_odds.relaxation import Relaxation, explained

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from statsmodels_agg._keywords import suggestion
-from statsmodels_agg.likelihood.families import Cumulative, Family
+from statsmodels_agg.families import Cumulative, Family
 from statsmodels_agg.results.effects.margins import MarginalEffects
 from statsmodels_agg.results.odds_ratios import ratio_caveat, ratio_positions
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from statsmodels_agg._keywords import check_choice
 from statsmodels_agg.errors import EstimationError, UnsupportedError
-from statsmodels_agg.likelihood.families import Cumulative, Multinomial
+from statsmodels_agg.families import Cumulative, Multinomial
 from statsmodels_agg.results.markup import Figure, count, fixed, number
 from statsmodels_agg.results.summary import Entries
 from statsmodels_agg.results.tables.estimates import Estimates, level_label

@@ -1,5 +1,0 @@
-"""Covariates known only by their brackets: the ``binned()`` terms of a formula."""
-
-from statsmodels_agg.data.brackets.dataset import bracket_dataset
-
-__all__ = ["bracket_dataset"]

@@ -1,6 +1,0 @@
-"""Moment cells: a one-pass summary from which models give the full-data answer."""
-
-from statsmodels_agg.data.cells.build import aggregate
-from statsmodels_agg.data.cells.summary import MomentCells
-
-__all__ = ["MomentCells", "aggregate"]

@@ -1,6 +1,0 @@
-"""Marginal histograms, and the composite likelihood that is fitted to them."""
-
-from statsmodels_agg.data.composite.build import marginal_histograms
-from statsmodels_agg.data.composite.summary import MarginalHistograms
-
-__all__ = ["MarginalHistograms", "marginal_histograms"]

@@ -1,6 +1,0 @@
-"""Smooth densities inside bins and brackets, estimated from the binned data themselves."""
-
-from statsmodels_agg.data.density.margin import Margin
-from statsmodels_agg.data.density.truncated import truncated_normal_rule
-
-__all__ = ["Margin", "truncated_normal_rule"]

@@ -1,6 +1,0 @@
-"""Joint histograms: the symbolic and the mixed likelihood."""
-
-from statsmodels_agg.data.histogram.builder import histogram
-from statsmodels_agg.data.histogram.summary import Histogram
-
-__all__ = ["Histogram", "histogram"]

@@ -1,0 +1,193 @@
+"""The one row mask, through which every per-row option passes."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from statsmodels_agg._keywords import suggestion
+from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
+from statsmodels_agg.design.frames import to_series
+from statsmodels_agg.design.request import Request
+from statsmodels_agg.design.values import counts_as_numbers, to_numbers
+from statsmodels_agg.errors import EstimationError
+
+_NUMERIC_OPTIONS = ("freq_weights", "sampling_weights", "offset")
+
+
+@dataclass(frozen=True, eq=False)
+class RowMask:
+    """Some rows of the user's table.
+
+    Attributes
+    ----------
+    table : DataFrame
+        All the rows. Only the columns that have been read are pickled, so a saved fit carries no others along.
+    labelled : bool
+        Whether the index is the user's own, so that a Series is aligned by it and not by position.
+    kept : int array or None
+        The positions of the rows in use; None for all.
+    """
+
+    table: pd.DataFrame
+    labelled: bool = True
+    kept: IntArray | None = None
+    read: set[Any] = field(default_factory=set)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        table = self.table.loc[:, self.table.columns.isin(self.read)]
+        return RowMask, (table, self.labelled, self.kept, self.read)
+
+    def __len__(self) -> int:
+        return len(self.table) if self.kept is None else self.kept.size
+
+    @property
+    def index(self) -> pd.Index:
+        return self.table.index if self.kept is None else self.table.index[self.kept]
+
+    def narrowed(self, keep: BoolArray) -> "RowMask":
+        return replace(self, kept=np.flatnonzero(keep) if self.kept is None else self.kept[keep])
+
+    def first(self, flags: BoolArray) -> str:
+        """Name the first flagged row, for a message."""
+        position = int(flags.argmax())
+        return f"row {self.index[position : position + 1].tolist()[0]!r}"
+
+    def take(self, values: Any) -> Any:
+        """Return the kept rows of a full-length array, Series or frame."""
+        return values if self.kept is None else values.take(self.kept, axis=0)
+
+    def column(self, value: Any, option: str) -> Any:
+        """Return the kept rows of a column name, a Series (aligned by index) or a full-length array."""
+        if isinstance(value, str):
+            return self.take(self._named(value, option))
+        if isinstance(value, pd.Series | pd.DataFrame):
+            if self.labelled and not value.index.equals(self.table.index):
+                return self._aligned(value, option)
+        elif np.ma.isMaskedArray(value) or not isinstance(value, np.ndarray | pd.Index | pd.Categorical):
+            value = to_series(value) if np.ndim(value) == 1 else np.asarray(value)
+        if np.shape(value)[:1] != (len(self.table),):
+            raise ValueError(f"{option} needs a value for each of the {len(self.table):,} rows, not {np.shape(value)}.")
+        return self.take(value)
+
+    def vector(self, value: Any, option: str) -> Any:
+        """Return `column`, which must be a single one."""
+        column = self.column(value, option)
+        if column.ndim == 2 and column.shape[1] == 1:
+            return column.iloc[:, 0] if isinstance(column, pd.DataFrame) else column[:, 0]
+        if column.ndim != 1:
+            raise ValueError(f"{option} must be one column, not {column.shape[1]}.")
+        return column
+
+    def numbers(self, value: Any, option: str) -> FloatArray:
+        column = self.vector(value, option)
+        if not counts_as_numbers(column):
+            raise ValueError(f"{describe(value, option)} must be numeric, not {column.dtype}.")
+        return to_numbers(column)
+
+    def _named(self, name: str, option: str) -> pd.Series:
+        if name not in self.table.columns:
+            raise ValueError(f"{option} names {name!r}, which is not a column.{suggestion(name, self.table.columns)}")
+        column = self.table[name]
+        if isinstance(column, pd.DataFrame):
+            raise ValueError(f"The data have more than one column called {name!r}.")
+        self.read.add(name)
+        return column
+
+    def _aligned(self, value: pd.Series | pd.DataFrame, option: str) -> pd.Series | pd.DataFrame:
+        if value.index.equals(self.index):
+            return value
+        if value.index.has_duplicates or self.table.index.has_duplicates:
+            raise ValueError(f"{option} cannot be aligned with the data, because an index repeats labels.")
+        positions = value.index.get_indexer(self.index)
+        if (positions < 0).any():
+            raise ValueError(f"{option} is aligned by index, and has no value for {self.first(positions < 0)}.")
+        return value.take(positions, axis=0)
+
+
+def describe(value: Any, option: str) -> str:
+    name = value if isinstance(value, str) else getattr(value, "name", None)
+    return f"{option} ({name!r})" if isinstance(name, str) and name else option
+
+
+def apply_subset(mask: RowMask, subset: Any) -> RowMask:
+    if subset is None:
+        return mask
+    if isinstance(subset, pd.Index) and subset.dtype != bool:
+        return mask.narrowed(mask.index.isin(subset))
+    flags = mask.numbers(subset, "subset")
+    if not np.isin(flags[~np.isnan(flags)], (0, 1)).all():
+        raise ValueError(f"{describe(subset, 'subset')} must be True or False for each row.")
+    return mask.narrowed(flags == 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The rows that a model uses, with their weights and offset.
+
+    Attributes
+    ----------
+    keep : bool array or None
+        Which of the rows that were examined are in use; None for all.
+    n_dropped : int
+        How many were left out for missing values.
+    """
+
+    mask: RowMask
+    keep: BoolArray | None
+    n_dropped: int
+    freq_weights: FloatArray | None = None
+    sampling_weights: FloatArray | None = None
+    offset: FloatArray | None = None
+
+    @classmethod
+    def of(cls, mask: RowMask, request: Request, missing: list[tuple[str, BoolArray]]) -> "Sample":
+        """Leave out the rows with a zero weight or a missing value; `missing` flags the latter, by name."""
+        numbers = {}
+        counted: Any = True
+        for option in _NUMERIC_OPTIONS:
+            if (given := getattr(request, option)) is None:
+                continue
+            numbers[option] = values = mask.numbers(given, option)
+            bad = np.isinf(values) if option == "offset" else np.isinf(values) | (values < 0)
+            if bad.any():
+                kind = "an infinite" if np.isinf(values[bad][0]) else "a negative"
+                raise ValueError(f"{describe(given, option)} has {kind} value in {mask.first(bad)}.")
+            missing = [*missing, (describe(given, option), np.isnan(values))]
+            if option != "offset":
+                counted = counted & (values != 0)
+        incomplete = np.zeros(len(mask), dtype=bool)
+        for name, flags in missing:
+            if flags.any():
+                incomplete |= flags & counted
+                if request.missing == "raise" and incomplete.any():
+                    raise ValueError(
+                        f"{name} has a missing value in {mask.first(incomplete)}. Pass missing='drop' to leave such "
+                        "rows out."
+                    )
+        if not incomplete.any() and np.all(counted):
+            return cls(mask, None, 0, **{option: np.array(values) for option, values in numbers.items()})
+        keep = ~incomplete & counted
+        kept = {option: values[keep] for option, values in numbers.items()}
+        return cls(mask.narrowed(keep), keep, int(incomplete.sum()), **kept)
+
+    @property
+    def weights(self) -> FloatArray | None:
+        """The weight of each row in the likelihood."""
+        if self.freq_weights is None or self.sampling_weights is None:
+            return self.sampling_weights if self.freq_weights is None else self.freq_weights
+        return self.freq_weights * self.sampling_weights
+
+    @property
+    def nobs(self) -> float:
+        return len(self.mask) if self.freq_weights is None else float(self.freq_weights.sum())
+
+    def check_rows_left(self, missing: list[tuple[str, BoolArray]]) -> None:
+        if not len(self.mask):
+            empty = [name for name, flags in missing if flags.size and flags.all()]
+            raise EstimationError(
+                f"No rows are left to fit: the data have {len(self.mask.table):,}, of which {self.n_dropped:,} have "
+                "missing values and any others are outside the subset or have zero weight."
+                + (f" {', '.join(empty)} is missing in every row." if empty else "")
+            )

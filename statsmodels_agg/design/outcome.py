@@ -1,0 +1,107 @@
+"""The outcome and its levels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from statsmodels_agg._typing import FloatArray, IntArray
+from statsmodels_agg.design import Bracket, Coded, Value, to_coded
+from statsmodels_agg.errors import EstimationError, UnsupportedError, listing
+from statsmodels_agg.limits import MAX_OUTCOME_LEVELS
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The outcome's name and levels.
+
+    Attributes
+    ----------
+    levels : tuple
+        Every level, in order, including declared ones with no rows; those are predicted at 0.
+    observed : tuple
+        The levels with rows. A model's codes are positions in this.
+    ordered : bool
+        Whether the order has a meaning.
+    """
+
+    name: str
+    levels: tuple[Any, ...]
+    observed: tuple[Any, ...]
+    ordered: bool
+
+    @classmethod
+    def of(cls, name: str, coded: Coded, totals: FloatArray) -> "Outcome":
+        """Describe an outcome from `code_outcome` and the weight of each of its levels."""
+        observed = tuple(coded.levels[i] for i in np.flatnonzero(totals))
+        if len(observed) > MAX_OUTCOME_LEVELS:
+            raise UnsupportedError(
+                f"The outcome {name!r} has {len(observed):,} distinct values; the limit is {MAX_OUTCOME_LEVELS:,} "
+                "levels. If it is continuous, group it first, for example with pandas.qcut."
+            )
+        return cls(name, coded.levels if coded.declared else observed, observed, coded.ordered)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The observed levels as they appear in parameter names."""
+        labels = tuple(label(level) for level in self.observed)
+        return labels if len(set(labels)) == len(labels) else tuple(map(repr, self.observed))
+
+    @property
+    def notice(self) -> str:
+        """A sentence on the declared levels with no rows, or ""."""
+        if len(self.levels) == len(self.observed):
+            return ""
+        empty = [level for level in self.levels if level not in self.observed]
+        return f"The level {listing(empty)} of {self.name!r} has no rows: it is dropped, and predicted at 0."
+
+    def codes(self, coded: Coded) -> IntArray:
+        return np.ascontiguousarray(coded.recoded(self.observed, self.name).codes, dtype=np.int32)
+
+    def check(self, *, ordered: bool) -> None:
+        """Refuse an outcome that a model cannot be fitted to."""
+        if len(self.observed) < 2:
+            raise EstimationError(
+                f"The outcome {self.name!r} has only one observed level, {listing(self.observed)}; a model needs at "
+                "least two."
+            )
+        if ordered and not self.ordered:
+            raise ValueError(
+                f"The outcome {self.name!r} has no order. Give levels= with its values from lowest to highest "
+                f"({listing(self.observed)}, in the right order), or make it an ordered categorical."
+            )
+
+
+def label(level: Any) -> str:
+    """Write 2.0 as "2", so that a missing value, which turns integers into floats, renames nothing."""
+    return str(int(level)) if isinstance(level, float) and level.is_integer() else str(level)
+
+
+def code_outcome(value: Value, name: str, levels: Sequence[Any] | None) -> Coded:
+    """Code the outcome's values on complete rows, in the user's `levels` if given."""
+    if isinstance(value, Bracket) or (isinstance(value, np.ndarray) and value.ndim != 1):
+        raise ValueError(f"The outcome {name!r} must be one column of levels.")
+    coded = to_coded(value)
+    if levels is not None:
+        return replace(coded.recoded(checked_levels(levels), name), declared=True, ordered=True)
+    if (
+        coded.ordered
+        and not coded.declared
+        and np.inf in (abs(level) for level in coded.levels[:1] + coded.levels[-1:])
+    ):
+        raise ValueError(f"The outcome {name!r} has an infinite value.")
+    if not coded.ordered and all(isinstance(level, Real) for level in coded.levels):
+        return replace(coded.recoded(tuple(sorted(coded.levels)), name), ordered=True) if coded.declared else coded
+    return coded
+
+
+def checked_levels(levels: Sequence[Any]) -> tuple[Any, ...]:
+    if isinstance(levels, str | set | frozenset) or not np.iterable(levels):
+        raise TypeError(f"levels must list the outcome's values in order, not {levels!r}.")
+    index = pd.Index(list(levels))
+    if index.has_duplicates or index.hasnans:
+        raise ValueError(f"levels must be distinct and not missing; got {listing(index)}.")
+    return tuple(index.tolist())

@@ -1,0 +1,171 @@
+"""A formula evaluated on a frame: the step that every kind of data starts from."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from statsmodels_agg._threads import ordered_map
+from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
+from statsmodels_agg.design import Coded, Expression, Factor, Formula, Value, missing_rows, take, to_coded
+from statsmodels_agg.design.mask import RowMask, Sample, apply_subset
+from statsmodels_agg.design.outcome import Outcome, code_outcome
+from statsmodels_agg.design.request import Request
+from statsmodels_agg.design.schema import Schema
+from statsmodels_agg.design.values import surely_finite
+from statsmodels_agg.likelihood.rows import Rows
+
+_THREADED_ROWS = 1 << 19
+
+
+@dataclass(frozen=True, eq=False)
+class Complete:
+    """The complete rows of a frame, before anything is learnt from them. The frame may be one chunk of a source.
+
+    Attributes
+    ----------
+    expressions : dict
+        The covariates' expressions by code, not yet learnt.
+    variables : dict
+        The columns that the expressions read, on the rows in use.
+    values : dict
+        The value of each expression that has no stateful transform.
+    missing : list
+        (name, flags) for each source of missing values, on the rows examined.
+    finite : set
+        The codes of the values that are known to be finite numbers.
+    """
+
+    formula: Formula
+    sample: Sample
+    outcome: Coded
+    expressions: dict[str, Expression]
+    variables: dict[str, Any]
+    values: dict[str, Value]
+    missing: list[tuple[str, BoolArray]]
+    finite: set[str]
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, request: Request) -> "Complete":
+        formula = Formula.parse(request.formula, request.scale)
+        mask = apply_subset(RowMask(frame.copy(deep=False)), request.subset)
+        variables = _variables(mask, formula, request.namespace)
+        columns = {*frame.columns, *variables}
+        response = Expression.parse(formula.outcome, request.namespace, columns)
+        expressions = {code: Expression.parse(code, request.namespace, columns) for code in formula.codes}
+        if response.lessons:
+            raise ValueError(f"The outcome {response.code!r} cannot use a stateful transform.")
+
+        # An outcome that is a plain column is coded from its own type, so that integer levels stay integers.
+        y = to_coded(variables[response.code]) if response.program is None else response.evaluate(variables)
+        values = {code: e.evaluate(variables) for code, e in expressions.items() if not e.lessons}
+        missing = [
+            (repr(e.code), flags) for e in (response, *expressions.values()) for flags in e.missing_inputs(variables)
+        ]
+        looks = (ordered_map if len(mask) > _THREADED_ROWS else map)(surely_finite, values.values())
+        finite = {code for code, sure in zip(values, looks, strict=True) if sure}
+        for code, value in [(response.code, y), *values.items()]:
+            if len(value) != len(mask):
+                raise ValueError(f"{code!r} in the formula has {len(value):,} values for {len(mask):,} rows.")
+            if value is y or code not in finite:
+                missing.append((repr(code), missing_rows(value)))
+
+        sample = Sample.of(mask, request, missing)
+        if sample.keep is not None:
+            rows = np.flatnonzero(sample.keep)
+            variables = {name: column.take(rows, axis=0) for name, column in variables.items()}
+            values, y = {code: take(value, rows) for code, value in values.items()}, take(y, rows)
+        for expression in expressions.values():
+            _check_learnable(expression, variables, sample.mask)
+        outcome = code_outcome(y, response.code, request.levels)
+        return cls(formula, sample, outcome, expressions, variables, values, missing, finite)
+
+    def value(self, expression: Expression) -> Value:
+        """Return the value of a learnt expression on these rows."""
+        return expression.evaluate(self.variables) if expression.lessons else self.values[expression.code]
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """The complete rows of a frame, coded.
+
+    Attributes
+    ----------
+    y : int32 array
+        Positions in `outcome.observed`.
+    level_totals : float array
+        The weight of each observed level.
+    factors, values : dict
+        The learnt factors by code, and their conformed values.
+    variables : dict
+        The columns that the formula reads, on the rows in use.
+    finite : set
+        As in `Complete`.
+    """
+
+    formula: Formula
+    sample: Sample
+    outcome: Outcome
+    y: IntArray
+    level_totals: FloatArray
+    factors: dict[str, Factor]
+    values: dict[str, Value]
+    variables: dict[str, Any]
+    finite: Collection[str]
+
+    def __len__(self) -> int:
+        return self.y.size
+
+    def schema(self, request: Request) -> Schema:
+        return Schema.build(self.formula, self.outcome, self.factors, cuts=request.ordered, offset=request.offset)
+
+    def rows(self, schema: Schema, values: Mapping[str, Value]) -> Rows:
+        """Return the rows with these values of the factors."""
+        x, z = schema.assemble(values, len(self))
+        return Rows(self.y, x, self.sample.weights, self.sample.offset, z)
+
+
+def select(frame: pd.DataFrame, request: Request) -> Selection:
+    """Apply the row mask, then learn the levels and the transforms from the rows that are left."""
+    rows = Complete.of(frame, request)
+    sample = rows.sample
+    sample.check_rows_left(rows.missing)
+    totals = rows.outcome.counts(sample.weights)
+    outcome = Outcome.of(rows.formula.outcome, rows.outcome, totals)
+    factors, values = {}, {}
+    for code, expression in rows.expressions.items():
+        if expression.lessons:
+            expression = expression.learn(lambda: [(rows.variables, sample.freq_weights)])
+        value = rows.value(expression)
+        factors[code] = Factor.of(expression, value)
+        values[code] = factors[code].conform(value)
+    y = outcome.codes(rows.outcome)
+    return Selection(rows.formula, sample, outcome, y, totals[totals > 0], factors, values, rows.variables, rows.finite)
+
+
+def _check_learnable(expression: Expression, variables: dict[str, Any], mask: RowMask) -> None:
+    """Refuse an infinite input before a transform spreads it to every row."""
+    for value in expression.transform_inputs(variables):
+        if isinstance(value, np.ndarray) and (infinite := np.isinf(value)).any():
+            rows = np.asarray(infinite.reshape(len(value), -1).any(axis=1))
+            raise ValueError(f"{expression.code!r} has an infinite value in {mask.first(rows)}.")
+
+
+def _variables(mask: RowMask, formula: Formula, namespace: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the columns that the formula reads. The caller's own Series and full-length arrays count as columns."""
+    variables = {}
+    for name in formula.names:
+        if name in mask.table.columns:
+            variables[name] = mask.column(name, "The formula")
+        elif _is_column(found := namespace.get(name), len(mask.table)):
+            column = mask.column(found, repr(name))
+            variables[name] = (
+                pd.Series(column, mask.index) if isinstance(column, np.ndarray) and column.ndim == 1 else column
+            )
+    return variables
+
+
+def _is_column(value: Any, n_rows: int) -> bool:
+    return isinstance(value, pd.Series | pd.DataFrame | pd.Categorical | np.ndarray) and value.shape[:1] == (n_rows,)

@@ -1,0 +1,119 @@
+"""Rows given as ``(endog, exog)``. A float matrix is used where it lies, in any layout."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from statsmodels_agg._typing import BoolArray, FloatArray
+from statsmodels_agg.design import Design, RightSide, missing_rows, take, to_coded
+from statsmodels_agg.design.frames import to_pandas
+from statsmodels_agg.design.mask import RowMask, Sample, apply_subset
+from statsmodels_agg.design.outcome import Outcome, code_outcome
+from statsmodels_agg.design.request import Request
+from statsmodels_agg.design.schema import Schema, offset_source
+from statsmodels_agg.design.values import counts_as_numbers, to_numbers
+from statsmodels_agg.errors import listing
+from statsmodels_agg.kinds.rows import RowDataset
+from statsmodels_agg.likelihood.rows import Rows, column_ranges
+
+
+def array_dataset(endog: Any, exog: Any, request: Request) -> RowDataset:
+    request.refuse("within", "omitted", because="arrays hold exact rows")
+    if isinstance(endog, str):
+        raise TypeError("endog must hold the outcome's values. For a formula, use from_formula.")
+    exog = np.empty((len(endog), 0)) if exog is None else _table(exog)
+    labelled = next((data for data in (exog, endog) if isinstance(data, pd.Series | pd.DataFrame)), None)
+    index = pd.RangeIndex(len(exog)) if labelled is None else labelled.index
+    table = exog if labelled is exog else pd.DataFrame(np.empty((len(index), 0)), index, copy=False)
+    mask = apply_subset(RowMask(table, labelled is not None), request.subset)
+
+    name = "y" if getattr(endog, "name", None) in (None, "") else str(endog.name)
+    y = to_coded(mask.vector(endog, "endog"))
+    x = to_matrix(mask.column(exog, "exog"), "exog")
+    ranges = column_ranges(x)
+    columns = _column_names(exog, "x", ranges)
+    missing = [(repr(name), missing_rows(y)), *_missing(x, columns, ranges)]
+    z, scale = None, None
+    if request.scale is not None:
+        z, scale = _scale(request.scale, mask, x, columns)
+        missing += _missing(z, scale.columns, column_ranges(z))
+
+    sample = Sample.of(mask, request, missing)
+    sample.check_rows_left(missing)
+    keep = sample.keep
+    coded = code_outcome(y if keep is None else take(y, keep), name, request.levels)
+    totals = coded.counts(sample.weights)
+    outcome = Outcome.of(name, coded, totals)
+    if keep is not None:
+        x, z = x[keep], None if z is None else z[keep]
+        ranges = column_ranges(x)
+        columns = _column_names(exog, "x", ranges)
+    rows = Rows(outcome.codes(coded), x, sample.weights, sample.offset, z)
+    vars(rows)["column_ranges"] = ranges  # fills the cached property, which saves a pass
+    schema = Schema(None, outcome, Design.from_columns(columns), scale, offset_source(request.offset))
+    return RowDataset.checked(schema, sample, totals[totals > 0], None, rows)
+
+
+def _table(data: Any) -> Any:
+    """Return a DataFrame or a 2-D array."""
+    if isinstance(data, pd.Series):
+        return data.to_frame("x1" if data.name is None else data.name)
+    if (frame := to_pandas(data)) is not None:
+        return frame
+    array = data if isinstance(data, np.ndarray) else np.asarray(data)
+    if array.ndim not in (1, 2):
+        raise ValueError(f"The covariates must be a dense matrix, not {type(data).__name__} of shape {array.shape}.")
+    return array if array.ndim == 2 else array[:, None]
+
+
+def to_matrix(table: Any, option: str) -> FloatArray:
+    """Return float64 or float32 values of a DataFrame or a 2-D array."""
+    if isinstance(table, pd.DataFrame):
+        if all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in table.dtypes):
+            return to_matrix(table.to_numpy(None if table.dtypes.nunique() == 1 else float), option)
+        matrix = np.empty(table.shape, order="F")
+        for j, (name, column) in enumerate(table.items()):
+            if not counts_as_numbers(column):
+                raise ValueError(f"The column {name!r} of {option} is not numeric. A formula codes categories.")
+            matrix[:, j] = to_numbers(column)
+        return matrix
+    if type(table) is np.ndarray and table.dtype in (np.float64, np.float32) and table.flags.aligned:
+        return table
+    if table.dtype.kind not in "fiub":
+        if table.dtype.kind == "c":
+            raise ValueError(f"{option} holds complex numbers.")
+        return to_matrix(pd.DataFrame(table, dtype=object), option)
+    return np.require(to_numbers(table), requirements="A")
+
+
+def _column_names(table: Any, prefix: str, ranges: tuple[FloatArray, FloatArray]) -> tuple[str, ...]:
+    """Return a frame's names, or number an array's columns as statsmodels does."""
+    if isinstance(table, pd.DataFrame):
+        names = pd.Index([str(name) for name in table.columns])
+        if names.has_duplicates:
+            raise ValueError(f"More than one column is called {listing(names[names.duplicated()].unique())}.")
+        return tuple(names)
+    if hasattr(table, "design_info"):  # a matrix from patsy
+        return tuple(table.design_info.column_names)
+    constant = np.flatnonzero((ranges[0] == 1) & (ranges[1] == 1))[:1]
+    numbered = [f"{prefix}{j + 1}" for j in range(table.shape[1] - constant.size)]
+    for j in constant:
+        numbered.insert(j, "const")
+    return tuple(numbered)
+
+
+def _missing(
+    matrix: FloatArray, columns: tuple[str, ...], ranges: tuple[FloatArray, FloatArray]
+) -> list[tuple[str, BoolArray]]:
+    return [(repr(columns[j]), np.isnan(matrix[:, j])) for j in np.flatnonzero(np.isnan(ranges[0]))]
+
+
+def _scale(scale: Any, mask: RowMask, x: FloatArray, columns: tuple[str, ...]) -> tuple[FloatArray, Design]:
+    """Return z from a sum of exog's column names, or from a matrix of its own."""
+    if isinstance(scale, str):
+        chosen = Design.from_columns(columns).select(map(":".join, RightSide.parse(scale).terms), "scale")
+        return x[:, chosen], Design.from_columns([columns[j] for j in np.flatnonzero(chosen)])
+    table = _table(scale)
+    z = to_matrix(mask.column(table, "scale"), "scale")
+    return z, Design.from_columns(_column_names(table, "z", column_ranges(z)))

@@ -1,0 +1,74 @@
+"""The ``binned()`` terms that are refused before any density is estimated."""
+
+from collections.abc import Callable, Mapping
+from itertools import combinations, product
+
+import numpy as np
+
+from statsmodels_agg._typing import BoolArray
+from statsmodels_agg.design import Bracket, Coded, Value
+from statsmodels_agg.design.schema import Schema
+from statsmodels_agg.errors import CollinearityError, UnsupportedError
+from statsmodels_agg.kinds.brackets.within import all_exact, brackets_in
+
+#: So many leading rows nearly always show that two variables differ.
+_GLANCE = 200
+
+
+def check_terms(schema: Schema, values: Mapping[str, Value], first: Callable[[BoolArray], str]) -> None:
+    """Refuse brackets that are malformed, in the scale, or in the model twice; `first` names a flagged row."""
+    varying = {}
+    for code, bracket in brackets_in(values).items():
+        check_limits(code, bracket, first)
+        if schema.scale is not None and code in schema.scale.factors:
+            raise UnsupportedError(
+                f"scale= cannot hold {code!r}: the scale's covariates must be known exactly. Use the brackets as a "
+                "factor there."
+            )
+        if "," not in code and all_exact(bracket):
+            raise ValueError(f"{code!r} needs a column of pandas intervals, or two limits, as in binned(lo, hi).")
+        if not all_exact(bracket) and (bracket.lo != bracket.lo[0]).any():
+            varying[code] = bracket
+    for (code, bracket), (other, second) in combinations(varying.items(), 2):
+        if _in_step(bracket, second, slice(_GLANCE)) and _in_step(bracket, second, slice(None)):
+            raise CollinearityError(
+                f"{code!r} and {other!r} put the rows in the same order, so the brackets cannot tell their effects "
+                "apart. For a curved effect, transform the limits of one term, or use the brackets as a factor."
+            )
+    alone = [term.codes[0] for term in schema.design.terms if len(term.codes) == 1]
+    for code, other in product(alone, alone):
+        if code in varying and isinstance(factor := values[other], Coded) and _determines(factor, varying[code]):
+            raise CollinearityError(
+                f"{code!r} is collinear with {other!r}, each of whose levels lies in one bracket. Remove one of them."
+            )
+
+
+def check_limits(code: str, bracket: Bracket, first: Callable[[BoolArray], str]) -> None:
+    """Raise at the first bracket that no number lies in; `first` names the first flagged row."""
+    for flags, fault in (
+        (bracket.lo > bracket.hi, "a lower limit above its upper limit"),
+        ((bracket.lo == np.inf) | (bracket.hi == -np.inf), "an infinite value"),
+    ):
+        if flags.any():
+            row = flags.argmax()
+            raise ValueError(
+                f"{code!r} has {fault} in {first(flags)}: from {bracket.lo[row]:g} to {bracket.hi[row]:g}."
+            )
+
+
+def _in_step(first: Bracket, second: Bracket, rows: slice) -> bool:
+    """Whether the lower limits of one rise, or fall, exactly where those of the other rise."""
+    order = np.argsort(first.lo[rows])
+    ours, theirs = first.lo[rows][order], second.lo[rows][order]
+    rises, falls = theirs[1:] > theirs[:-1], theirs[1:] < theirs[:-1]
+    return not (rises.any() and falls.any()) and np.array_equal(ours[1:] > ours[:-1], rises | falls)
+
+
+def _determines(factor: Coded, bracket: Bracket) -> bool:
+    """Whether all the rows of each level have the same bracket."""
+    by_level = np.empty(len(factor.levels))
+    for limit in (bracket.lo, bracket.hi):
+        by_level[factor.codes] = limit
+        if (by_level[factor.codes] != limit).any():
+            return False
+    return True

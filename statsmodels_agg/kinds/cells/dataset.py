@@ -1,0 +1,233 @@
+"""Moment cells as the data of a model."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from statsmodels_agg._threads import serial_blas
+from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.design.schema import Schema
+from statsmodels_agg.errors import UnsupportedError
+from statsmodels_agg.estimation.moments import ColumnMoments, column_moments
+from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
+from statsmodels_agg.families import Family
+from statsmodels_agg.inference.covariance import CovarianceSpec, Meat, Sampling, ScoreSums, Units, meat_from_sums
+from statsmodels_agg.kinds.cells.accuracy import LIMIT, TARGET, check_separation, distance
+from statsmodels_agg.kinds.cells.again import slice_again
+from statsmodels_agg.kinds.cells.averages import calibrated_weights
+from statsmodels_agg.kinds.cells.part import Part, View
+from statsmodels_agg.kinds.dataset import Assessment, Dataset, Facts
+from statsmodels_agg.likelihood.cells.sample import NO_UNITS, Pool
+from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.rows import Rows
+from statsmodels_agg.likelihood.term import Term
+
+if TYPE_CHECKING:
+    from statsmodels_agg.kinds.cells.summary import MomentCells
+
+#: A slicing made for one fit is not stored, so each further pass can afford this many times the summary's kept rows.
+_GROWTHS = (2, 6, 24)
+#: Once a fit could be returned, another pass is made only if the last one cut the distance to this share.
+_PROGRESS = 0.7
+_DISTANCE = attrgetter("distance")
+
+
+class _Fit(NamedTuple):
+    estimate: Estimate
+    distance: float
+    view: View
+
+
+@dataclass(eq=False)
+class _SummaryDataset(Dataset):
+    schema: Schema
+    facts: Facts
+    summary: "MomentCells"
+
+    @cached_property
+    def representative(self) -> Rows:
+        return self.summary.views[0].kept()[0].rows(self.schema)
+
+    def _frame(self, part: Part) -> pd.DataFrame:
+        if lost := [name for name in self.schema.variables if name not in part.kept.variables]:
+            raise UnsupportedError(f"The summary does not hold the values of {lost[0]!r}; give values instead.")
+        columns = {name: part.kept.variables[name] for name in self.schema.variables}
+        return pd.DataFrame(columns, pd.RangeIndex(len(part.kept)))
+
+    def _refuse_groups(self, spec: CovarianceSpec) -> None:
+        if spec.groups is not None or spec.strata is not None:
+            super().units(spec)
+
+
+class KeptRows(_SummaryDataset):
+    """A summary of so few rows that it kept them all, and so serves any model exactly."""
+
+    @property
+    def term(self) -> Rows:
+        return self.representative
+
+    def assess(self, estimate: Estimate) -> Assessment:
+        return Assessment(("The summary holds every row, so this is the exact fit.",), {"distance": 0.0})
+
+    def units(self, spec: CovarianceSpec) -> Units:
+        self._refuse_groups(spec)
+        return Units(self.facts.nobs, self.frequencies())
+
+    def frequencies(self) -> FloatArray:
+        chunks = [part.kept for part in self.summary.views[0].parts]
+        return np.concatenate([np.ones(len(c)) if c.frequencies is None else c.frequencies for c in chunks])
+
+    def covariates(self) -> Iterator[tuple[pd.DataFrame, FloatArray, FloatArray | None]]:
+        return ((self._frame(part), part.draw.weights, part.kept.offset) for part in self.summary.views[0].parts)
+
+
+@dataclass(eq=False)
+class CellDataset(_SummaryDataset):
+    """Serves each model from the first view that is accurate enough for it, or else slices the source again.
+
+    Attributes
+    ----------
+    family_key : str
+        The `Family.key` of the models.
+    fresh : View or None
+        The latest slicing made for one of them.
+    """
+
+    family_key: str
+    fresh: View | None = None
+    _terms: dict[View, Pool | None] = field(default_factory=dict)
+    _fits: dict[tuple[Any, ...], _Fit] = field(default_factory=dict)
+
+    def _candidates(self) -> Iterator[View]:
+        return (view for view in (*self.summary.views, self.fresh) if view and self._term(view))
+
+    def _term(self, view: View) -> Pool | None:
+        if view not in self._terms:
+            coding = view.basis.coding(self.schema)
+            self._terms[view] = None if coding is None else view.term(coding, self.family_key)
+        return self._terms[view]
+
+    def _objective(self, family: Family, view: View) -> Objective:
+        term = self._term(view)
+        assert term is not None
+        return Objective(family, term)
+
+    @property
+    def term(self) -> Term:
+        return next(filter(None, map(self._term, self._candidates())))
+
+    def objective(self, family: Family) -> Objective:
+        if (fit := self._fits.get(_identity(family))) is not None:
+            return self._objective(family, fit.view)
+        if not any(self._candidates()) and (obstacle := self._slice_again(family, None, _GROWTHS[0])):
+            raise self._refusal("The cells do not hold the columns of this formula", obstacle)
+        return Objective(family, self.term)
+
+    @serial_blas()
+    def maximise(self, family: Family, start: FloatArray | None = None, optimiser: Optimiser = newton) -> Estimate:
+        def attempt(view: View) -> _Fit:
+            fit = self._judged(optimiser(self._objective(family, view), theta), view)
+            check_separation(fit.estimate, view, fit.distance, optimiser)
+            return fit
+
+        theta = family.start(self.facts.level_totals) if start is None else start
+        self.objective(family)
+        fits, obstacle = [], ""
+        for view in self._candidates():
+            fits.append(attempt(view))
+            if fits[-1].distance <= TARGET:
+                break
+        best = min(fits, key=_DISTANCE)
+        for growth in _GROWTHS:
+            if best.distance <= TARGET or (obstacle := self._slice_again(family, best.estimate, growth)):
+                break
+            assert self.fresh is not None
+            previous, best = best, min(attempt(self.fresh), best, key=_DISTANCE)
+            if _PROGRESS * previous.distance <= best.distance <= LIMIT:
+                break
+        return self._accepted(best, obstacle).estimate
+
+    def assess(self, estimate: Estimate) -> Assessment:
+        fit = self._fits.get(_identity(estimate.objective.family))
+        if fit is None or fit.estimate is not estimate:
+            view = next(view for view, term in self._terms.items() if term is estimate.objective.term)
+            fit = self._accepted(self._judged(estimate, view), "")
+        notes = [
+            f"From moment cells: the estimates lie within about {fit.distance:.2g} standard errors of the fit to all "
+            "the rows (a 95% bound)."
+        ]
+        if fit.view not in self.summary.views:
+            notes.append("The summary was too coarse for this model, so its source was sliced again.")
+        return Assessment(tuple(notes), {"distance": fit.distance})
+
+    def _judged(self, estimate: Estimate, view: View) -> _Fit:
+        return _Fit(estimate, distance(estimate, sampling=self.summary.header.sampling), view)
+
+    def _accepted(self, fit: _Fit, obstacle: str) -> _Fit:
+        if not fit.distance <= LIMIT:
+            gap = f"{fit.distance:.2g} standard errors" if np.isfinite(fit.distance) else "far"
+            why = f"The cells are too coarse for this model, which could lie {gap} from the fit to all the rows"
+            raise self._refusal(why, obstacle)
+        self._fits[_identity(fit.estimate.objective.family)] = fit
+        return fit
+
+    def _refusal(self, why: str, obstacle: str) -> UnsupportedError:
+        family = "" if self.family_key == self.summary.family else f" and family={self.family_key!r}"
+        return UnsupportedError(
+            f"{why}{obstacle and f', and their source {obstacle}'}. Aggregate again with this formula{family} (a list "
+            "of formulas takes one pass) or with a larger keep=, or fit the rows themselves."
+        )
+
+    def _slice_again(self, family: Family, estimate: Estimate | None, growth: int) -> str:
+        """Replace `fresh`, or return what is wrong with the source."""
+        outcome = slice_again(self.summary, self.schema, family, estimate, growth)
+        if isinstance(outcome, str):
+            return outcome
+        self.fresh = outcome
+        return ""
+
+    def column_moments(self) -> ColumnMoments:
+        view = next(self._candidates())
+        coding = view.basis.coding(self.schema)
+        assert coding is not None
+        # The kept rows and their correction together have the exact first two moments.
+        points = [(p.draw.y, p.draw.basis, p.draw.weights) for p in view.parts] + [p.correction for p in view.parts]
+        return column_moments(coding.rows(*map(np.concatenate, zip(*points, strict=True))))
+
+    def null_value(self, family: Family) -> float:
+        # An expansion holds only near its pilot, whereas cells are at their best with no slopes.
+        return Dataset.null_value(replace(self, family_key="", _terms={}, _fits={}), family)
+
+    def meat(self, objective: Objective, theta: FloatArray, spec: CovarianceSpec) -> Meat:
+        self._refuse_groups(spec)
+        assert isinstance(objective.term, Pool)
+        n, outer = self.facts.nobs, objective.term.score_variance(objective.family, theta)
+        sums = ScoreSums(outer * n / (n - 1), objective.evaluate(theta, 1).score[None])
+        return meat_from_sums(sums, spec, Sampling(np.array([n], dtype=float)))
+
+    def frequencies(self) -> FloatArray:
+        raise UnsupportedError(NO_UNITS)
+
+    def covariates(self) -> Iterator[tuple[pd.DataFrame, FloatArray, FloatArray | None]]:
+        return iter(self._covariates)
+
+    @cached_property
+    def _covariates(self) -> list[tuple[pd.DataFrame, FloatArray, FloatArray | None]]:
+        if not self._fits:
+            return list(super().covariates())
+        estimate, _, view = next(iter(self._fits.values()))
+        coding, family = view.basis.coding(self.schema), estimate.objective.family
+        assert coding is not None
+        return [
+            (self._frame(part), calibrated_weights(part, coding, family, estimate.theta), part.kept.offset)
+            for part in view.parts
+        ]
+
+
+def _identity(family: Family) -> tuple[Any, ...]:
+    return type(family), family.names, getattr(family, "link", None)

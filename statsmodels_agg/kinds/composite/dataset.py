@@ -1,0 +1,231 @@
+"""Marginal histograms as a model's data."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.design import Coded
+from statsmodels_agg.design.schema import Schema
+from statsmodels_agg.errors import EstimationError, UnsupportedError, warn
+from statsmodels_agg.estimation.moments import ColumnMoments
+from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
+from statsmodels_agg.families import Cumulative, Family, Multinomial
+from statsmodels_agg.inference.covariance import CovarianceSpec, Meat
+from statsmodels_agg.kinds.composite import checks
+from statsmodels_agg.kinds.composite.basis import own_variable
+from statsmodels_agg.kinds.composite.margins import Margins
+from statsmodels_agg.kinds.composite.population import Population
+from statsmodels_agg.kinds.dataset import Assessment, Dataset, Facts
+from statsmodels_agg.kinds.scan.header import Header
+from statsmodels_agg.likelihood.composite.links import LINK_MOMENTS
+from statsmodels_agg.likelihood.composite.replicates import replicate_scores
+from statsmodels_agg.likelihood.composite.term import Composite
+from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.rows import Rows
+from statsmodels_agg.likelihood.term import Term
+
+OMITTED = ("integrate", "rescale", "independent", "ignore")
+
+_PENALTY = "A penalty shrinks a composite differently from the rows' likelihood, above all with correlated covariates."
+_WHY = "a composite of margins that share their rows is no likelihood"
+#: Simulated rows: enough to show the columns' ranges, and enough for a bias or a variance.
+_FEW_ROWS, _ROWS, _ROUNDS = 1 << 10, 1 << 14, 5
+#: A rare level calls for more rows, up to this many values in all.
+_ROWS_PER_LEVEL, _MOST_VALUES = 32, 1 << 22
+
+#: A test at the 5% level is refused if it would reject a true null more often than this.
+_WORST_SIZE = 0.08
+
+
+@dataclass(eq=False)
+class CompositeDataset(Dataset):
+    schema: Schema
+    facts: Facts
+    margins: Margins
+
+    covariates_note = "Averages are over a Gaussian copula fitted to the margins."
+
+    @classmethod
+    def of(cls, header: Header, schema: Schema, margins: Margins) -> "CompositeDataset":
+        bins = f"{margins.within} bins" if margins.densities else "exact margins"
+        facts = header.facts(f"composite, {bins}")
+        return cls(schema, replace(facts, inference="sandwich", why=_WHY, notes=checks.assumptions(margins)), margins)
+
+    @property
+    def term(self) -> Composite:
+        return self.margins.term
+
+    @cached_property
+    def representative(self) -> Rows:
+        x, totals = Population.draw(self.margins, _FEW_ROWS, 1).x, self.facts.level_totals
+        y = np.arange(len(x), dtype=np.int32) % len(totals)
+        return Rows(y, x, (totals / np.bincount(y))[y])
+
+    @cached_property
+    def default(self) -> "CompositeDataset":
+        """The same data under the default assumptions, which are the ones fit for inference."""
+        margins = self.margins
+        if margins.omitted == "integrate" and (margins.within == "smooth" or not margins.densities):
+            return self
+        return replace(self, margins=replace(margins, within="smooth", omitted="integrate"))
+
+    @cached_property
+    def population(self) -> Population:
+        return Population.draw(self.margins, self._simulated_rows(), _ROUNDS)
+
+    def _simulated_rows(self, wanted: float = 0.0) -> int:
+        wanted = max(wanted, _ROWS_PER_LEVEL / checks.rarest_share(self.margins))
+        return max(_ROWS, int(min(wanted, _MOST_VALUES / (self.margins.basis.size + len(self.facts.level_totals)))))
+
+    def objective(self, family: Family) -> Objective:
+        if isinstance(family, Multinomial) and len(family.levels) > 2:
+            raise UnsupportedError(
+                "Marginal histograms cannot fit a multinomial model with three or more levels: leaving covariates out "
+                "of a softmax does not give a softmax of adjusted coefficients, as it nearly does for a binary "
+                "comparison. Use ovrlogit, or build the summary with sma.aggregate or sma.histogram."
+            )
+        link, omitted = getattr(family, "link", "logit"), self.margins.omitted
+        if omitted in ("rescale", "independent") and link not in LINK_MOMENTS:
+            raise UnsupportedError(
+                f"omitted={omitted!r} rescales by the link's variance, and link={link!r} has none. Use the default."
+            )
+        return super().objective(family)
+
+    def maximise(self, family: Family, start: FloatArray | None = None, optimiser: Optimiser = newton) -> Estimate:
+        estimate = super().maximise(family, start, optimiser)
+        if not estimate.penalised:
+            checks.check_tables_for_separation(self.margins, family)
+            checks.check_bounded(self.term, estimate)
+        return estimate
+
+    def column_moments(self) -> ColumnMoments:
+        return ColumnMoments.of(*self.margins.column_moments)
+
+    def null_value(self, family: Family) -> float:
+        return len(self.margins.codes) * super().null_value(family)
+
+    def assess(self, estimate: Estimate) -> Assessment:
+        if estimate.penalised:
+            return Assessment((_PENALTY,) if len(self.margins.codes) > 1 else ())
+        if self.default is not self:
+            return self._against_default(estimate)
+        warnings = checks.spread_warnings(self.margins)
+        assessment = Assessment(tuple(warnings))
+        if checks.departs_from_normal(self.margins):
+            bias = checks.Bias.simulate(self.population, estimate)
+            assessment = Assessment((*warnings, bias.sentence), {"nonnormal_bias": bias.share})
+            warnings += [bias.sentence] * bias.is_material
+        for sentence in warnings:
+            warn(sentence)
+        return assessment
+
+    def _against_default(self, estimate: Estimate) -> Assessment:
+        options = "within='smooth' and omitted='integrate'" if self.margins.densities else "omitted='integrate'"
+        try:
+            other = self._default_fit(estimate.objective.family)
+        except (EstimationError, UnsupportedError):
+            return Assessment((f"The defaults, {options}, give no fit to compare with.",))
+        basis = other.objective.family.basis
+        variances = (basis @ self.default.covariance(other, CovarianceSpec("HC0")).matrix @ basis.T).diagonal()
+        distance = float(np.max(np.abs(basis @ (estimate.theta - other.theta)) / np.sqrt(variances)))
+        note = f"The estimates lie up to {distance:.1f} standard errors from those of the defaults, {options}."
+        return Assessment((note,), {"distance_from_smooth": distance})
+
+    def _default_fit(self, family: Family) -> Estimate:
+        estimate = self.default.maximise(family)
+        if not estimate.converged:
+            raise EstimationError("This needs the fit with the default within= and omitted=, which did not converge.")
+        return estimate
+
+    def check_test(self, method: str, restricted: Estimate) -> None:
+        if method == "lr":
+            raise UnsupportedError(f"A likelihood-ratio test is not valid here: {_WHY}. Use a Wald test.")
+        if self.default is self and not checks.departs_from_normal(self.margins):
+            return
+        if not self._distorted_size(restricted) <= _WORST_SIZE:
+            cause = "covariates that are not normal" if self.default is self else "this within= or omitted="
+            remedy = "Use sma.aggregate" if self.default is self else "Fit with the defaults"
+            raise UnsupportedError(
+                f"With {cause}, the margins would make slopes look non-parallel, so that the test could reject true "
+                f"proportional odds far more often than its level. {remedy}."
+            )
+
+    def _distorted_size(self, restricted: Estimate) -> float:
+        family = restricted.objective.family
+        assert isinstance(family, Cumulative)
+        truth = restricted if self.default is self else self._default_fit(family)
+        free, theta = family.with_free(np.ones_like(family.free), restricted.theta)
+        size = self._simulated_rows(self.facts.nobs / 8)
+        gaps = []
+        for seed in (1, 2):
+            # The score that a true null gives in simulated rows, read under this fit's assumptions.
+            population = Population.draw(self.default.margins, size, _ROUNDS, seed=seed, shared_skew=True)
+            expected = population.expected(population.weights(family, truth.theta))
+            expected = replace(expected, within=self.margins.within, omitted=self.margins.omitted)
+            gaps.append(Objective(free, expected.term).evaluate(theta))
+        meat = self.meat(self.objective(free), theta, CovarianceSpec("HC0"))
+        return checks.distorted_size(family, free, gaps, meat)
+
+    def meat(self, objective: Objective, theta: FloatArray, spec: CovarianceSpec) -> Meat:
+        _refuse_groups(spec)
+        family, margins = objective.family, self.margins
+        description = f"{margins.tally.n_replicates} replicates"
+        if not margins.tally.n_replicates:
+            margins, description = self._simulated(family, theta), "simulated"
+        scores = replicate_scores(self.term, margins.replicates, family, theta)
+        nobs = self.facts.nobs
+        if spec.kind == "HC1" and nobs <= family.size:
+            raise UnsupportedError(f"HC1 needs more observations ({nobs:g}) than parameters ({family.size}).")
+        factor = nobs / (nobs - {"HC1": family.size, "survey": 1}.get(spec.kind, 0))
+        return Meat(factor * scores.T @ scores, f"sandwich ({description})", len(scores))
+
+    def _simulated(self, family: Family, theta: FloatArray) -> Margins:
+        """Return the margins with replicates from the fitted model. The paper's forms would misstate that model."""
+        if self.margins.omitted in ("independent", "ignore"):
+            theta = self._default_fit(family).theta
+        population = self.population
+        if checks.rarest_share(self.margins) * len(population.x) < _ROWS_PER_LEVEL / 8:
+            raise UnsupportedError(
+                "A value in these tables is too rare for errors to be simulated. Merge it with another."
+            )
+        return population.replicated(self.margins, population.weights(family, theta))
+
+    def covariates(self) -> Iterator[tuple[pd.DataFrame, FloatArray, FloatArray | None]]:
+        names = {code: own_variable(factor.expression) for code, factor in self.schema.factors.items()}
+        if None in names.values() or len(set(names.values())) < len(names):
+            return super().covariates()
+        population = self.population
+        columns = {
+            names[code]: pd.Index(value.levels, tupleize_cols=False).take(value.codes)
+            if isinstance(value, Coded)
+            else value
+            for code, value in population.values.items()
+        }
+        return iter([(pd.DataFrame(columns), np.ones(len(population.x)), None)])
+
+    def resample(self, rng: np.random.Generator, spec: CovarianceSpec) -> Composite:
+        _refuse_groups(spec)
+        return self._perturbed(self._signs(rng))
+
+    def folds(self, rng: np.random.Generator, count: int, spec: CovarianceSpec) -> Iterator[tuple[Term, Term]]:
+        """Return complementary random halves of the rows, with doubled weights; replicates allow no other split."""
+        _refuse_groups(spec)
+        splits = [self._signs(rng) for _ in range(count)]
+        return ((self._perturbed(signs), self._perturbed(-signs)) for signs in splits)
+
+    def _signs(self, rng: np.random.Generator) -> FloatArray:
+        if not self.margins.tally.n_replicates:
+            raise UnsupportedError("Published tables do not show which rows they share, so they cannot be resampled.")
+        return rng.choice([-1.0, 1.0], self.margins.tally.n_replicates)
+
+    def _perturbed(self, signs: FloatArray) -> Composite:
+        return replace(self.margins, tally=self.margins.tally.perturbed(signs)).term
+
+
+def _refuse_groups(spec: CovarianceSpec) -> None:
+    if spec.groups is not None or spec.strata is not None:
+        raise UnsupportedError("Marginal histograms do not record clusters or strata; fit the rows for those errors.")

@@ -1,0 +1,204 @@
+"""The interface between a kind of data and everything above it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.design.schema import Node, Schema
+from statsmodels_agg.errors import UnsupportedError
+from statsmodels_agg.estimation.moments import ColumnMoments, column_moments
+from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
+from statsmodels_agg.families import Family
+from statsmodels_agg.inference.covariance import Covariance, CovarianceSpec, Meat, Units, covariance, unit_meat
+from statsmodels_agg.inference.folds import split_units
+from statsmodels_agg.inference.resampling import bootstrap_multipliers
+from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.rows import Rows
+from statsmodels_agg.likelihood.term import Term
+
+#: Rows in one frame from `Dataset.covariates`.
+CHUNK_ROWS = 1 << 16
+
+
+@dataclass(frozen=True, eq=False)
+class Facts:
+    """The small description of a dataset, which outlives `remove_data`.
+
+    Attributes
+    ----------
+    likelihood : str
+        A few words for the summary, such as "exact" or "symbolic, uniform bins".
+    level_totals : float array
+        The total weight of each observed level.
+    nobs : float
+        The sum of the frequency weights, otherwise the number of rows.
+    n_dropped : int
+        Rows left out for missing values.
+    weighting : {"none", "frequency", "sampling"}
+    inference : {"likelihood", "sandwich", "none"}
+        "sandwich": the objective is no likelihood, so there is no AIC or plain LR test. "none": estimates and
+        standard errors only, for the reason in `why`.
+    why : str
+        The reason for an `inference` other than "likelihood", as a clause for messages.
+    notes : tuple of str
+        Sentences for the summary: what was assumed, dropped or kept.
+    """
+
+    likelihood: str
+    level_totals: FloatArray
+    nobs: float
+    n_dropped: int = 0
+    weighting: Literal["none", "frequency", "sampling"] = "none"
+    inference: Literal["likelihood", "sandwich", "none"] = "likelihood"
+    why: str = ""
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def weighted(
+        cls, likelihood: str, level_totals: FloatArray, nobs: float, n_dropped: int, *, frequency: bool, sampling: bool
+    ) -> "Facts":
+        """Fill in what follows from the kinds of weight."""
+        if sampling:
+            why = "sampling weights make the objective a pseudo-likelihood"
+            return cls(likelihood, level_totals, nobs, n_dropped, "sampling", "sandwich", why)
+        return cls(likelihood, level_totals, nobs, n_dropped, "frequency" if frequency else "none")
+
+    def check_testable(self) -> None:
+        if self.inference == "none":
+            raise UnsupportedError(f"No test is valid here: {self.why}.")
+
+
+@dataclass(frozen=True, eq=False)
+class Assessment:
+    """What a kind of data has to say about one fit: sentences for the summary, and `results.diagnostics`."""
+
+    notes: tuple[str, ...] = ()
+    figures: Mapping[str, float] = field(default_factory=dict)
+
+
+class Dataset(ABC):
+    """Data of one kind, ready for any family.
+
+    Models, tests, bootstraps and penalised fits use nothing else, so a new kind of data is one subclass. It must
+    pickle, since saved results hold it.
+    """
+
+    schema: Schema
+    facts: Facts
+    #: What an average over `covariates` assumes, printed with marginal effects.
+    covariates_note = ""
+
+    @property
+    @abstractmethod
+    def term(self) -> Term: ...
+
+    @property
+    @abstractmethod
+    def representative(self) -> Rows:
+        """Exact rows that resemble the data (the rows, bin centres, a sample), for centring and crossing checks."""
+
+    @property
+    def exact_rows(self) -> Rows | None:
+        """All the observations as rows in memory, if that is what the data are."""
+        return None
+
+    def objective(self, family: Family) -> Objective:
+        """Return the objective, or refuse a family that these data cannot serve."""
+        return Objective(family, self.term)
+
+    def maximise(self, family: Family, start: FloatArray | None = None, optimiser: Optimiser = newton) -> Estimate:
+        """Fit a family from theta = `start`. Every unpenalised fit goes through here, the refits of tests included."""
+        objective = self.objective(family)
+        return optimiser(objective, family.start(self.facts.level_totals) if start is None else start)
+
+    def null_value(self, family: Family) -> float:
+        """Return the objective's maximum with cuts or intercepts alone, and the offset if there is one."""
+        totals = self.facts.level_totals
+        if not self.schema.offset:
+            shares = totals / totals.sum()
+            rests = 0.0 if family.is_likelihood else (totals.sum() - totals) @ np.log1p(-shares)
+            return float(totals @ np.log(shares) + rests)
+        objective, start, constants = self.objective(family), family.start(totals), family.positions("cut", "intercept")
+        return newton(objective, start, vary=constants).value if constants.size else objective.evaluate(start, 0).value
+
+    def nested(self, restricted: "Dataset") -> "Dataset":
+        """Return a nested model's data under this one's assumptions; see `Schema.shares_density`."""
+        raise UnsupportedError(
+            f"The two fits use different likelihoods ({self.facts.likelihood}; {restricted.facts.likelihood}), which "
+            "cannot be compared. Fit both models to the same data."
+        )
+
+    def assess(self, estimate: Estimate) -> Assessment:
+        """Judge a fit that is about to be reported; raise `UnsupportedError` if it should not be."""
+        return Assessment()
+
+    def check_test(self, method: str, restricted: Estimate) -> None:
+        """Raise `UnsupportedError` if this test of proportional odds would not hold its size on these data."""
+        self.facts.check_testable()
+
+    def default_cov_type(self, family: Family) -> str:
+        if self.facts.weighting == "sampling":
+            return "survey"
+        return "nonrobust" if family.is_likelihood and self.facts.inference != "sandwich" else "HC0"
+
+    def covariance(self, estimate: Estimate, spec: CovarianceSpec) -> Covariance:
+        """Return the covariance of theta."""
+        if spec.kind == "nonrobust" and self.facts.inference == "sandwich":
+            raise UnsupportedError(f"cov_type='nonrobust' is not valid here: {self.facts.why}.")
+        meat = None if spec.kind == "nonrobust" else self.meat(estimate.objective, estimate.theta, spec)
+        return covariance(estimate.hessian, meat)
+
+    def meat(self, objective: Objective, theta: FloatArray, spec: CovarianceSpec) -> Meat:
+        """Return the variance of the score at any theta, under a robust `spec`."""
+        return unit_meat(objective, theta, spec, self.units(spec))
+
+    def units(self, spec: CovarianceSpec) -> Units:
+        """Resolve the spec's groups and strata against the term's units."""
+        if spec.groups is not None or spec.strata is not None:
+            raise UnsupportedError("Aggregated data do not record clusters or strata; fit the rows for those errors.")
+        if self.facts.weighting == "sampling":
+            raise UnsupportedError("These data do not hold the sampling weight of each row, which errors would need.")
+        return Units(self.facts.nobs)
+
+    def frequencies(self) -> FloatArray:
+        """Return the number of observations that each unit stands for, for resampling and cross-validation."""
+        if self.facts.weighting == "sampling":
+            raise UnsupportedError("These data do not hold the sampling weight of each row, which resampling needs.")
+        return self.term.unit_weights
+
+    def resample(self, rng: np.random.Generator, spec: CovarianceSpec) -> Term:
+        """Return the term of one bootstrap replicate, drawing clusters within strata where `spec` has them."""
+        multipliers = bootstrap_multipliers(rng, self.frequencies(), self.units(spec), survey=spec.kind == "survey")
+        return self.term.reweighted(self.term.unit_weights * multipliers)
+
+    def folds(self, rng: np.random.Generator, count: int, spec: CovarianceSpec) -> Iterator[tuple[Term, Term]]:
+        """Return the training and held-out terms for cross-validation, keeping the spec's groups whole."""
+        frequencies = self.frequencies()
+        groups = None if spec.groups is None else self.units(spec).groups
+        return split_units(rng, self.term, frequencies, self.representative.y, groups, count)
+
+    def column_moments(self) -> ColumnMoments:
+        """Return the covariates' means and spreads, which scale a standardised penalty and the default priors."""
+        return column_moments(self.representative)
+
+    def covariates(self) -> Iterator[tuple[pd.DataFrame, FloatArray, FloatArray | None]]:
+        """Yield the covariates' distribution in bounded chunks, as (frame, weights, offset), for average effects.
+
+        Each frame holds the variables that `schema.nodes` reads.
+        """
+        raise UnsupportedError(
+            "These data do not hold the joint distribution of the covariates. Give rows or values with atexog=."
+        )
+
+    def frame(self) -> pd.DataFrame:
+        """Return the formula's variables on the fitted rows, as ``model.data.frame``."""
+        raise AttributeError("These data are not a frame in memory.")
+
+    def fitted_rows(self) -> Iterator[tuple[pd.Index, list[Node], FloatArray | None]]:
+        """Yield (index, `Schema.nodes`, offset) of the fitted rows in bounded chunks, for `predict()` with no data."""
+        raise UnsupportedError("These data hold no rows to predict for; give new data.")

@@ -1,0 +1,29 @@
+"""The data argument selects the kind of data. This is the one place that knows them all."""
+
+from typing import Any
+
+from statsmodels_agg.design.frames import to_pandas
+from statsmodels_agg.design.request import Request
+from statsmodels_agg.design.selection import Selection, select
+from statsmodels_agg.kinds.brackets import bracket_dataset
+from statsmodels_agg.kinds.dataset import Dataset
+from statsmodels_agg.kinds.rows import RowDataset
+from statsmodels_agg.kinds.streamed import streamed_dataset
+from statsmodels_agg.kinds.summary import Summary
+
+
+def to_dataset(data: Any, request: Request) -> Dataset:
+    if isinstance(data, Summary):
+        return data.to_dataset(request)
+    request.refuse("omitted", because="it applies to marginal histograms")
+    frame = to_pandas(data)
+    if frame is None:
+        return streamed_dataset(data, request, _in_memory)
+    return _in_memory(select(frame, request), request)
+
+
+def _in_memory(selection: Selection, request: Request) -> Dataset:
+    if any(factor.kind == "bracket" for factor in selection.factors.values()):
+        return bracket_dataset(selection, request)
+    request.refuse("within", because="these rows have no bins or binned() terms")
+    return RowDataset.from_selection(selection, request)

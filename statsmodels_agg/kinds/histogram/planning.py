@@ -1,0 +1,149 @@
+"""Which dimensions a formula needs, and their bins."""
+
+from collections import Counter
+from collections.abc import Mapping
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from statsmodels_agg.design import Factor
+from statsmodels_agg.design.values import is_numeric
+from statsmodels_agg.errors import UnsupportedError, listing
+from statsmodels_agg.kinds.histogram.axis import Axis
+from statsmodels_agg.kinds.histogram.counts import Threshold
+from statsmodels_agg.kinds.histogram.edges import MAX_BINS, Wanted, bins_by_code, checked_bins, choose_axes
+from statsmodels_agg.kinds.histogram.grid import Dimension, Grid
+from statsmodels_agg.kinds.histogram.quantiles import OFFSET, Column
+from statsmodels_agg.kinds.scan import Chunk, Scan
+from statsmodels_agg.kinds.scan.header import Header
+
+_SAMPLE_ROWS = 1024
+
+
+class EveryLevel(NamedTuple):
+    """A `min_count` that applies to each level on its own; None is 2 to the number of binned variables."""
+
+    least: float | None = None
+
+
+def plan_grid(scan: Scan, bins: Any, rule: str, per_class: bool) -> Grid:
+    header, sample = scan.header, scan.sample(_SAMPLE_ROWS)
+    derived = _derived(header.factors, bins, sample)
+    own = {code: factor for code, factor in header.factors.items() if code not in derived}
+    names = dict.fromkeys(
+        name for code, f in header.factors.items() for name in (f.expression.variables if code in derived else [code])
+    )
+    entries = bins_by_code(bins, own, [name for name in names if name not in own])
+    wanted = [w for name, entry in entries.items() for w in _wanted(name, entry, header, per_class)]
+    behind = {code: name for code, f in own.items() if (name := _variable_behind(f, sample))}
+    wanted += [Wanted(name, Column(name), np.array([-np.inf, np.inf])) for name in behind.values()]
+    if header.offset:
+        wanted.append(Wanted(OFFSET, Column(OFFSET), MAX_BINS))
+    axes: dict[str, tuple[Axis, ...]] = {}
+    for axis in choose_axes(scan, wanted, rule):
+        axes[axis.name] = (*axes.get(axis.name, ()), axis)
+    if header.offset and not axes[OFFSET][0].exact:
+        raise UnsupportedError(
+            f"A histogram keeps its offset exact, and this one has over {MAX_BINS:,} values. Round it, or use "
+            "sma.aggregate."
+        )
+
+    def dimension(name: str) -> Dimension:
+        if name not in axes:
+            return Dimension.of_levels(name, len(own[name].levels))
+        return Dimension(axes[name], variable=axes[behind[name]][0] if name in behind else None).shared()
+
+    return Grid(tuple(map(dimension, [*names, OFFSET] if header.offset else names)))
+
+
+def _variable_behind(factor: Factor, sample: Chunk) -> str | None:
+    """Return the one variable that a numeric term is computed from, if that is what it is."""
+    names = factor.expression.variables
+    transformed = factor.kind == "numeric" and len(names) == 1 and names[0] != factor.code
+    return names[0] if transformed and _is_rowwise(factor, sample) else None
+
+
+def _wanted(name: str, entry: Any, header: Header, per_class: bool) -> list[Wanted]:
+    if not isinstance(entry, Mapping):
+        if not (per_class and isinstance(entry, Integral)):
+            return [Wanted(name, Column(name), checked_bins(entry, name))]
+        entry = dict.fromkeys(header.outcome.observed, entry)
+    by_level = _by_level(entry, header, f"bins[{name!r}]")
+    return [Wanted(name, Column(name, level=level), checked_bins(own, name)) for level, own in enumerate(by_level)]
+
+
+def _by_level(entries: Mapping[Any, Any], header: Header, option: str) -> list[Any]:
+    if absent := [level for level in header.outcome.observed if level not in entries]:
+        raise ValueError(
+            f"{option} needs an entry for each level of {header.outcome.name!r}; it lacks {listing(absent)}."
+        )
+    return [entries[level] for level in header.outcome.observed]
+
+
+def _derived(factors: Mapping[str, Factor], bins: Any, sample: Chunk) -> set[str]:
+    """Return the factors to compute from their variables' bins, since binning them apart would break their link."""
+    # A term that deals with missing values, such as the flag beside a filled variable, stands alone.
+    readers = Counter(name for factor in factors.values() for name in _complete_variables(factor))
+    edged = {key for key, entry in bins.items() if np.ndim(entry) == 1} if isinstance(bins, Mapping) else set()
+    derived = set()
+    for code, factor in factors.items():
+        variables = factor.expression.variables
+        if factor.kind == "bracket":
+            raise UnsupportedError(
+                f"{code!r} is already binned: fit the frame itself, with its counts as freq_weights."
+            )
+        if factor.kind != "numeric" or (variables == (code,) and factor.width == 1):
+            continue
+        named = not factor.expression.is_plain and not edged.isdisjoint(variables)
+        if named or factor.width > 1 or any(readers[name] > 1 for name in variables):
+            if not _is_rowwise(factor, sample):
+                raise UnsupportedError(
+                    f"{code!r} has to be computed from the bins of its variables, and it is not a function of complete "
+                    "numbers in one row. Write an interaction with a factor as x:g, or use sma.aggregate."
+                )
+            derived.add(code)
+    return derived
+
+
+def _complete_variables(factor: Factor) -> tuple[str, ...]:
+    expression = factor.expression
+    return expression.variables if expression.program is None or factor.code.startswith("C(") else expression.guarded
+
+
+def _is_rowwise(factor: Factor, sample: Chunk) -> bool:
+    """Whether a factor is a function of numbers in its own row, which ``x - x.mean()`` is not."""
+    # An expression that does not guard all its variables takes missing values, which no bin holds.
+    names = factor.expression.guarded
+    if not names or set(names) != set(factor.expression.variables):
+        return False
+    if not all(name in sample.variables and is_numeric(sample.variables[name]) for name in names):
+        return False
+    order = np.argsort(Column(names[0]).values(sample))
+    # Each half of the rows has another mean, range and order than the whole.
+    for half in map(sample.take, (order[: 1 + order.size // 2], order[order.size // 2 :])):
+        try:
+            value = factor.evaluate({name: pd.Series(Column(name).values(half)) for name in names})
+        except ValueError:
+            return False
+        if not np.allclose(np.asarray(value), np.asarray(half.values[factor.code]), rtol=1e-9, atol=1e-12):
+            return False
+    return True
+
+
+def check_min_count(min_count: Any) -> None:
+    if isinstance(min_count, EveryLevel):
+        min_count = min_count.least
+    for least in min_count.values() if isinstance(min_count, Mapping) else [0 if min_count is None else min_count]:
+        if isinstance(least, bool) or not isinstance(least, Real) or not float(least) >= 0:
+            raise ValueError(f"min_count must be a count, or a dict from level to count; got {min_count!r}.")
+
+
+def plan_threshold(min_count: Any, header: Header, grid: Grid) -> Threshold:
+    if isinstance(min_count, EveryLevel):
+        least = 2.0 ** len(grid.binned) if min_count.least is None else min_count.least
+        min_count = dict.fromkeys(header.outcome.observed, least)
+    if isinstance(min_count, Mapping):
+        return Threshold(np.array(_by_level(min_count, header, "min_count"), dtype=float), per_class=True)
+    return Threshold(np.array([min_count or 0], dtype=float))

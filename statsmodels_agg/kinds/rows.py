@@ -1,0 +1,161 @@
+"""Rows held in memory: the exact likelihood."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from statsmodels_agg._threads import slices
+from statsmodels_agg._typing import FloatArray, IntArray
+from statsmodels_agg.design.mask import RowMask, Sample, describe
+from statsmodels_agg.design.request import Request
+from statsmodels_agg.design.schema import Arrays, Node, Schema
+from statsmodels_agg.design.selection import Selection
+from statsmodels_agg.inference.covariance import CovarianceSpec, Units
+from statsmodels_agg.kinds.dataset import CHUNK_ROWS, Dataset, Facts
+from statsmodels_agg.likelihood.rows import Rows, column_ranges
+
+
+@dataclass(eq=False)
+class SampleDataset(Dataset):
+    """Data whose term has one unit per row of the user's table, so that clusters and strata can be looked up.
+
+    `variables` holds the columns that the formula reads; it is None when they are the columns of x.
+    """
+
+    schema: Schema
+    facts: Facts
+    sample: Sample
+    variables: dict[str, Any] | None
+
+    @property
+    def index(self) -> pd.Index:
+        return self.sample.mask.index
+
+    def units(self, spec: CovarianceSpec) -> Units:
+        frequencies = None if self.sample.sampling_weights is None else self.frequencies()
+        groups = None if spec.groups is None else self._codes(spec.groups, "groups")[0]
+        if spec.strata is None:
+            return Units(self.facts.nobs, frequencies, groups)
+        strata, labels = self._codes(spec.strata, "strata")
+        if groups is not None:
+            # Surveys number their units afresh in each stratum.
+            groups = pd.factorize(groups * len(labels) + strata)[0]
+        return Units(self.facts.nobs, frequencies, groups, strata, tuple(labels.tolist()))
+
+    def frequencies(self) -> FloatArray:
+        return (
+            np.broadcast_to(1.0, len(self.sample.mask))
+            if self.sample.freq_weights is None
+            else self.sample.freq_weights
+        )
+
+    def covariates(self) -> Iterator[tuple[pd.DataFrame, FloatArray, FloatArray | None]]:
+        weights, offset, index = self.term.unit_weights, self.sample.offset, self.index
+        for piece in slices(len(index), CHUNK_ROWS):
+            frame = pd.DataFrame(self._columns(piece), index[piece], copy=False)
+            yield frame, weights[piece], None if offset is None else offset[piece]
+
+    def fitted_rows(self) -> Iterator[tuple[pd.Index, list[Node], FloatArray | None]]:
+        for frame, _, offset in self.covariates():
+            yield frame.index, list(self.schema.nodes(frame, offset)), offset
+
+    def frame(self) -> pd.DataFrame:
+        if self.variables is None:
+            return super().frame()
+        columns = {
+            name: getattr(column, "array", column) for name, column in self.variables.items() if column.ndim == 1
+        }
+        frame = pd.DataFrame(columns, self.index)
+        return frame.astype(
+            {name: "category" for name, column in frame.items() if pd.api.types.is_string_dtype(column)}
+        )
+
+    def _columns(self, piece: slice) -> dict[str, Any]:
+        assert self.variables is not None
+        columns = {name: self.variables[name] for name in self.schema.variables}
+        for name, column in columns.items():
+            if column.ndim != 1:
+                raise ValueError(f"This needs each variable as a column of the data, and {name!r} is a table.")
+        return {name: getattr(column, "array", column)[piece] for name, column in columns.items()}
+
+    def _codes(self, value: Any, option: str) -> tuple[IntArray, Any]:
+        mask = self.sample.mask
+        if not isinstance(value, str | pd.Series) and np.shape(value) == (len(mask),):
+            column = value if isinstance(value, np.ndarray) else pd.Series(value)
+        else:
+            column = mask.vector(value, option)
+        codes, labels = pd.factorize(column)
+        if codes.min() < 0:
+            raise ValueError(
+                f"{describe(value, option)} has a missing value in {mask.first(codes < 0)}. Leave such rows out with "
+                "subset=."
+            )
+        return codes, labels
+
+
+@dataclass(eq=False)
+class RowDataset(SampleDataset):
+    rows: Rows
+
+    @classmethod
+    def from_selection(cls, selection: Selection, request: Request) -> "RowDataset":
+        schema = selection.schema(request)
+        rows = selection.rows(schema, selection.values)
+        return cls.checked(schema, selection.sample, selection.level_totals, selection.variables, rows)
+
+    @classmethod
+    def checked(
+        cls, schema: Schema, sample: Sample, level_totals: FloatArray, variables: dict[str, Any] | None, rows: Rows
+    ) -> "RowDataset":
+        check_finite_rows(rows, schema, sample.mask)
+        return cls(schema, sample_facts("exact", sample, level_totals), sample, variables, rows)
+
+    @property
+    def term(self) -> Rows:
+        return self.rows
+
+    @property
+    def representative(self) -> Rows:
+        return self.rows
+
+    @property
+    def exact_rows(self) -> Rows:
+        return self.rows
+
+    def fitted_rows(self) -> Iterator[tuple[pd.Index, list[Node], FloatArray | None]]:
+        index = self.index
+        for piece in slices(len(index), CHUNK_ROWS):
+            rows = self.rows.take(piece)
+            yield index[piece], [(1.0, Arrays(rows.x, rows.z))], rows.offset
+
+    def _columns(self, piece: slice) -> dict[str, Any]:
+        if self.variables is not None:
+            return super()._columns(piece)
+        columns = dict(zip(self.schema.design.columns, self.rows.x[piece].T, strict=True))
+        if self.rows.z is not None and self.schema.scale is not None:
+            columns |= zip(self.schema.scale.columns, self.rows.z[piece].T, strict=True)
+        return columns
+
+
+def sample_facts(likelihood: str, sample: Sample, level_totals: FloatArray) -> Facts:
+    return Facts.weighted(
+        likelihood,
+        level_totals,
+        sample.nobs,
+        sample.n_dropped,
+        frequency=sample.freq_weights is not None,
+        sampling=sample.sampling_weights is not None,
+    )
+
+
+def check_finite_rows(rows: Rows, schema: Schema, mask: RowMask) -> None:
+    """Name the first column that `column_ranges` finds not to be finite, and its first such row."""
+    matrices = [(rows.x, rows.column_ranges[0], schema.design.columns)]
+    if rows.z is not None and schema.scale is not None:
+        matrices.append((rows.z, column_ranges(rows.z)[0], schema.scale.columns))
+    for matrix, lows, columns in matrices:
+        for j in np.flatnonzero(np.isnan(lows)):
+            raise ValueError(f"{columns[j]!r} has an infinite value in {mask.first(~np.isfinite(matrix[:, j]))}.")

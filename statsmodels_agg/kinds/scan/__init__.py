@@ -1,0 +1,10 @@
+"""Sources of rows, read in chunks.
+
+A `Source` (files, a Dask frame, ...) gives a `Table` of the columns used; a `Reading` joins that to a request; a `Scan`
+learns the formula from all its rows, and then makes passes over `Chunk`s.
+"""
+
+from statsmodels_agg.kinds.scan.chunk import Chunk
+from statsmodels_agg.kinds.scan.scan import Scan, build_from, open_scan
+
+__all__ = ["Chunk", "Scan", "build_from", "open_scan"]

@@ -1,0 +1,95 @@
+"""Rows in a source, as a dataset."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from statsmodels_agg._threads import slices
+from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.design.request import Request
+from statsmodels_agg.design.schema import Node, Schema
+from statsmodels_agg.design.selection import Selection
+from statsmodels_agg.errors import UnsupportedError
+from statsmodels_agg.estimation.moments import ColumnMoments, column_moments
+from statsmodels_agg.inference.covariance import CovarianceSpec, Meat
+from statsmodels_agg.kinds.dataset import CHUNK_ROWS, Dataset, Facts
+from statsmodels_agg.kinds.scan.chunk import Chunk
+from statsmodels_agg.kinds.scan.reading import Reading
+from statsmodels_agg.kinds.scan.scan import TableScan, design_width, sample_rows
+from statsmodels_agg.kinds.streamed.design import replicate, streamed_meat
+from statsmodels_agg.kinds.streamed.term import StreamedRows
+from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.rows import Rows
+
+#: The most values in a design matrix that is kept in memory: that of a small source, or of a large one's sample.
+_DESIGN_CELLS = 1 << 24
+
+
+def streamed_dataset(data: Any, request: Request, in_memory: Callable[[Selection, Request], Dataset]) -> Dataset:
+    """Prepare a source for an exact fit. A small one, or one with brackets, is loaded and given to `in_memory`."""
+    reading = Reading.open(data, request)
+    brackets = any(code.startswith("binned(") for code in reading.expressions())
+    with reading.table.naming_files():
+        if brackets or reading.is_small:
+            selection = reading.select()
+            if brackets or len(selection) * design_width(selection.formula, selection.factors) <= _DESIGN_CELLS:
+                return in_memory(selection, request)
+        request.refuse("within", because="these rows have no bins or binned() terms")
+        scan = TableScan.of(reading, request.offset)
+    header = scan.header
+    schema = Schema.build(header.formula, header.outcome, header.factors, cuts=request.ordered, offset=request.offset)
+    sample = scan.sample(min(sample_rows(reading), _DESIGN_CELLS // design_width(header.formula, header.factors)))
+    return StreamedDataset(schema, header.facts("exact"), StreamedRows(scan, schema, sample.rows(schema)))
+
+
+@dataclass(eq=False)
+class StreamedDataset(Dataset):
+    schema: Schema
+    facts: Facts
+    rows: StreamedRows
+
+    @property
+    def term(self) -> StreamedRows:
+        return self.rows
+
+    @property
+    def representative(self) -> Rows:
+        return self.rows.sample
+
+    def column_moments(self) -> ColumnMoments:
+        origin = column_moments(self.representative).means
+        first, second = self.rows.sum(partial(_power_sums, origin)) / self.rows.total_weight
+        return ColumnMoments.of(origin + first, second - first**2)
+
+    def meat(self, objective: Objective, theta: FloatArray, spec: CovarianceSpec) -> Meat:
+        return streamed_meat(self.rows.scan, self.schema, objective.family, theta, spec)
+
+    def resample(self, rng: np.random.Generator, spec: CovarianceSpec) -> StreamedRows:
+        scan, multipliers = replicate(self.rows.scan, rng, spec)
+        return replace(self.rows, scan=scan, multipliers=multipliers)
+
+    def frequencies(self) -> FloatArray:
+        raise UnsupportedError("These rows are read a chunk at a time. Load them into a frame.")
+
+    def covariates(self) -> Iterator[tuple[pd.DataFrame, FloatArray, FloatArray | None]]:
+        for chunk, index in self._chunks():
+            frame = pd.DataFrame({name: chunk.variables[name] for name in self.schema.variables}, index, copy=False)
+            yield frame, np.ones(len(chunk)) if chunk.weights is None else chunk.weights, chunk.offset
+
+    def fitted_rows(self) -> Iterator[tuple[pd.Index, list[Node], FloatArray | None]]:
+        for chunk, index in self._chunks():
+            yield index, [(1.0, self.schema.assemble(chunk.values, len(chunk)))], chunk.offset
+
+    def _chunks(self) -> Iterator[tuple[Chunk, pd.Index]]:
+        for chunk, index in self.rows.scan.chunks("Reading"):
+            for piece in slices(len(chunk), CHUNK_ROWS):
+                yield chunk.take(piece), index[piece]
+
+
+def _power_sums(origin: FloatArray, rows: Rows) -> FloatArray:
+    gaps = (rows.x if rows.z is None else np.hstack([rows.x, rows.z])) - origin
+    return np.array([rows.unit_weights @ gaps, rows.unit_weights @ gaps**2])

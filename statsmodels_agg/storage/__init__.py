@@ -1,0 +1,1 @@
+"""Saved summaries and fits."""

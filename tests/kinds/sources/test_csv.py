@@ -1,0 +1,106 @@
+"""CSV files as people save them give the clean result, or an error that names the cause."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import statsmodels_agg.formula as smaf
+from statsmodels_agg.io import delimited
+
+FORMULA = "y ~ x + g + C(w)"
+
+
+@pytest.fixture(params=[1 << 12, 1 << 22], ids=["many blocks", "one block"])
+def fit_text(request, tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", request.param)
+
+    def fit(text, formula=FORMULA, encoding="utf-8", **options):
+        (tmp_path / "a.csv").write_bytes(text.encode(encoding))
+        return smaf.ologit(formula, tmp_path / "a.csv", **options).fit()
+
+    return fit
+
+
+@pytest.fixture
+def frame(survey):
+    return survey[["y", "x", "g", "w", "stratum"]]
+
+
+SAVED = {
+    "semicolons": lambda f: f.to_csv(index=False, sep=";"),
+    "tabs": lambda f: f.to_csv(index=False, sep="\t"),
+    "decimal commas": lambda f: f.to_csv(index=False, sep=";", decimal=","),
+    "quoted decimal commas": lambda f: f.to_csv(index=False, decimal=","),
+    "BOM and CRLF": lambda f: "\ufeff" + f.to_csv(index=False, lineterminator="\r\n"),
+    "CR": lambda f: "Title\r\r" + f.to_csv(index=False, lineterminator="\r"),
+    "title": lambda f: "Survey of y, x and others\n\n" + f.to_csv(index=False),
+    "padded title": lambda f: "Survey,,,,\r\n,,,,\r\n\r\n" + f.to_csv(index=False, lineterminator="\r\n"),
+    "sep line": lambda f: "sep=;\n" + f.to_csv(index=False, sep=";"),
+    "blank rows": lambda f: f.to_csv(index=False).replace("a\n", "a\n\n,,,,\n  \n"),
+    "spaces": lambda f: f.to_csv(index=False).replace(",", " , "),
+    "all quoted": lambda f: f.to_csv(index=False, quoting=1),
+    "line break in a note": lambda f: f.assign(stratum='two\nlines, "quoted"').to_csv(index=False),
+    **{f"missing as {na}": lambda f, na=na: f.to_csv(index=False, na_rep=na) for na in ("NA", ".", "#N/A", "NULL")},
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_same_result_as_the_clean_file(frame, fit_text, form, assert_same_fit):
+    assert_same_fit(fit_text(SAVED[form](frame)), smaf.ologit(FORMULA, frame).fit())
+
+
+def test_whole_numbers_that_turn_into_decimals(frame, fit_text, assert_same_fit):
+    cells = frame.assign(x=pd.Series([*range(3900), *np.linspace(0.1, 0.9, 100)], dtype=object))
+    assert_same_fit(fit_text(cells.to_csv()), smaf.ologit(FORMULA, cells.astype({"x": float})).fit())
+
+
+@pytest.mark.parametrize(
+    ("column", "value"), [("x", "#DIV/0!"), ("x", "1,5"), ("x", "12 kg"), ("y", "Total"), ("g", "West")]
+)
+def test_one_odd_cell_is_named_with_its_row(frame, fit_text, column, value):
+    frame = frame.astype({column: object})
+    frame.loc[3900, column] = value
+    with pytest.raises(ValueError, match=f"column '{column}'.*'{value}' in row 3900 of"):
+        fit_text(frame.to_csv())
+
+
+@pytest.mark.parametrize("spelling", ["{:,.0f}", "${:.2f}", "{:.1f}%", "{:.0f} kg", "({:.0f})", "id-{}"])
+def test_dressed_numbers_never_become_a_factor(frame, fit_text, spelling):
+    with pytest.raises(ValueError, match="The column 'x'"):
+        fit_text(frame.assign(x=(1000 * frame.x).map(spelling.format)).to_csv())
+
+
+def test_declared_labels_may_turn_into_text_late(frame, fit_text, assert_same_fit):
+    frame = frame.assign(w=frame.w.astype(str), y=frame.y.map({0: "None", 1: "1", 2: "2", 3: "3+"}))
+    frame.loc[3980:, "w"] = "many"
+    levels = ["None", "1", "2", "3+"]
+    exact = smaf.ologit(FORMULA, frame, levels=levels).fit()
+    assert_same_fit(fit_text(frame.to_csv(), levels=levels), exact)
+
+
+def test_files_that_cannot_be_read_say_why(frame, fit_text):
+    text = frame.to_csv(index=False)
+    for changed, encoding, message in [
+        (text, "utf-16", "UTF-8"),
+        (text.replace("west", "wést"), "cp1252", "'g' .* not UTF-8"),
+        ("", "utf-8", "It is empty"),
+        (text.partition("\n")[2], "utf-8", "no header line"),
+        (text.partition("\n")[0] + "\n", "utf-8", "No rows"),
+        (text.replace("x", "xx", 1), "utf-8", "Did you mean 'xx'"),
+        (text.replace("stratum", "x", 1), "utf-8", "more than one column called 'x'"),
+        (text + "1,2.5,3,north,1,a\n", "utf-8", "Expected 5 columns, got 6"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            fit_text(changed, encoding=encoding)
+
+
+def test_a_header_in_another_case_is_read_unless_that_is_ambiguous(twelve, tmp_path):
+    path = tmp_path / "a.csv"
+    twelve.rename(columns=str.upper).to_csv(path, index=False)
+    fit, exact = (smaf.ologit("y ~ x", data, freq_weights="w").fit() for data in (path, twelve))
+    pd.testing.assert_series_equal(fit.params, exact.params)
+    own = smaf.ologit("y ~ x", path, eval_env={"x": -twelve.x.to_numpy()}).fit()
+    assert own.params["x"] < 0
+    twelve.assign(AGE=twelve.x, Age=twelve.b).to_csv(path, index=False)
+    with pytest.raises(ValueError, match="'age'"):
+        smaf.ologit("y ~ age", path)
