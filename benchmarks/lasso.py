@@ -120,7 +120,7 @@ def main(n: int = 100_000, peers: tuple[str, ...] = ()) -> None:
                 seconds, excess = measure(solver, tolerance)
                 yield name, duration(seconds), f"{seconds / own:.1f}", f"{excess:.0e}"
 
-    print_table(["Solver", "Time", "Times ours", "Objective above the minimum"], rows())
+    print_table(["Solver", "Time", "Times ours", "Likelihood above the minimum"], rows())
 
 
 if __name__ == "__main__":

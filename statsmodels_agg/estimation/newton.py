@@ -7,7 +7,7 @@ separation, where the decrement also vanishes but each step divides the Hessian'
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import Generic, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -34,12 +34,14 @@ _STALLED_STEPS, _STALLED = 6, 0.01
 #: A multiple of the tolerance that is still far below the weight of one row.
 _NEGLIGIBLE = 1e3
 
+Maximised = TypeVar("Maximised", bound=Objective)
+
 
 @dataclass(frozen=True, eq=False)
-class Estimate:
+class Estimate(Generic[Maximised]):
     """Where an optimiser stopped, with the objective's value and derivatives there."""
 
-    objective: Objective
+    objective: Maximised
     theta: FloatArray
     value: float
     score: FloatArray
@@ -88,20 +90,16 @@ class _Problem:
 
     @cached_property
     def sketch(self) -> Objective | None:
-        family = self.objective.family
-        term = self.objective.term.sketch(family.parts[0].law)
-        return None if term is None else Objective(family, term)
+        return self.objective.sketch()
 
     @cached_property
     def neutral(self) -> _Point:
-        """Zero slopes and equal shares, where no probability is near 0 or 1 and so only collinearity is flat."""
         return self.at(self.neutral_theta)
 
     @property
     def neutral_theta(self) -> FloatArray:
-        family = self.objective.family
         theta = self.start.copy()
-        theta[self.vary] = family.start(np.ones(len(family.levels)))[self.vary]
+        theta[self.vary] = self.objective.neutral[self.vary]
         return theta
 
     def is_negligible(self, step: _Step, tolerance: float) -> bool:
@@ -165,14 +163,14 @@ class _Problem:
 
 
 def newton(
-    objective: Objective,
+    objective: Maximised,
     start: FloatArray,
     *,
     maxiter: int = MAX_ITERATIONS,
     vary: IntArray | None = None,
     tolerance: float | None = None,
-) -> Estimate:
-    """Maximise an objective from theta = `start`; a start with zero slopes is first improved on the term's pilot.
+) -> Estimate[Maximised]:
+    """Maximise an objective from theta = `start`; a start with zero slopes is first improved on its pilot.
 
     Parameters
     ----------
@@ -187,7 +185,7 @@ def newton(
     """
     problem = _Problem(objective, np.array(start, dtype=float), slice(None) if vary is None else vary)
     if tolerance is None:
-        tolerance = min(_RELATIVE_TOLERANCE * objective.term.total_weight, _ABSOLUTE_TOLERANCE)
+        tolerance = min(_RELATIVE_TOLERANCE * objective.total_weight, _ABSOLUTE_TOLERANCE)
     point = _first_point(problem, tolerance) if maxiter else problem.at(problem.start)
     previous = _Step(problem.start, np.inf, np.nan, None)
     iteration = decaying = stalled = 0
@@ -221,12 +219,12 @@ def newton(
 
 def _guesses(problem: _Problem, tolerance: float) -> Iterator[FloatArray]:
     """Yield points to start from, best first; any of them may be outside the parameter space."""
-    family, start = problem.objective.family, problem.start
-    cold = not start[family.positions("slope")].any()
-    pilot = problem.objective.term.pilot(family.size) if cold else None
+    start = problem.start
+    cold = not start[problem.objective.family.positions("slope")].any()
+    pilot = problem.objective.pilot() if cold else None
     guesses = [start]
     if pilot is not None:
-        theta = _rough_maximum(_Problem(Objective(family, pilot), start, problem.vary))
+        theta = _rough_maximum(_Problem(pilot, start, problem.vary))
         # Curves that are in order on the pilot's rows may cross on others; nearer the start they cannot.
         guesses = [theta, (theta + start) / 2, start]
     for guess in guesses:
@@ -243,7 +241,7 @@ def _first_point(problem: _Problem, tolerance: float) -> _Point:
 
 def _rough_maximum(problem: _Problem) -> FloatArray:
     """Take a few steps with no diagnosis: a sample may be collinear or separated where the whole is not."""
-    tolerance = _PILOT_TOLERANCE * problem.objective.term.total_weight
+    tolerance = _PILOT_TOLERANCE * problem.objective.total_weight
     if problem.sketch is not None:
         return next(_guesses(problem, tolerance), problem.start)
     point: _Point | None = _first_point(problem, tolerance)

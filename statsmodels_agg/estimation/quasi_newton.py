@@ -36,11 +36,11 @@ def approach(
     here = objective.evaluate(theta, 1)
     if not np.isfinite(here.value):
         return None
-    far, previous = _FAR * objective.term.total_weight, np.inf
+    far, previous = _FAR * objective.total_weight, np.inf
     for _ in range(_ITERATIONS):
         if previous > far:
             factor, secants = _information(sketch, theta, vary), list[_Secant]()
-            if factor is None and sketch.term is not objective.term:
+            if factor is None and sketch is not objective:
                 sketch, factor = objective, _information(objective, theta, vary)
         if factor is None:
             break

@@ -12,9 +12,8 @@ from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import EstimationError, listing
 from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
 from statsmodels_agg.families import Cumulative, Family
-from statsmodels_agg.families.laws import Law
-from statsmodels_agg.likelihood.objective import Objective
-from statsmodels_agg.likelihood.term import Evaluation, Term
+from statsmodels_agg.likelihood.objective import Derived, Objective
+from statsmodels_agg.likelihood.term import Evaluation
 
 #: Beyond this c'gamma, the squares of the slopes leave the range of a float.
 _LARGEST_EXPONENT = 300.0
@@ -56,24 +55,16 @@ class ScaleCentring:
 
 
 @dataclass(frozen=True, eq=False)
-class _Centred(Term):
-    """A term as a function of the centred theta."""
+class _Centred(Derived):
+    """An objective as a function of the centred theta."""
 
-    term: Term
     centring: ScaleCentring
 
-    @property
-    def total_weight(self) -> float:
-        return self.term.total_weight
-
-    def evaluate(self, law: Law, coefficients: FloatArray, order: int) -> Evaluation:
-        return self.term.evaluate(law, coefficients, order)
-
-    def evaluate_family(self, family: Family, theta: FloatArray, order: int) -> Evaluation:
+    def evaluate(self, theta: FloatArray, order: int = 2) -> Evaluation:
         if abs(self.centring.centre @ theta) >= _LARGEST_EXPONENT:
             return Evaluation.zeros(theta.size, order, -np.inf)
         plain = theta * self.centring.factors(theta)
-        return self.centring.derivatives(plain, self.term.evaluate_family(family, plain, order))
+        return self.centring.derivatives(plain, self.inner.evaluate(plain, order))
 
 
 def with_centred_scale(optimiser: Optimiser = newton) -> Optimiser:
@@ -83,7 +74,7 @@ def with_centred_scale(optimiser: Optimiser = newton) -> Optimiser:
         family = objective.family
         if (centring := ScaleCentring.of(family)) is None:
             return optimiser(objective, start)
-        centred = optimiser(Objective(family, _Centred(objective.term, centring)), start / centring.factors(start))
+        centred = optimiser(_Centred(objective, centring), start / centring.factors(start))
         if abs(centring.centre @ centred.theta) > 0.9 * _LARGEST_EXPONENT:
             far = listing(family.names[i] for i in np.flatnonzero(centring.centre))
             raise EstimationError(f"The covariate of {far} lies too far from zero. Wrap it in center().")

@@ -9,7 +9,7 @@ from scipy import sparse
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.estimation.linalg import inverse
-from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.objective import Likelihood
 
 _OPTIONS = {
     "nonrobust": (),
@@ -148,7 +148,7 @@ class ScoreSums:
         return ScoreSums(self.outer + other.outer, self.totals + other.totals)
 
 
-def score_sums(objective: Objective, theta: FloatArray, units: Units, sampling: Sampling) -> ScoreSums:
+def score_sums(objective: Likelihood, theta: FloatArray, units: Units, sampling: Sampling) -> ScoreSums:
     """Reduce the scores of the objective's units, which may be a chunk of the sample."""
     size = objective.family.size
     codes = units.strata if units.groups is None else units.groups
@@ -201,7 +201,7 @@ def meat_from_sums(sums: ScoreSums, spec: CovarianceSpec, sampling: Sampling) ->
     return Meat(matrix, f"survey ({design})", n - sizes.size)
 
 
-def unit_meat(objective: Objective, theta: FloatArray, spec: CovarianceSpec, units: Units) -> Meat:
+def unit_meat(objective: Likelihood, theta: FloatArray, spec: CovarianceSpec, units: Units) -> Meat:
     """Return the meat of a term that holds all its units in memory."""
     sampling = Sampling.of(units, objective.term.unit_weights)
     sampling.check(units.stratum_labels)

@@ -17,7 +17,7 @@ from statsmodels_agg.families import Family
 from statsmodels_agg.inference.covariance import Covariance, CovarianceSpec, Meat, Units, covariance, unit_meat
 from statsmodels_agg.inference.folds import split_units
 from statsmodels_agg.inference.resampling import bootstrap_multipliers
-from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.likelihood.term import Term
 
@@ -107,9 +107,9 @@ class Dataset(ABC):
         """All the observations as rows in memory, if that is what the data are."""
         return None
 
-    def objective(self, family: Family) -> Objective:
+    def objective(self, family: Family) -> Likelihood:
         """Return the objective, or refuse a family that these data cannot serve."""
-        return Objective(family, self.term)
+        return Likelihood(family, self.term)
 
     def maximise(self, family: Family, start: FloatArray | None = None, optimiser: Optimiser = newton) -> Estimate:
         """Fit a family from theta = `start`. Every unpenalised fit goes through here, the refits of tests included."""
@@ -153,7 +153,7 @@ class Dataset(ABC):
         meat = None if spec.kind == "nonrobust" else self.meat(estimate.objective, estimate.theta, spec)
         return covariance(estimate.hessian, meat)
 
-    def meat(self, objective: Objective, theta: FloatArray, spec: CovarianceSpec) -> Meat:
+    def meat(self, objective: Likelihood, theta: FloatArray, spec: CovarianceSpec) -> Meat:
         """Return the variance of the score at any theta, under a robust `spec`."""
         return unit_meat(objective, theta, spec, self.units(spec))
 

@@ -21,7 +21,7 @@ from statsmodels_agg.inference.covariance import CovarianceSpec
 from statsmodels_agg.kinds.arrays import array_dataset
 from statsmodels_agg.kinds.dataset import Assessment, Dataset
 from statsmodels_agg.kinds.dispatch import to_dataset
-from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.limits import check_parameters
 from statsmodels_agg.models import bayes, penalised
 from statsmodels_agg.models.optimisers import OPTIMISER_OPTIONS, choose_optimiser
@@ -203,7 +203,7 @@ class LogitModel(GenericLikelihoodModel):
             raise ValueError(f"{option} needs {len(names)} finite numbers, for {listing(names)}.")
         return vector
 
-    def _objective(self) -> Objective:
+    def _objective(self) -> Likelihood:
         """Return the objective as a function of the reported parameters."""
         return self.dataset.objective(self.family.uncentred())
 

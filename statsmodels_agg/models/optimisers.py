@@ -39,9 +39,8 @@ class _Whitened(LikelihoodModel):
 
     def __init__(self, objective: Objective, start: FloatArray) -> None:
         super().__init__(np.zeros(1))
-        self.objective, self.origin, self.weight = objective, start, objective.term.total_weight
-        family = objective.family
-        spectrum = Spectrum.of(objective.evaluate(family.start(np.ones(len(family.levels)))).hessian / self.weight)
+        self.objective, self.origin, self.weight = objective, start, objective.total_weight
+        spectrum = Spectrum.of(objective.evaluate(objective.neutral).hessian / self.weight)
         self.basis = spectrum.vectors / np.sqrt(np.where(np.abs(spectrum.values) > FLAT, np.abs(spectrum.values), 1.0))
 
     def theta(self, params: FloatArray) -> FloatArray:

@@ -9,7 +9,7 @@ from statsmodels_agg._keywords import strict_keywords
 from statsmodels_agg._progress import progress_bar
 from statsmodels_agg.errors import EstimationError, warn
 from statsmodels_agg.estimation.scale import with_centred_scale
-from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.objective import Likelihood
 
 if TYPE_CHECKING:
     from statsmodels_agg.results.base import LogitResults
@@ -60,7 +60,7 @@ def bootstrap(
     for draw in progress_bar(draws, label="Bootstrap", unit="fit", show=None if disp is None else bool(disp)):
         try:
             estimate = with_centred_scale()(
-                Objective(self.family, dataset.resample(generator, self.cov_spec)), self.theta
+                Likelihood(self.family, dataset.resample(generator, self.cov_spec)), self.theta
             )
         except EstimationError:
             continue

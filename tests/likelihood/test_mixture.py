@@ -11,7 +11,7 @@ from statsmodels.tools.numdiff import approx_fprime
 from statsmodels_agg.families import Cumulative, Multinomial, OneVsRest
 from statsmodels_agg.families.laws import LINKS
 from statsmodels_agg.likelihood.mixture import Mixture
-from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.rows import Rows
 
 LAYOUT = (tuple("abcd"), tuple("0123"), np.array([0.0, 0.3, 0.0, -0.2]))
@@ -65,7 +65,7 @@ def check_derivatives(objective, theta):
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
 def test_value_and_derivatives(family, cpu_variant):
     term, theta = draw(), point(family)
-    objective, expected = Objective(family, term), plain_log_probabilities(term, family, theta)
+    objective, expected = Likelihood(family, term), plain_log_probabilities(term, family, theta)
     assert_allclose(objective.log_probabilities(theta), expected, rtol=1e-11)
     assert_allclose(objective.evaluate(theta, 0).value, term.unit_weights @ expected, rtol=1e-12)
     check_derivatives(objective, theta)
@@ -74,7 +74,7 @@ def test_value_and_derivatives(family, cpu_variant):
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
 def test_nodes_without_spread_are_rows(family):
     term = replace(draw(), values=np.broadcast_to(0.0, (2, 3, 700)))
-    ours, rows = (Objective(family, t).evaluate(point(family)) for t in (term, term.base))
+    ours, rows = (Likelihood(family, t).evaluate(point(family)) for t in (term, term.base))
     assert_allclose(ours.hessian, rows.hessian, rtol=1e-9, atol=1e-9)
 
 
@@ -82,7 +82,7 @@ def test_far_tails_do_not_underflow():
     family, term = FAMILIES["parallel"], draw()
     theta = np.array([400.0, -300, 0, 200, -1, 0, 1])
     assert_allclose(
-        Objective(family, term).log_probabilities(theta), plain_log_probabilities(term, family, theta), atol=1e-9
+        Likelihood(family, term).log_probabilities(theta), plain_log_probabilities(term, family, theta), atol=1e-9
     )
 
 
@@ -92,7 +92,7 @@ def test_a_crossed_node_counts_with_its_sign(link):
     base = Rows(np.arange(3, dtype=np.int32), np.zeros((3, 1)))
     x, shares = np.array([0.0, 3.0]), np.array([0.9, 0.1])
     nodes = np.broadcast_to(x[None, :, None], (1, 2, 3)), np.broadcast_to(shares[:, None], (2, 3))
-    objective = Objective(family, Mixture(base, np.ones((3, 1)), np.array([0]), np.array([0]), *nodes))
+    objective = Likelihood(family, Mixture(base, np.ones((3, 1)), np.array([0]), np.array([0]), *nodes))
     theta, cdf = np.array([-0.4, 0.4, -0.5, 0.5]), special.expit if link == "logit" else special.ndtr
     expected = np.diff([0, shares @ cdf(-0.5 + 0.4 * x), shares @ cdf(0.5 - 0.4 * x), 1])
     assert_allclose(np.exp(objective.log_probabilities(theta)), expected)

@@ -9,12 +9,12 @@ from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import EstimationError, UnsupportedError
 from statsmodels_agg.estimation.linalg import FLAT, Cholesky
 from statsmodels_agg.estimation.newton import Estimate
-from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.objective import Derived
 from statsmodels_agg.likelihood.term import Evaluation
 
 
 @dataclass(frozen=True, eq=False)
-class Calibrated(Objective):
+class Calibrated(Derived):
     """An objective that is no likelihood, stretched about its maximum until its curvature is that of the sandwich.
 
     The value is `power` times the objective's at peak + stretch @ (theta - peak). The power takes up the overall
@@ -39,10 +39,10 @@ class Calibrated(Objective):
             )
         whitened = (axes * np.sqrt(effects.mean() / effects)) @ axes.T
         stretch = linalg.solve_triangular(root.T, whitened @ root.T)
-        return cls(estimate.objective.family, estimate.objective.term, estimate.theta, stretch, 1 / effects.mean())
+        return cls(estimate.objective, estimate.theta, stretch, 1 / effects.mean())
 
     def evaluate(self, theta: FloatArray, order: int = 2) -> Evaluation:
-        at = super().evaluate(self.peak + self.stretch @ (theta - self.peak), order)
+        at = self.inner.evaluate(self.peak + self.stretch @ (theta - self.peak), order)
         score = self.power * at.score @ self.stretch if order >= 1 else at.score
         hessian = self.power * self.stretch.T @ at.hessian @ self.stretch if order >= 2 else at.hessian
         return Evaluation(self.power * at.value, score, hessian)

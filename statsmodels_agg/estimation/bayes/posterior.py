@@ -14,24 +14,10 @@ from statsmodels_agg.errors import EstimationError
 from statsmodels_agg.estimation.bayes.prior import Prior
 from statsmodels_agg.estimation.linalg import inverse
 from statsmodels_agg.estimation.newton import Estimate, newton
-from statsmodels_agg.likelihood.objective import Objective
-from statsmodels_agg.likelihood.term import Evaluation
+from statsmodels_agg.likelihood.objective import Objective, QuadraticPenalty
 
 #: A prior's share of the posterior's precision, and its pull in posterior standard deviations.
 _NOTICEABLE_SHARE, _NOTICEABLE_SHIFT = 0.1, 0.5
-
-
-@dataclass(frozen=True, eq=False)
-class _WithNormalPrior(Objective):
-    likelihood: Objective
-    mean: FloatArray
-    precision: FloatArray
-
-    def evaluate(self, theta: FloatArray, order: int = 2) -> Evaluation:
-        at, pull = self.likelihood.evaluate(theta, order), self.precision @ (theta - self.mean)
-        score = at.score - pull if order >= 1 else at.score
-        hessian = at.hessian - self.precision if order >= 2 else at.hessian
-        return Evaluation(at.value - float(pull @ (theta - self.mean)) / 2, score, hessian)
 
 
 def approximate_mode(objective: Objective, start: FloatArray, prior: Prior) -> Estimate:
@@ -39,7 +25,7 @@ def approximate_mode(objective: Objective, start: FloatArray, prior: Prior) -> E
 
     The estimate carries the value and derivatives of the objective alone.
     """
-    mode = newton(_WithNormalPrior(objective.family, objective.term, objective, *prior.normal), start)
+    mode = newton(QuadraticPenalty(objective, *prior.normal), start)
     at = objective.evaluate(mode.theta)
     return Estimate(
         objective, mode.theta, at.value, at.score, at.hessian, mode.iterations, mode.converged, penalised=True

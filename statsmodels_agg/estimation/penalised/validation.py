@@ -9,7 +9,7 @@ from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import EstimationError
 from statsmodels_agg.estimation.penalised.problem import Problem
 from statsmodels_agg.estimation.penalised.solver import Effort, solve_path
-from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.term import Term
 
 #: Held-out losses differ by far more than the error that this leaves.
@@ -39,9 +39,9 @@ def cross_validate(
     family, losses, weights = problem.family, [], []
     for training, held_out in splits:
         path = solve_path(
-            Problem(Objective(family, training), problem.penalty, training.total_weight), alphas, null, _EFFORT
+            Problem(Likelihood(family, training), problem.penalty, training.total_weight), alphas, null, _EFFORT
         )
-        test = Objective(family, held_out)
+        test = Likelihood(family, held_out)
         weights.append(held_out.total_weight)
         losses.append([test.evaluate(fit.theta, 0).value / -weights[-1] if fit.converged else np.inf for fit in path])
     table, shares = np.array(losses), np.array(weights) / np.sum(weights)

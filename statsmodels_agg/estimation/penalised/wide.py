@@ -10,7 +10,7 @@ from statsmodels_agg._typing import BoolArray, FloatArray
 from statsmodels_agg.estimation.penalised.problem import Problem
 from statsmodels_agg.estimation.penalised.step import ElasticNet
 from statsmodels_agg.families import Cumulative, Nominal
-from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.rows import Rows
 
 _WIDE_COLUMNS, _FIRST_COLUMNS = 100, 20
@@ -40,7 +40,7 @@ def restricted(problem: Problem, keep: BoolArray) -> tuple[Problem, BoolArray]:
         changes["free"] = family.free[keep]
     elif isinstance(family, Nominal) and family.intercept is not None:
         changes["intercept"] = int(keep[: family.intercept].sum())
-    objective = Objective(replace(family, centre=family.centre[keep], **changes), replace(rows, x=rows.x[:, keep]))
+    objective = Likelihood(replace(family, centre=family.centre[keep], **changes), replace(rows, x=rows.x[:, keep]))
     kept = np.append(keep, np.ones(given.lasso.size - keep.size, dtype=bool))
     penalty = replace(problem.penalty, weights=ElasticNet(given.lasso[kept], given.ridge[kept]))
     return Problem(objective, penalty, problem.total_weight), np.append(kept, True)[problem.columns]
@@ -90,7 +90,7 @@ class Rotation:
         x, centre, ridge = _rows(part).x.astype(float), part.family.centre.copy(), part.penalty.weights.ridge.copy()
         new = np.flatnonzero(block[keep])
         x[:, new], centre[new], ridge[new] = scaled.T @ axes, 0.0, 1.0
-        objective = Objective(replace(part.family, centre=centre), replace(rows, x=x))
+        objective = Likelihood(replace(part.family, centre=centre), replace(rows, x=x))
         penalty = replace(part.penalty, weights=replace(part.penalty.weights, ridge=ridge))
         smaller = Problem(objective, penalty, problem.total_weight)
         return cls(problem, smaller, inside[: family.size], block, block[keep], axes / roots[:, None])

@@ -11,7 +11,7 @@ from statsmodels_agg.families.laws import IntervalLaw
 from statsmodels_agg.kinds.dataset import Assessment
 from statsmodels_agg.likelihood.boxes import Boxes
 from statsmodels_agg.likelihood.mixture import Mixture
-from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.term import Term
 
 #: A move of fewer standard errors than this is never material.
@@ -36,7 +36,7 @@ class Move:
     @classmethod
     def under(cls, estimate: Estimate, other: Term, count_per_weight: float) -> "Move":
         """Take one Newton step on another term."""
-        score = Objective(estimate.objective.family, other).evaluate(estimate.theta, 1).score - estimate.score
+        score = Likelihood(estimate.objective.family, other).evaluate(estimate.theta, 1).score - estimate.score
         return cls.to(estimate, estimate.theta + inverse(-estimate.hessian) @ score, count_per_weight)
 
     @property

@@ -28,7 +28,7 @@ from statsmodels_agg.kinds.dataset import Assessment, Dataset
 from statsmodels_agg.kinds.rows import SampleDataset, check_finite_rows, sample_facts
 from statsmodels_agg.likelihood.boxes import Boxes
 from statsmodels_agg.likelihood.mixture import Mixture
-from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.likelihood.term import Term
 
@@ -185,7 +185,7 @@ class SmoothDataset(BracketDataset):
         added = sum((response @ fit.covariance @ response.T for fit, response in stages), np.zeros(()))
         return covariance(estimate.hessian, Meat(added - estimate.hessian, spec.kind))
 
-    def meat(self, objective: Objective, theta: FloatArray, spec: CovarianceSpec) -> Meat:
+    def meat(self, objective: Likelihood, theta: FloatArray, spec: CovarianceSpec) -> Meat:
         stages = tuple(
             (fit, self.count_per_weight * fit.covariance @ response.T)
             for fit, response in self._score_responses(objective, theta)
@@ -214,5 +214,5 @@ class SmoothDataset(BracketDataset):
         return [Response.of(code, self.regressions[code], b) for code, b in brackets if not all_exact(b)]
 
     @serial_blas()
-    def _score_responses(self, objective: Objective, theta: FloatArray) -> list[tuple[Regression, FloatArray]]:
+    def _score_responses(self, objective: Likelihood, theta: FloatArray) -> list[tuple[Regression, FloatArray]]:
         return [(r.regression, r.of_score(objective, theta, self.layout, self.means)) for r in self._responses]

@@ -14,7 +14,7 @@ from statsmodels_agg.kinds.binning.move import Move
 from statsmodels_agg.kinds.brackets.regression import Regression
 from statsmodels_agg.kinds.brackets.within import all_exact
 from statsmodels_agg.kinds.dataset import Assessment
-from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.objective import Likelihood
 
 UNIFORM = "Inside each bracket the density is assumed to be uniform."
 
@@ -83,7 +83,7 @@ def check_uniform_test(uniform: Estimate, smooth: Estimate, count_per_weight: fl
     evaluations = []
     for estimate in (uniform, smooth):
         free, theta = family.with_free(np.ones_like(family.free), estimate.theta)
-        evaluations.append(Objective(free, estimate.objective.term).evaluate(theta))
+        evaluations.append(Likelihood(free, estimate.objective.term).evaluate(theta))
     gap = evaluations[0].score - evaluations[1].score
     distortion = count_per_weight * gap @ inverse(-evaluations[0].hessian) @ gap
     if distortion > _TEST_DISTORTION * np.sqrt(free.size - family.size):

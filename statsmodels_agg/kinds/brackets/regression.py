@@ -19,7 +19,7 @@ from statsmodels_agg.families.laws import LINKS, IntervalLaw, Law
 from statsmodels_agg.kinds.binning import Margin, truncated_normal_rule
 from statsmodels_agg.kinds.brackets.features import Features
 from statsmodels_agg.kinds.brackets.knots import Knots
-from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.likelihood.term import Evaluation, Term
 
@@ -188,7 +188,7 @@ def regress(name: str, knots: Knots, features: Features, x: FloatArray, weights:
     # Limits between knots are placed by the margin, so they are placed again once it is better known.
     for _ in range(2):
         term = Limits.of(knots.positions(knots.margin(scores)), knots, x, features.correlation, weights)
-        estimate = _maximise(name, Objective(family, term), theta, n_knots)
+        estimate = _maximise(name, Likelihood(family, term), theta, n_knots)
         theta = estimate.theta
         scores = theta[p:] / np.sqrt(1 + theta @ term.penalty @ theta)
         if not term.law.free.any():
@@ -201,7 +201,7 @@ def regress(name: str, knots: Knots, features: Features, x: FloatArray, weights:
     return Regression(knots, term, *fits[choice][1:], choice)
 
 
-def _maximise(name: str, objective: Objective, start: FloatArray, n_knots: int) -> Estimate:
+def _maximise(name: str, objective: Likelihood, start: FloatArray, n_knots: int) -> Estimate:
     try:
         estimate = newton(objective, start, tolerance=_TOLERANCE * objective.term.total_weight)
     except EstimationError:

@@ -16,7 +16,7 @@ from statsmodels_agg.design import Bracket
 from statsmodels_agg.kinds.brackets.nodes import Layout, Rule
 from statsmodels_agg.kinds.brackets.regression import Conditional, Regression
 from statsmodels_agg.likelihood.mixture import Mixture
-from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.objective import Likelihood
 
 #: The relative size of forward differences.
 _STEP = 1e-4
@@ -77,7 +77,7 @@ class Response:
         return cls(code, regression, spread, pools, slopes[:, :, 0], slopes[:, :, 1:])
 
     def of_score(
-        self, objective: Objective, theta: FloatArray, layout: Layout, means: Mapping[str, FloatArray]
+        self, objective: Likelihood, theta: FloatArray, layout: Layout, means: Mapping[str, FloatArray]
     ) -> FloatArray:
         """Return C, with a row per parameter of the family."""
         family, term = objective.family, objective.term
@@ -85,7 +85,7 @@ class Response:
         stretch = 1 + _STEP * np.array([self.code in product for product in layout.products])[layout.dimensions]
 
         def scores(part: Mixture) -> FloatArray:
-            return np.hstack([block.T for block, _ in Objective(family, part).score_blocks(theta)])
+            return np.hstack([block.T for block, _ in Likelihood(family, part).score_blocks(theta)])
 
         def piece_sum(piece: slice) -> FloatArray:
             part, here = term.take(piece), {code: mean[piece] for code, mean in means.items()}
@@ -106,7 +106,7 @@ class Response:
 
 
 @dataclass(frozen=True, eq=False)
-class TwoStage(Objective):
+class TwoStage(Likelihood):
     """An objective whose units' scores include their influence through the first stages.
 
     `stages` pairs each first stage with V C', scaled to the term's weights.

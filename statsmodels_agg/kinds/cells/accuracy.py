@@ -9,7 +9,7 @@ from statsmodels_agg.estimation.linalg import FLAT, Cholesky, Spectrum
 from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
 from statsmodels_agg.kinds.cells.part import View
 from statsmodels_agg.likelihood.cells.sample import Coding, Pool
-from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.objective import Likelihood
 
 #: Distances, in standard errors: beyond the first the source is sliced again, and beyond the second a fit is refused.
 TARGET, LIMIT = 0.1, 0.25
@@ -57,7 +57,7 @@ def has_rough_errors(estimate: Estimate, view: View, coding: Coding) -> bool:
 
     def variances(view: View) -> FloatArray:
         term = view.term(coding, family.key)
-        bread = family.basis @ _inverse(-Objective(family, term).evaluate(theta).hessian)
+        bread = family.basis @ _inverse(-Likelihood(family, term).evaluate(theta).hessian)
         return np.sum([bread * family.basis, bread @ term.score_variance(family, theta) * bread], axis=2)
 
     own = variances(view)
@@ -80,7 +80,7 @@ def check_separation(estimate: Estimate, view: View, gap: float, optimiser: Opti
         if variances.max(initial=0.0) * view.mean_weight < 1:
             return
     try:
-        optimiser(Objective(family, term.pilot(family.size)), family.start(np.ones(len(family.levels))))
+        optimiser(Likelihood(family, term.pilot(family.size)), family.start(np.ones(len(family.levels))))
     except SeparationError as error:
         if all(part.is_spanned(len(family.levels)) for part in view.parts):
             raise SeparationError(str(error), error.parameters, estimate.value if gap <= LIMIT else np.nan) from None

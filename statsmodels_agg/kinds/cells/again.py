@@ -14,7 +14,7 @@ from statsmodels_agg.kinds.cells.origin import same_rows
 from statsmodels_agg.kinds.cells.part import View
 from statsmodels_agg.kinds.cells.pilot import Aim, Pilot
 from statsmodels_agg.kinds.cells.slicing import Slicing, check_size, default_keep, slice_source
-from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.objective import Likelihood
 
 if TYPE_CHECKING:
     from statsmodels_agg.kinds.cells.summary import MomentCells
@@ -61,7 +61,7 @@ def _aligned(view: View, summary: "MomentCells") -> View:
     aim = Pilot(header, own.basis, *own.kept()).aim(summary.family)
     estimate = newton(aim.objective(own), aim.theta)
     coding = replace(aim.coding, x=view.basis.conversion(own.basis) @ aim.coding.x)
-    objective = Objective(aim.family, view.term(coding, summary.family))
+    objective = Likelihood(aim.family, view.term(coding, summary.family))
     there = objective.evaluate(estimate.theta)
     seen = replace(estimate, objective=objective, value=there.value, score=there.score, hessian=there.hessian)
     if estimate.converged and all(distance(fit, sampling=header.sampling) <= TARGET for fit in (estimate, seen)):

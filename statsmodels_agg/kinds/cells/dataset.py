@@ -23,7 +23,7 @@ from statsmodels_agg.kinds.cells.averages import calibrated_weights
 from statsmodels_agg.kinds.cells.part import Part, View
 from statsmodels_agg.kinds.dataset import Assessment, Dataset, Facts
 from statsmodels_agg.likelihood.cells.sample import NO_UNITS, Pool
-from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.likelihood.term import Term
 
@@ -112,21 +112,21 @@ class CellDataset(_SummaryDataset):
             self._terms[view] = None if coding is None else view.term(coding, self.family_key)
         return self._terms[view]
 
-    def _objective(self, family: Family, view: View) -> Objective:
+    def _objective(self, family: Family, view: View) -> Likelihood:
         term = self._term(view)
         assert term is not None
-        return Objective(family, term)
+        return Likelihood(family, term)
 
     @property
     def term(self) -> Term:
         return next(filter(None, map(self._term, self._candidates())))
 
-    def objective(self, family: Family) -> Objective:
+    def objective(self, family: Family) -> Likelihood:
         if (fit := self._fits.get(_identity(family))) is not None:
             return self._objective(family, fit.view)
         if not any(self._candidates()) and (obstacle := self._slice_again(family, None, _GROWTHS[0])):
             raise self._refusal("The cells do not hold the columns of this formula", obstacle)
-        return Objective(family, self.term)
+        return Likelihood(family, self.term)
 
     @serial_blas()
     def maximise(self, family: Family, start: FloatArray | None = None, optimiser: Optimiser = newton) -> Estimate:
@@ -203,7 +203,7 @@ class CellDataset(_SummaryDataset):
         # An expansion holds only near its pilot, whereas cells are at their best with no slopes.
         return Dataset.null_value(replace(self, family_key="", _terms={}, _fits={}), family)
 
-    def meat(self, objective: Objective, theta: FloatArray, spec: CovarianceSpec) -> Meat:
+    def meat(self, objective: Likelihood, theta: FloatArray, spec: CovarianceSpec) -> Meat:
         self._refuse_groups(spec)
         assert isinstance(objective.term, Pool)
         n, outer = self.facts.nobs, objective.term.score_variance(objective.family, theta)

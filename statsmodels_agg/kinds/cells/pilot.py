@@ -13,15 +13,13 @@ from statsmodels_agg.errors import EstimationError
 from statsmodels_agg.estimation.linalg import Spectrum
 from statsmodels_agg.estimation.newton import newton
 from statsmodels_agg.families import Cumulative, Family
-from statsmodels_agg.families.laws import Law
 from statsmodels_agg.kinds.cells.basis import Basis
 from statsmodels_agg.kinds.cells.part import View
 from statsmodels_agg.kinds.scan import Chunk, Scan
 from statsmodels_agg.kinds.scan.header import Header
 from statsmodels_agg.likelihood.cells.expansion import NOMINAL_FAMILIES
 from statsmodels_agg.likelihood.cells.sample import Coding
-from statsmodels_agg.likelihood.objective import Objective
-from statsmodels_agg.likelihood.term import Evaluation, Term
+from statsmodels_agg.likelihood.objective import Likelihood, Objective, QuadraticPenalty
 
 #: The error from the pilot's own noise stays level if its size grows as the root of the source's.
 _ROWS_PER_ROOT, _ROWS, _ENTRIES = 25, (20_000, 200_000), 1 << 23
@@ -44,8 +42,8 @@ class Aim:
     family: Family
     theta: FloatArray
 
-    def objective(self, view: View) -> Objective:
-        return Objective(self.family, view.term(self.coding, self.family.key))
+    def objective(self, view: View) -> Likelihood:
+        return Likelihood(self.family, view.term(self.coding, self.family.key))
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +140,8 @@ class Pilot:
         precisions = np.zeros(family.size)
         precisions[family.slope_positions] = np.r_[0.0, self.scales[1:] ** 2] @ coding.x**2
         precisions *= precision * self.weights.mean()
-        return Objective(family, _Shrunk(coding.rows(self.chunk.y, self.matrix, self.weights), anchor, precisions))
+        rows = coding.rows(self.chunk.y, self.matrix, self.weights)
+        return QuadraticPenalty(Likelihood(family, rows), anchor, np.diag(precisions))
 
 
 def draw_pilot(scan: Scan, width: int, n_indices: int) -> tuple[Chunk, FloatArray]:
@@ -158,29 +157,3 @@ def draw_pilot(scan: Scan, width: int, n_indices: int) -> tuple[Chunk, FloatArra
     if chunk.weights is not None and not header.sampling:
         shares = chunk.weights / (1 if chunk.frequencies is None else chunk.frequencies)
     return chunk, shares * (scan.n_rows / shares.sum())
-
-
-@dataclass(frozen=True, eq=False)
-class _Shrunk(Term):
-    """A term less a quadratic penalty on theta."""
-
-    term: Term
-    anchor: FloatArray
-    precisions: FloatArray
-
-    def evaluate(self, law: Law, coefficients: FloatArray, order: int) -> Evaluation:
-        return self.term.evaluate(law, coefficients, order)
-
-    def evaluate_family(self, family: Family, theta: FloatArray, order: int) -> Evaluation:
-        pull = self.precisions * (self.anchor - theta)
-        penalty = Evaluation(float(pull @ (theta - self.anchor)) / 2, pull, -np.diag(self.precisions))
-        total = self.term.evaluate_family(family, theta, 2)
-        return total + penalty
-
-    @property
-    def total_weight(self) -> float:
-        return self.term.total_weight
-
-    def pilot(self, n_params: int) -> Term | None:
-        term = self.term.pilot(n_params)
-        return None if term is None else replace(self, term=term)

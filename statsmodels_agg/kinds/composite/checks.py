@@ -18,7 +18,7 @@ from statsmodels_agg.kinds.composite.margins import Margins
 from statsmodels_agg.kinds.composite.population import Population
 from statsmodels_agg.likelihood.composite.links import MAX_SPREAD
 from statsmodels_agg.likelihood.composite.term import Composite
-from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.likelihood.term import Evaluation, Sum
 
@@ -108,11 +108,11 @@ class Bias:
         weights = population.weights(family, theta)
         scale = population.margins.tally.effective_rows / weights.sum()
         levels = (Rows(np.full(len(x), k, np.int32), x, scale * w) for k, w in enumerate(weights))
-        exact = Objective(family, Sum(tuple(levels))).evaluate(theta)
+        exact = Likelihood(family, Sum(tuple(levels))).evaluate(theta)
         # One-vs-rest curves are normalised before outcomes are drawn, so even the rows' fit moves.
         covariance = inverse(-exact.hessian)
         target = theta + np.nan_to_num(covariance) @ exact.score
-        composite = Objective(family, population.expected(weights).term)
+        composite = Likelihood(family, population.expected(weights).term)
         if not np.isfinite(composite.evaluate(target, 0).value + covariance.sum()):
             return cls("", np.nan, np.nan)
         # At the covariates' mean, a cut's bias owes nothing to where their zeros happen to lie.
@@ -150,7 +150,7 @@ class Bias:
         return f"{found}, so intervals and tests may mislead. sma.aggregate gives the full-data answer."
 
 
-def _near_maximum(objective: Objective, theta: FloatArray) -> FloatArray:
+def _near_maximum(objective: Likelihood, theta: FloatArray) -> FloatArray:
     """Take a few Newton steps. The first alone can overshoot several times, since a composite has flat ridges."""
     with suppress(EstimationError):
         return newton(objective, theta, maxiter=_BIAS_STEPS, tolerance=_BIAS_TOLERANCE).theta
@@ -189,7 +189,7 @@ def check_tables_for_separation(margins: Margins, family: Family) -> None:
         x = np.tile(family.centre, (n_cells, 1))
         x[:, columns] = margins.assemble(columns, margins.cell_values(table), n_cells).T
         y = np.repeat(np.arange(n_levels, dtype=np.int32), n_cells)
-        objective = Objective(family, Rows(y, np.tile(x, (n_levels, 1)), table.counts.ravel()))
+        objective = Likelihood(family, Rows(y, np.tile(x, (n_levels, 1)), table.counts.ravel()))
         vary = np.union1d(family.slope_positions[:, columns], family.positions("cut"))
         if vary.size:
             newton(objective, family.start(table.counts.sum(axis=1)), vary=vary)

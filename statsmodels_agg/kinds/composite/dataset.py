@@ -24,7 +24,7 @@ from statsmodels_agg.kinds.scan.header import Header
 from statsmodels_agg.likelihood.composite.links import LINK_MOMENTS
 from statsmodels_agg.likelihood.composite.replicates import replicate_scores
 from statsmodels_agg.likelihood.composite.term import Composite
-from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.likelihood.term import Term
 
@@ -81,7 +81,7 @@ class CompositeDataset(Dataset):
         wanted = max(wanted, _ROWS_PER_LEVEL / checks.rarest_share(self.margins))
         return max(_ROWS, int(min(wanted, _MOST_VALUES / (self.margins.basis.size + len(self.facts.level_totals)))))
 
-    def objective(self, family: Family) -> Objective:
+    def objective(self, family: Family) -> Likelihood:
         if isinstance(family, Multinomial) and len(family.levels) > 2:
             raise UnsupportedError(
                 "Marginal histograms cannot fit a multinomial model with three or more levels: leaving covariates out "
@@ -166,11 +166,11 @@ class CompositeDataset(Dataset):
             population = Population.draw(self.default.margins, size, _ROUNDS, seed=seed, shared_skew=True)
             expected = population.expected(population.weights(family, truth.theta))
             expected = replace(expected, within=self.margins.within, omitted=self.margins.omitted)
-            gaps.append(Objective(free, expected.term).evaluate(theta))
+            gaps.append(Likelihood(free, expected.term).evaluate(theta))
         meat = self.meat(self.objective(free), theta, CovarianceSpec("HC0"))
         return checks.distorted_size(family, free, gaps, meat)
 
-    def meat(self, objective: Objective, theta: FloatArray, spec: CovarianceSpec) -> Meat:
+    def meat(self, objective: Likelihood, theta: FloatArray, spec: CovarianceSpec) -> Meat:
         _refuse_groups(spec)
         family, margins = objective.family, self.margins
         description = f"{margins.tally.n_replicates} replicates"

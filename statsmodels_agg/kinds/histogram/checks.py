@@ -19,7 +19,7 @@ from statsmodels_agg.kinds.dataset import Assessment
 from statsmodels_agg.kinds.histogram.grid import Grid
 from statsmodels_agg.kinds.histogram.table import Table
 from statsmodels_agg.kinds.histogram.terms import Cells
-from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.likelihood.term import Term
 
@@ -63,7 +63,7 @@ def rival_gap(cells: Cells, family: Family, theta: FloatArray) -> FloatArray:
     """Return the change in the score under the rival density. To first order, the dimensions' changes add."""
     gap, sample = np.zeros(family.size), cells.sampled(max(_SAMPLED_UNITS, 100 * family.size))
     for pair in sample.density.rivals(cells.rule_size):
-        before, after = (Objective(family, sample.mixture(nodes)).evaluate(theta, 1) for nodes in pair)
+        before, after = (Likelihood(family, sample.mixture(nodes)).evaluate(theta, 1) for nodes in pair)
         # Non-parallel curves may cross at a far node, which says nothing of the density.
         if np.isfinite(before.value + after.value):
             gap += after.score - before.score
@@ -75,9 +75,9 @@ def rough_maximum(estimate: Estimate, term: Term) -> FloatArray | None:
     family, theta = estimate.objective.family, estimate.theta
     if (pilot := term.pilot(family.size)) is not None:
         with suppress(EstimationError):
-            theta = newton(Objective(family, pilot), theta, maxiter=8, tolerance=1e-4 * term.total_weight).theta
+            theta = newton(Likelihood(family, pilot), theta, maxiter=8, tolerance=1e-4 * term.total_weight).theta
     for _ in range(10):
-        evaluation = Objective(family, term).evaluate(theta)
+        evaluation = Likelihood(family, term).evaluate(theta)
         step = inverse(-evaluation.hessian) @ evaluation.score
         if not np.isfinite([evaluation.value, *step]).all():
             break
@@ -128,7 +128,7 @@ def distorted_size(restricted: Estimate, gap: FloatArray, count_per_weight: floa
     """
     null, (free, theta) = restricted.objective.family, freed(restricted)
     assert isinstance(null, Cumulative)
-    evaluation = Objective(free, restricted.objective.term).evaluate(theta)
+    evaluation = Likelihood(free, restricted.objective.term).evaluate(theta)
     try:
         shift, found = (
             Departures.of(null, free, score, evaluation.hessian, None).test(free.free)

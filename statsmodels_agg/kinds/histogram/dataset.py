@@ -27,7 +27,7 @@ from statsmodels_agg.kinds.histogram.terms import Cells, as_rows
 from statsmodels_agg.kinds.scan.header import Header
 from statsmodels_agg.likelihood.boxes import Boxes
 from statsmodels_agg.likelihood.mixture import Mixture
-from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.likelihood.term import Sum, Term
 
@@ -218,8 +218,8 @@ class HistogramDataset(Dataset):
             smooth, remedy = self._smooth_fit(restricted), "Fit with within='smooth'."
             if smooth is None:
                 raise UnsupportedError(f"These bins cannot support a test of proportional odds. {checks.FINER}")
-            gap = Objective(free, self.term).evaluate(theta, 1).score
-            gap -= Objective(free, self._smooth_term).evaluate(checks.freed(smooth)[1], 1).score
+            gap = Likelihood(free, self.term).evaluate(theta, 1).score
+            gap -= Likelihood(free, self._smooth_term).evaluate(checks.freed(smooth)[1], 1).score
         checks.judge_test(checks.distorted_size(restricted, gap, self._count_per_weight), self.within, remedy)
 
     def covariates(self) -> Iterator[tuple[pd.DataFrame, FloatArray, FloatArray | None]]:

@@ -22,7 +22,7 @@ from statsmodels_agg.kinds.scan.reading import Reading
 from statsmodels_agg.kinds.scan.scan import TableScan, design_width, sample_rows
 from statsmodels_agg.kinds.streamed.design import replicate, streamed_meat
 from statsmodels_agg.kinds.streamed.term import StreamedRows
-from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.rows import Rows
 
 #: The most values in a design matrix that is kept in memory: that of a small source, or of a large one's sample.
@@ -65,7 +65,7 @@ class StreamedDataset(Dataset):
         first, second = self.rows.sum(partial(_power_sums, origin)) / self.rows.total_weight
         return ColumnMoments.of(origin + first, second - first**2)
 
-    def meat(self, objective: Objective, theta: FloatArray, spec: CovarianceSpec) -> Meat:
+    def meat(self, objective: Likelihood, theta: FloatArray, spec: CovarianceSpec) -> Meat:
         return streamed_meat(self.rows.scan, self.schema, objective.family, theta, spec)
 
     def resample(self, rng: np.random.Generator, spec: CovarianceSpec) -> StreamedRows:

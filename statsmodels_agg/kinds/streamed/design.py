@@ -25,7 +25,7 @@ from statsmodels_agg.inference.covariance import (
 from statsmodels_agg.inference.resampling import bootstrap_multipliers
 from statsmodels_agg.kinds.scan.chunk import Chunk
 from statsmodels_agg.kinds.scan.scan import TableScan
-from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.objective import Likelihood
 
 _BLOCK_ROWS = 4096
 
@@ -130,7 +130,7 @@ def _score_sums(
     else:
         frequencies = np.ones(len(chunk)) if chunk.frequencies is None else chunk.frequencies
         units, sampling = Units(len(chunk), frequencies, strata=codes), Sampling(sizes.reindex(keys.strata).to_numpy())
-    sums = score_sums(Objective(family, chunk.rows(schema)), theta, units, sampling)
+    sums = score_sums(Likelihood(family, chunk.rows(schema)), theta, units, sampling)
     return _ByKey(((keys, sums.totals),), sums.outer)
 
 

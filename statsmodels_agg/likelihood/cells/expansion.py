@@ -21,7 +21,7 @@ from statsmodels_agg.likelihood.cells.sample import (
     row_scores,
     score_slices,
 )
-from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.likelihood.term import Evaluation
 
@@ -60,7 +60,7 @@ class Expansion:
     @classmethod
     def of(cls, family: Nominal, theta: FloatArray, rows: Rows, squared: Rows) -> "Expansion":
         """Take the derivatives over `rows`, and the outer products over `squared`."""
-        totals = Objective(family, rows).evaluate(theta) if len(rows) else Evaluation.zeros(family.size, 2)
+        totals = Likelihood(family, rows).evaluate(theta) if len(rows) else Evaluation.zeros(family.size, 2)
         return cls(family, rows.offset is not None, theta, totals, _outer(family, theta, squared))
 
     def __add__(self, other: "Expansion") -> "Expansion":

@@ -12,7 +12,7 @@ from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.families import Family
 from statsmodels_agg.families.laws import Law
-from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.likelihood.term import Evaluation, Sum, Term
 
@@ -86,13 +86,13 @@ def score_slices(n_rows: int, n_params: int) -> list[slice]:
 
 def row_scores(family: Family, theta: FloatArray, rows: Rows) -> FloatArray:
     """Return the unweighted scores, a row per row."""
-    blocks = [scores for scores, _ in Objective(family, rows).score_blocks(theta)]
+    blocks = [scores for scores, _ in Likelihood(family, rows).score_blocks(theta)]
     return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
 
 
 def outer_scores(family: Family, theta: FloatArray, term: Term) -> FloatArray:
     """Return the weighted sum of the outer products of the units' scores; the weights may be negative."""
-    products = (scores.T * weights @ scores for scores, weights in Objective(family, term).score_blocks(theta))
+    products = (scores.T * weights @ scores for scores, weights in Likelihood(family, term).score_blocks(theta))
     return sum(products, np.zeros((family.size, family.size)))
 
 

@@ -152,7 +152,7 @@ class PenalisedResults(PredictiveResults):
             "Chosen by": f"{self.cv.folds}-fold CV ({self.cv.rule})" if self.cv else "",
             "Non-zero": f"{count(self.n_nonzero)} of {count(self._n_penalised)}",
             "Log-Likelihood": fixed(self.llf),
-            "Objective": number(self.objective, 6),
+            "Likelihood": number(self.objective, 6),
         }
         if self.layout is not self.family:
             settings["Base level"] = ""
