@@ -14,7 +14,7 @@ from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.estimation.moments import parameter_columns
 from statsmodels_agg.estimation.penalised.step import ElasticNet, convexified
 from statsmodels_agg.families import Cumulative, Family, Multinomial
-from statsmodels_agg.likelihood.objective import Likelihood
+from statsmodels_agg.likelihood.objective import Objective
 from statsmodels_agg.likelihood.term import Evaluation
 
 
@@ -50,7 +50,7 @@ class Quadratic:
 class Problem:
     """An objective and its penalty. Theta is the leading coefficients less the extra one of their column, if any."""
 
-    objective: Likelihood
+    objective: Objective
     penalty: Penalty
     #: That of the data, which a term made from a sample knows only roughly.
     total_weight: float

@@ -16,7 +16,7 @@ from statsmodels_agg.estimation.penalised import wide
 from statsmodels_agg.estimation.penalised.problem import Problem, Quadratic
 from statsmodels_agg.estimation.penalised.step import ElasticNet, proximal_target
 from statsmodels_agg.families import Cumulative
-from statsmodels_agg.likelihood.objective import Likelihood
+from statsmodels_agg.likelihood.objective import Likelihood, Objective
 
 MAX_ITERATIONS = 200
 #: Bounds on the squared error of the linear index, relative to the objective: for one fit, and along a path.
@@ -47,7 +47,7 @@ class Solution:
     iterations: int
     converged: bool
 
-    def as_estimate(self, objective: Likelihood) -> Estimate:
+    def as_estimate(self, objective: Objective) -> Estimate:
         """Add the unpenalised derivatives, at the cost of a pass."""
         at = objective.evaluate(self.theta)
         return Estimate(
@@ -71,6 +71,7 @@ def null_theta(problem: Problem, start: FloatArray) -> FloatArray:
 def _fit_free(problem: Problem, start: FloatArray) -> FloatArray:
     family, free = problem.family, problem.weights.free[: start.size]
     if isinstance(family, Cumulative) and problem.penalty.departures:
+        assert isinstance(problem.objective, Likelihood)
         tied, theta = family.with_free(free[family.slope_positions[0]] & family.free, start)
         return tied.with_free(family.free, newton(Likelihood(tied, problem.objective.term), theta).theta)[1]
     return newton(problem.objective, start, vary=np.flatnonzero(free)).theta if free.any() else start
@@ -107,9 +108,9 @@ def solve_path(problem: Problem, alphas: Iterable[float], start: FloatArray, eff
 
 
 def solve(problem: Problem, alpha: float, null: FloatArray, guess: FloatArray | None, effort: Effort) -> Solution:
-    """Solve at one alpha, from `guess` or else the solution on the term's pilot, unless `null` is a better start."""
-    if guess is None and (pilot := problem.objective.term.pilot(problem.family.size)) is not None:
-        rough = Problem(Likelihood(problem.family, pilot), problem.penalty, pilot.total_weight)
+    """Solve at one alpha, from `guess` or else the solution on the pilot, unless `null` is a better start."""
+    if guess is None and (pilot := problem.objective.pilot()) is not None:
+        rough = Problem(pilot, problem.penalty, pilot.total_weight)
         guess = solve(rough, alpha, null, None, Effort(_PILOT_TOLERANCE, _PILOT_ITERATIONS)).theta
     better = guess is not None and _total(problem, alpha, guess) < _total(problem, alpha, null)
     return next(solve_path(problem, [alpha], guess if guess is not None and better else null, effort))

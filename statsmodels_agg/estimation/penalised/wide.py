@@ -19,11 +19,13 @@ _NEARLY = 0.95
 
 
 def is_wide(problem: Problem) -> bool:
-    return len(problem.family.columns) > _WIDE_COLUMNS and isinstance(problem.objective.term, Rows)
+    objective = problem.objective
+    on_rows = isinstance(objective, Likelihood) and isinstance(objective.term, Rows)
+    return on_rows and len(problem.family.columns) > _WIDE_COLUMNS
 
 
 def _rows(problem: Problem) -> Rows:
-    assert isinstance(problem.objective.term, Rows)
+    assert isinstance(problem.objective, Likelihood) and isinstance(problem.objective.term, Rows)
     return problem.objective.term
 
 
