@@ -2,6 +2,10 @@
 
 Convergence needs a tiny Newton decrement *and* a Hessian that has stopped changing. The second tells a maximum from
 separation, where the decrement also vanishes but each step divides the Hessian's determinant by about e.
+
+A step can carry a small group's rows far past their maximum while the other rows pay for it, as with a high-risk group
+among rare events. The curvature then collapses as it does under separation, but the score does not, so the next step is
+absurdly long. Halving it would starve the other parameters; it is damped towards the neutral point's curvature instead.
 """
 
 from collections.abc import Callable, Iterator
@@ -27,12 +31,13 @@ _PILOT_TOLERANCE, _PILOT_ITERATIONS = 1e-4, 12
 #: in several converged steps running is separation.
 _SETTLED, _DECAY, _DECAYING_STEPS = 0.05, 0.2, 4
 _HALVINGS = 40
-#: The shares of the way back that a retreat tries, and the share of the value that it must gain.
-_RETREATS, _GAIN = (1.0, 0.5, 0.25), 1e-10
+#: A step along which the curvature is below this share of the neutral point's is damped rather than halved, by adding
+#: these shares of the neutral curvature. The last is about the most that the curvature can be.
+_COLLAPSED, _DAMPINGS = 1e-3, 4.0 ** np.arange(-8, 1)
 #: So many steps running that are cut to this share mean an edge of the parameter space, and no maximum.
 _STALLED_STEPS, _STALLED = 6, 0.01
-#: A multiple of the tolerance that is still far below the weight of one row.
-_NEGLIGIBLE = 1e3
+#: Multiples of the tolerance: one that is far below the weight of a row, and one that approaches it.
+_NEGLIGIBLE, _WORTHWHILE = 1e3, 1e5
 
 Maximised = TypeVar("Maximised", bound=Objective)
 
@@ -89,6 +94,11 @@ class _Problem:
         return _Point(theta, self.objective.evaluate(theta))
 
     @cached_property
+    def finest(self) -> float:
+        """The default tolerance, which also judges separation."""
+        return min(_RELATIVE_TOLERANCE * self.objective.total_weight, _ABSOLUTE_TOLERANCE)
+
+    @cached_property
     def sketch(self) -> Objective | None:
         return self.objective.sketch()
 
@@ -126,28 +136,40 @@ class _Problem:
                 flat[self.vary] = spectrum.flat_directions
         return _Step(direction, float(direction @ point.evaluation.score), log_determinant, flat)
 
-    def advance(self, point: _Point, step: _Step) -> _Point | None:
-        """Halve the step until it rises. From a start so far out that curvature misleads, go to the neutral point."""
+    def advance(self, point: _Point, step: _Step) -> tuple[_Point, float] | None:
+        """Return a higher point, and the share of the step that it took; NaN if it went another way."""
         for halvings in range(_HALVINGS):
+            # From a start so far out that curvature misleads, the neutral point is the shortest way back.
             if (halvings == 4 or step.flat is not None) and self.neutral.feasible and self.neutral.value > point.value:
-                return self.neutral
-            move = 0.5**halvings * step.direction
-            trial = self.at(point.theta + move)
-            if trial.feasible and rises(point.evaluation, trial.evaluation, move):
+                return self.neutral, np.nan
+            if halvings == 4 and self._has_collapsed(step) and (trial := self.damped(point)) is not None:
+                return trial, np.nan
+            if (trial := self._risen(point, 0.5**halvings * step.direction)) is not None:
+                return trial, 0.5**halvings
+        return None
+
+    def damped(self, point: _Point) -> _Point | None:
+        """Take the least damped step that rises (Levenberg-Marquardt), unless it promises next to nothing."""
+        score, move = point.evaluation.score, np.zeros(point.theta.size)
+        for damping in _DAMPINGS if self.neutral.feasible else ():
+            information = -(point.evaluation.hessian + damping * self.neutral.evaluation.hessian)[self.vary][
+                :, self.vary
+            ]
+            move[self.vary] = (Cholesky.of(information) or Spectrum.of(information)).solve(score[self.vary])
+            if not move @ score > _WORTHWHILE * self.finest:
+                break
+            if (trial := self._risen(point, move)) is not None:
                 return trial
         return None
 
-    def retreat(self, point: _Point, flat: FloatArray) -> _Point | None:
-        """Go back along the flat directions, if that gains.
+    def _risen(self, point: _Point, move: FloatArray) -> _Point | None:
+        trial = self.at(point.theta + move)
+        return trial if trial.feasible and rises(point.evaluation, trial.evaluation, move) else None
 
-        A step can carry a rare level's few rows far past their maximum while the other rows pay for it. The
-        curvature then vanishes as it does under separation, but those rows are predicted wrongly.
-        """
-        gone = self.scaled((point.theta - self.neutral_theta)[:, None])[:, 0]
-        back = flat @ np.linalg.lstsq(self.scaled(flat), gone, rcond=None)[0]
-        trials = (self.at(point.theta - share * back) for share in _RETREATS)
-        floor = point.value + _GAIN * abs(point.value)
-        return next((trial for trial in trials if trial.feasible and trial.value > floor), None)
+    def _has_collapsed(self, step: _Step) -> bool:
+        with np.errstate(all="ignore"):
+            neutral = -step.direction @ self.neutral.evaluation.hessian @ step.direction
+        return not step.decrement > _COLLAPSED * neutral
 
     def scaled(self, directions: FloatArray) -> FloatArray:
         return directions * diagonal_scale(self.neutral.evaluation.hessian)[:, None]
@@ -184,11 +206,11 @@ def newton(
     CollinearityError, SeparationError
     """
     problem = _Problem(objective, np.array(start, dtype=float), slice(None) if vary is None else vary)
-    if tolerance is None:
-        tolerance = min(_RELATIVE_TOLERANCE * objective.total_weight, _ABSOLUTE_TOLERANCE)
+    tolerance = problem.finest if tolerance is None else tolerance
     point = _first_point(problem, tolerance) if maxiter else problem.at(problem.start)
     previous = _Step(problem.start, np.inf, np.nan, None)
     iteration = decaying = stalled = 0
+    share = 1.0
     while iteration < maxiter and point.feasible and stalled < _STALLED_STEPS:
         iteration += 1
         step = problem.step(point)
@@ -196,23 +218,26 @@ def newton(
         if step.flat is not None and previous.flat is not None:
             problem.check_rank(step.flat)
         if step.decrement < tolerance and (
-            abs(change) < _SETTLED or (iteration == 1 and problem.is_negligible(step, tolerance))
+            abs(change) < _SETTLED * share or (iteration == 1 and problem.is_negligible(step, tolerance))
         ):
             theta, value = point.theta + step.direction, point.value + step.decrement / 2
             hessian = point.evaluation.hessian
             return Estimate(
                 objective, theta, value, point.evaluation.score + hessian @ step.direction, hessian, iteration, True
             )
-        decaying = decaying + 1 if step.decrement < tolerance and (change < -_DECAY or step.flat is not None) else 0
-        if decaying == _DECAYING_STEPS:
+        # The count starts above the tolerance, so that it can end before rounding hides the last gains.
+        spent = step.decrement < _NEGLIGIBLE * problem.finest
+        decaying = decaying + 1 if spent and (change < -_DECAY * share or step.flat is not None) else 0
+        if spent and step.flat is not None and (back := problem.damped(point)) is not None:
+            point, previous, share, decaying = back, step, np.nan, 0
+            continue
+        if decaying >= _DECAYING_STEPS and step.decrement < problem.finest:
             directions = step.direction[:, None] if step.flat is None else step.flat
-            raise diagnosis.separation(objective.family, problem.scaled(directions), point.value)
-        retreated = problem.retreat(point, step.flat) if decaying == 1 and step.flat is not None else None
-        if (following := retreated or problem.advance(point, step)) is None:
+            raise diagnosis.separation(objective.family, problem.scaled(directions), point.value + step.decrement)
+        if (found := problem.advance(point, step)) is None:
             break
-        moved, asked = (np.abs(move).max() for move in (following.theta - point.theta, step.direction))
-        stalled = stalled + 1 if moved < _STALLED * asked else 0
-        point, previous = following, step
+        (point, share), previous = found, step
+        stalled = stalled + 1 if share < _STALLED else 0
     evaluation = point.evaluation
     return Estimate(objective, point.theta, point.value, evaluation.score, evaluation.hessian, iteration, False)
 
@@ -244,12 +269,12 @@ def _rough_maximum(problem: _Problem) -> FloatArray:
     tolerance = _PILOT_TOLERANCE * problem.objective.total_weight
     if problem.sketch is not None:
         return next(_guesses(problem, tolerance), problem.start)
-    point: _Point | None = _first_point(problem, tolerance)
-    for _ in range(_PILOT_ITERATIONS):
-        if point is None or not point.feasible:
-            break
+    point = _first_point(problem, tolerance)
+    for _ in range(_PILOT_ITERATIONS if point.feasible else 0):
         step = problem.step(point)
         if step.decrement < tolerance:
             return point.theta + step.direction
-        point = problem.advance(point, step)
-    return problem.start if point is None else point.theta
+        if (found := problem.advance(point, step)) is None:
+            break
+        point = found[0]
+    return point.theta

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize
+from scipy import optimize, special
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 import statsmodels_agg as sma
@@ -141,3 +141,51 @@ def test_a_rare_group_with_every_level_is_not_taken_for_separation(family, seed)
     others = np.random.default_rng(seed).choice(list("bcd"), len(frame))
     frame["g"] = np.where(frame.groupby("y").cumcount() < 3 + 3 * frame.y, "a", others)
     assert is_stationary(family("y ~ x0 + x1 + g", frame).fit())
+
+
+def rare_events(seed, n_levels):
+    """Events at a rate of 0.1% to 5%, and a dummy for a few rows at high risk."""
+    rng = np.random.default_rng(seed)
+    n, size = rng.choice([20_000, 60_000]), rng.choice([6, 20, 60])
+    x = rng.normal(size=n)
+    risk = np.where(np.arange(n) < size, rng.uniform(0.2, 0.9), special.expit(x - rng.uniform(3, 7)))
+    y = (rng.random(n) < risk) * rng.integers(1, n_levels, size=n)
+    y[:n_levels] = range(n_levels)
+    return pd.DataFrame({"y": y, "x": x, "g": np.arange(n) < size}, dtype=float).sample(frac=1, random_state=seed)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_high_risk_group_among_rare_events_matches_a_plain_fitter(seed):
+    frame = rare_events(seed, 2)
+    x, y = np.c_[np.ones(len(frame)), frame[["x", "g"]]], frame.y.to_numpy()
+    plain = optimize.minimize(
+        lambda b: -special.log_expit((2 * y - 1) * (x @ b)).sum(),
+        np.zeros(3),
+        jac=lambda b: (special.expit(x @ b) - y) @ x,
+        hess=lambda b: x.T * (special.expit(x @ b) * special.expit(-x @ b)) @ x,
+        method="trust-exact",
+    )
+    assert_allclose(smaf.ologit("y ~ x + g", frame).fit().params.iloc[:2], plain.x[1:], atol=1e-4)
+    for family in (smaf.mnlogit, smaf.ovrlogit):
+        assert_allclose(family("y ~ x + g", frame).fit().params, plain.x, atol=1e-4)
+
+
+@pytest.mark.parametrize("family", ["ologit", "mnlogit", "ovrlogit"])
+@pytest.mark.parametrize("seed", range(5))
+def test_a_high_risk_group_fits_from_rows_and_from_a_summary(family, seed):
+    frame, build = rare_events(seed, 3), getattr(smaf, family)
+    exact = build("y ~ x + g", frame).fit()
+    assert is_stationary(exact)
+    summary = sma.aggregate("y ~ x + g", frame, family=exact.family.key)
+    assert (abs(build("y ~ x + g", summary).fit().params - exact.params) < 0.25 * exact.bse).all()
+
+
+def test_complete_separation_of_a_small_multinomial_is_never_taken_for_convergence():
+    # The listed seeds reach rounding error before their Hessians settle.
+    for seed in [271, 408, 728, 761, 1262, 1779, 2227, 3736, 3907, *range(200)]:
+        rng = np.random.default_rng(seed)
+        n, p, k = rng.integers(15, 100), rng.integers(1, 5), rng.integers(3, 6)
+        x = np.c_[np.ones(n), rng.normal(size=(n, p))]
+        if np.ptp(y := (x @ rng.normal(size=(p + 1, k))).argmax(axis=1)):
+            with pytest.raises(sma.SeparationError):
+                sma.MultinomialLogit(y, x).fit()

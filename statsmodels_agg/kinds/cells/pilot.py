@@ -26,9 +26,8 @@ _ROWS_PER_ROOT, _ROWS, _ENTRIES = 25, (20_000, 200_000), 1 << 23
 _MEDIAN_ROWS = _BLOCK_ROWS = 2000
 #: Covariates are clipped at this many typical deviations, so that an outlier cannot hide itself or others.
 _CLIP = 10.0
-#: The prior precision of the effect of one typical deviation. The first tames a collinear sample, but the slow climb
-#: of a separated one may still pass for separation.
-_PRECISIONS = (0.02, 0.5)
+#: The prior precision of the effect of one typical deviation, which tames a collinear or separated sample.
+_PRECISION = 0.02
 _ITERATIONS = 40
 #: Standard deviations above its mean at which the score statistic for proportional odds counts as a departure.
 _DEPARTURE = 4.0
@@ -118,28 +117,26 @@ class Pilot:
             return Aim(coding, family, np.zeros(family.size))
         family = replace(family, typical_offset=float(self.centre[-1]) * self.basis.offset)
         theta = family.start(self.header.level_totals) if start is None else start
-        for precision in _PRECISIONS:
-            objective = self._objective(coding, family, theta, precision)
-            with suppress(EstimationError):
-                estimate = newton(objective, theta, maxiter=_ITERATIONS, tolerance=float(self.weights.mean()))
-                return Aim(coding, family, estimate.theta)
+        objective = self._objective(coding, family, theta)
+        with suppress(EstimationError):
+            theta = newton(objective, theta, maxiter=_ITERATIONS, tolerance=float(self.weights.mean())).theta
         return Aim(coding, family, theta)
 
     def relaxed(self, aim: Aim) -> Aim | None:
         """Return the non-parallel fit, if the sample shows that it lies far from the parallel one."""
         assert isinstance(aim.family, Cumulative)
         family, theta = aim.family.with_free(np.ones_like(aim.family.free), aim.theta)
-        evaluation = self._objective(aim.coding, family, theta, _PRECISIONS[0]).evaluate(theta)
+        evaluation = self._objective(aim.coding, family, theta).evaluate(theta)
         frequencies = 1.0 if self.chunk.frequencies is None else self.chunk.frequencies
         inflation = np.sum(self.weights**2 / frequencies) / self.weights.sum()
         statistic = evaluation.score @ Spectrum.of(-evaluation.hessian).solve(evaluation.score) / inflation
         df = family.size - aim.family.size
         return self.fitted(aim.coding, family, theta) if statistic > df + _DEPARTURE * np.sqrt(2 * df) else None
 
-    def _objective(self, coding: Coding, family: Family, anchor: FloatArray, precision: float) -> Objective:
+    def _objective(self, coding: Coding, family: Family, anchor: FloatArray) -> Objective:
         precisions = np.zeros(family.size)
         precisions[family.slope_positions] = np.r_[0.0, self.scales[1:] ** 2] @ coding.x**2
-        precisions *= precision * self.weights.mean()
+        precisions *= _PRECISION * self.weights.mean()
         rows = coding.rows(self.chunk.y, self.matrix, self.weights)
         return QuadraticPenalty(Likelihood(family, rows), anchor, np.diag(precisions))
 
