@@ -26,8 +26,8 @@ from statsmodels_agg.limits import check_parameters
 from statsmodels_agg.models import bayes, penalised
 from statsmodels_agg.models.optimisers import OPTIMISER_OPTIONS, choose_optimiser
 from statsmodels_agg.results import prediction
-from statsmodels_agg.results.base import LogitResults, LogitResultsWrapper
-from statsmodels_agg.results.labels import Labels
+from statsmodels_agg.results.base import LikelihoodRecord, LogitResults, LogitResultsWrapper
+from statsmodels_agg.results.labels import Labels, RepeatedScores
 
 Self = TypeVar("Self", bound="LogitModel")
 
@@ -170,6 +170,14 @@ class LogitModel(GenericLikelihoodModel):
         """The design matrix, when the data are rows in memory."""
         return getattr(self.held_dataset and self.held_dataset.exact_rows, "x", None)
 
+    @property
+    def freq_weights(self) -> FloatArray:
+        """The observations behind each row of `score_obs`, by which statsmodels' sandwich functions divide."""
+        try:
+            return self.dataset.frequencies()
+        except UnsupportedError as error:
+            raise AttributeError(str(error)) from None
+
     def _frame(self) -> pd.DataFrame:
         return self.dataset.frame()
 
@@ -228,6 +236,11 @@ class LogitModel(GenericLikelihoodModel):
         """Return each row's or cell's weighted share of `score`, as a row."""
         blocks = self._objective().score_blocks(self._vector(params))
         return np.concatenate([scores * weights[:, None] for scores, weights in blocks])
+
+    def jac(self, params: Any) -> FloatArray:
+        """Return `score_obs` for statsmodels' sandwich functions, which look for this name first."""
+        scores = self.score_obs(params)
+        return scores if len(scores) == self.facts.nobs else RepeatedScores.of(scores, self.facts.nobs)
 
     def predict(self, params: Any, exog: Any = None, *, offset: Any = None, which: str = "prob") -> FloatArray:
         """Return probabilities at `params`, with a column per level.
@@ -307,9 +320,18 @@ class LogitModel(GenericLikelihoodModel):
         if not estimate.converged:
             notes.append(f"The fit did not converge in {estimate.iterations} iterations; these are not the estimates.")
             warn(notes[-1], ConvergenceWarning)
-        assessment = Assessment(tuple(filter(None, notes)), assessment.figures)
-        covariance = self.dataset.covariance(estimate, spec)
-        return LogitResultsWrapper(LogitResults(self, estimate, spec, covariance, assessment, **settings))
+        record = LikelihoodRecord(
+            theta=estimate.theta,
+            llf=estimate.value,
+            converged=estimate.converged,
+            iterations=estimate.iterations,
+            notes=tuple(filter(None, notes)),
+            diagnostics=assessment.figures,
+            covariance=self.dataset.covariance(estimate, spec),
+            cov_spec=spec,
+            **settings,
+        )
+        return LogitResultsWrapper(LogitResults(self, record, estimate))
 
     def _remarks(self, estimate: Estimate, spec: CovarianceSpec) -> list[str]:
         """Return the family's own sentences for the summary."""

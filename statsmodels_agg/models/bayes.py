@@ -23,7 +23,7 @@ from statsmodels_agg.inference.covariance import CovarianceSpec
 from statsmodels_agg.kinds.dataset import Assessment, Dataset
 from statsmodels_agg.limits import check_memory
 from statsmodels_agg.models.options import select_columns, whole_number
-from statsmodels_agg.results.bayes import BayesResults
+from statsmodels_agg.results.bayes import BayesResults, PosteriorRecord
 
 if TYPE_CHECKING:
     from statsmodels_agg.models.base import LogitModel
@@ -102,7 +102,8 @@ def fit_bayes(
     for remark in filter(None, _remarks(posterior, dataset)):
         warn(remark)
         notes.append(remark)
-    results = BayesResults(self, idata, Assessment(tuple(filter(None, notes)), assessment.figures))
+    results = BayesResults(self, PosteriorRecord.of(idata, Assessment(tuple(filter(None, notes)), assessment.figures)))
+    results.idata = idata
     if not results.converged:
         warn(results.notes[-1], ConvergenceWarning)
     return results

@@ -30,7 +30,13 @@ from statsmodels_agg.likelihood.objective import Objective
 from statsmodels_agg.likelihood.term import Term
 from statsmodels_agg.limits import check_memory
 from statsmodels_agg.models.options import select_columns, whole_number
-from statsmodels_agg.results.penalised import CrossValidation, PenalisedResults, RegularizationPath, Settings
+from statsmodels_agg.results.penalised import (
+    CrossValidation,
+    PenalisedRecord,
+    PenalisedResults,
+    RegularizationPath,
+    Settings,
+)
 
 if TYPE_CHECKING:
     from statsmodels_agg.models.base import LogitModel
@@ -292,7 +298,8 @@ class _Task:
             warn(failure, ConvergenceWarning)
         notes = (self.model.schema.outcome.notice, *assessment.notes, remark, "" if solution.converged else failure)
         assessment = Assessment(tuple(filter(None, notes)), assessment.figures)
-        return PenalisedResults(self.model, self.problem, self.settings, solution, assessment, cv)
+        record = PenalisedRecord.of(self.model.family, self.problem, self.settings, solution, assessment, cv)
+        return PenalisedResults(self.model, record)
 
 
 def _checked(alphas: Any) -> FloatArray:

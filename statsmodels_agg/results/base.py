@@ -1,6 +1,6 @@
 """The results of a maximum-likelihood fit."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -18,23 +18,34 @@ from statsmodels_agg.estimation.newton import Estimate
 from statsmodels_agg.inference.covariance import Covariance, CovarianceSpec
 from statsmodels_agg.inference.hypothesis import chi_squared
 from statsmodels_agg.inference.profile import profile_intervals
-from statsmodels_agg.kinds.dataset import Assessment
 from statsmodels_agg.results import (
     bootstrap,
     effects,
     hypotheses,
     odds_ratios,
     plots,
-    prediction,
     proportional_odds,
     summary,
 )
+from statsmodels_agg.results.record import FitRecord, FitResults
 
 if TYPE_CHECKING:
     from statsmodels_agg.models.base import LogitModel
 
+_STATISTICS = ("llnull", "prsquared", "llr", "llr_pvalue", "df_model", "aic", "bic")
 
-class LogitResults(GenericLikelihoodModelResults):
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LikelihoodRecord(FitRecord):
+    """A maximum-likelihood fit: the covariance of theta, the options that asked for it, and those of `fit`."""
+
+    covariance: Covariance
+    cov_spec: CovarianceSpec
+    method: str = "newton"
+    use_t: bool | None = None
+
+
+class LogitResults(FitResults, GenericLikelihoodModelResults):
     """What `fit` returns, behind a wrapper that labels the arrays.
 
     Attributes
@@ -54,37 +65,24 @@ class LogitResults(GenericLikelihoodModelResults):
         ``converged`` and ``iterations``.
     """
 
-    model: "LogitModel"
+    record: LikelihoodRecord
+    estimator, has_tests = "ML", True
 
-    def __init__(
-        self,
-        model: "LogitModel",
-        estimate: Estimate,
-        spec: CovarianceSpec,
-        covariance: Covariance,
-        assessment: Assessment,
-        *,
-        method: str = "newton",
-        use_t: bool | None = None,
-    ) -> None:
-        self.family, self.schema, self.facts = estimate.objective.family, model.schema, model.facts
-        self.theta, self.covariance, self.cov_spec = estimate.theta, covariance, spec
-        self._estimate: Estimate | None = estimate
+    def __init__(self, model: "LogitModel", record: LikelihoodRecord, estimate: Estimate | None = None) -> None:
+        FitResults.__init__(self, model, record)
+        covariance, spec, use_t = record.covariance, record.cov_spec, record.use_t
+        self.covariance, self.cov_spec, self._estimate = covariance, spec, estimate
         matrix = covariance.matrix
         if self.family.centre.any():
             matrix = self.family.basis @ matrix @ self.family.basis.T
-        LikelihoodModelResults.__init__(self, model, self.family.to_params(estimate.theta), matrix)
-        self._cache = {"llf": estimate.value}
+        LikelihoodModelResults.__init__(self, model, self.family.to_params(record.theta), matrix)
+        self._cache = {"llf": record.llf}
         self.cov_params_default = matrix
         self.cov_type, self.cov_kwds = spec.kind, {"description": covariance.description}
         self.use_t = covariance.df is not None if use_t is None else use_t
-        self.nobs = int(self.facts.nobs) if self.facts.nobs % 1 == 0 else self.facts.nobs
         self.df_model, self.df_resid = model.df_model, model.df_resid
         self.df_resid_inference = self.df_resid if covariance.df is None else covariance.df
-        self.notes, self.diagnostics = self.facts.notes + assessment.notes, dict(assessment.figures)
-        self.converged = estimate.converged
-        self.mle_retvals = {"converged": estimate.converged, "iterations": estimate.iterations}
-        self.mle_settings = {"optimizer": method}
+        self.mle_settings = {"optimizer": record.method}
 
     @property
     def estimate(self) -> Estimate:
@@ -93,10 +91,14 @@ class LogitResults(GenericLikelihoodModelResults):
             raise UnsupportedError("This needs the data, which were removed from these results.")
         return self._estimate
 
-    @property
-    def is_likelihood(self) -> bool:
-        """Whether the objective is a true likelihood, as AIC and BIC need."""
-        return self.family.is_likelihood and self.facts.inference == "likelihood"
+    def inference(self, alpha: float) -> FloatArray:
+        return np.column_stack([self.params, self.bse, self.conf_int(alpha), self.pvalues])
+
+    def statistic(self, name: str) -> float:
+        return getattr(self, name) if name in _STATISTICS else super().statistic(name)
+
+    def description(self) -> dict[str, str]:
+        return {**super().description(), "Covariance": self.covariance.description}
 
     @property
     def why_no_likelihood(self) -> str:
@@ -205,35 +207,14 @@ class LogitResults(GenericLikelihoodModelResults):
         table = self.params[self.family.slope_positions].T
         return pd.DataFrame(table, list(self.family.columns), list(self.family.equations))
 
-    @strict_keywords
-    def predict(self, exog: Any = None, *, offset: Any = None, which: str = "prob") -> pd.DataFrame:
-        """Return probabilities with a column per level.
-
-        Parameters
-        ----------
-        exog : frame or dict, optional
-            New data, matched by name; by default the rows that were fitted. A model from arrays also takes an array.
-        offset : column name, number or array, optional
-            A named offset is read from `exog`; after an array offset, this is required.
-        which : {"prob", "linear", "cumprob", "binary"}
-            "linear" is x'beta + offset for each equation, "cumprob" is P(y <= k) for the cumulative model, and
-            "binary" is one-vs-rest's probabilities before they are normalised.
-
-        Returns
-        -------
-        DataFrame
-            A row is NaN where a covariate is missing, or (with a warning) where non-parallel curves cross.
-        """
-        return prediction.predict(self.schema, self.model.held_dataset, self.family, self.theta, exog, offset, which)
-
     def remove_data(self) -> None:
         """Drop the data, keeping all that tables, Wald tests and predictions from new data need."""
         _ = self.llnull
         self._estimate = None
         self.cov_spec = replace(self.cov_spec, groups=None, strata=None)
         self._cache.pop("score_obsv", None)
-        # Other results may share the model, so it is left whole.
-        self.model = self.model.without_data()
+        self.record = replace(self.record, cov_spec=self.cov_spec)
+        super().remove_data()
 
     def t_test_pairwise(self, *args: Any, **kwargs: Any) -> Any:
         raise UnsupportedError("Pairwise tests are not defined across several equations; pass contrasts to t_test.")

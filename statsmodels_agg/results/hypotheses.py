@@ -12,6 +12,7 @@ from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design import linear_constraint
 from statsmodels_agg.errors import UnsupportedError, listing
 from statsmodels_agg.inference.hypothesis import as_f, chi_squared, quadratic_test
+from statsmodels_agg.results.record import FitResults, unwrapped
 
 if TYPE_CHECKING:
     from statsmodels_agg.results.base import LogitResults
@@ -119,7 +120,7 @@ def compare_lr_test(self: "LogitResults", restricted: Any) -> tuple[float, float
 
 def _check_comparable(full: "LogitResults", restricted: Any) -> None:
     for results in (full, restricted):
-        if not hasattr(results, "check_likelihood_ratio"):
+        if not (isinstance(unwrapped(results), FitResults) and results.has_tests):
             raise TypeError("compare_lr_test needs two unpenalised fits from statsmodels_agg.")
         results.check_likelihood_ratio()
     ours, theirs = full.facts, restricted.facts

@@ -1,8 +1,9 @@
-"""The labelling that statsmodels' results wrapper expects of ``model.data``."""
+"""What statsmodels expects of a model: the labelling in ``model.data``, and scores that count observations."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from statsmodels.base.data import PandasData
 
@@ -34,3 +35,27 @@ class Labels(PandasData):
 
     def attach_cov(self, result: Any) -> pd.DataFrame:
         return pd.DataFrame(result, self._index(), self._index())
+
+
+class RepeatedScores(np.ndarray):
+    """The scores of rows that each stand for several observations.
+
+    statsmodels' sandwich functions take the n of their factor n / (n - k) from `shape`, so that reports observations.
+    """
+
+    nobs: float | None = None
+
+    @classmethod
+    def of(cls, scores: np.ndarray, nobs: float) -> "RepeatedScores":
+        view = scores.view(cls)
+        view.nobs = nobs
+        return view
+
+    @property  # type: ignore[misc]
+    def shape(self) -> Any:
+        return super().shape if self.nobs is None else (self.nobs, *super().shape[1:])
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        """Give plain arrays as results."""
+        result = super().__array_function__(function, types, args, kwargs)
+        return np.asarray(result) if isinstance(result, RepeatedScores) else result

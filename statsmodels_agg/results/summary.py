@@ -15,6 +15,7 @@ from statsmodels_agg.families import Cumulative, Family, Multinomial
 from statsmodels_agg.inference.hypothesis import quadratic_test
 from statsmodels_agg.results.layout import Report, Table
 from statsmodels_agg.results.markup import Figure, count, fixed, number
+from statsmodels_agg.results.record import FitResults
 
 if TYPE_CHECKING:
     from statsmodels_agg.results.base import LogitResults
@@ -107,7 +108,7 @@ class FrameReport(statsmodels_summary2.Summary):
         return self._report().as_csv()
 
 
-def model_name(results: Any) -> str:
+def model_name(results: FitResults) -> str:
     """Return a few words such as "Cumulative logit, partial proportional odds"."""
     family = results.family
     if not isinstance(family, Cumulative):
@@ -118,9 +119,9 @@ def model_name(results: Any) -> str:
 
 
 def header_table(
-    results: Any, settings: Entries, statistics: Entries, *, yname: str | None = None, title: str | None = None
+    results: FitResults, settings: Entries, statistics: Entries, *, yname: str | None = None, title: str | None = None
 ) -> Table:
-    """Describe the model and data of any results with `model` and `family`, then their own entries in two columns."""
+    """Describe the model and data of any results, then their own entries in two columns."""
     model, family = results.model, results.family
     facts, offset = model.facts, model.schema.offset
     left = {

@@ -1,6 +1,6 @@
 """The results of penalised fits."""
 
-from statsmodels_agg.results.penalised.fit import PenalisedResults, Settings
-from statsmodels_agg.results.penalised.path import CrossValidation, RegularizationPath
+from statsmodels_agg.results.penalised.fit import CrossValidation, PenalisedRecord, PenalisedResults, Settings
+from statsmodels_agg.results.penalised.path import RegularizationPath
 
-__all__ = ["CrossValidation", "PenalisedResults", "RegularizationPath", "Settings"]
+__all__ = ["CrossValidation", "PenalisedRecord", "PenalisedResults", "RegularizationPath", "Settings"]

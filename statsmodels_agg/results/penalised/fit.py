@@ -3,26 +3,28 @@
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import pandas as pd
 
 from statsmodels_agg._keywords import strict_keywords
+from statsmodels_agg._plotting import axes
+from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.estimation.moments import column_names, parameter_columns
 from statsmodels_agg.estimation.penalised.problem import Problem
 from statsmodels_agg.estimation.penalised.solver import Solution
 from statsmodels_agg.families import Family, Multinomial
 from statsmodels_agg.kinds.dataset import Assessment
+from statsmodels_agg.results import plots
 from statsmodels_agg.results.layout import Report
 from statsmodels_agg.results.markup import count, fixed, number
-from statsmodels_agg.results.predictive import PredictiveResults
+from statsmodels_agg.results.record import FitRecord, FitResults
 from statsmodels_agg.results.summary import estimates_table, header_table, parameter_blocks
 
 if TYPE_CHECKING:
     from statsmodels_agg.models.base import LogitModel
-    from statsmodels_agg.results.penalised.path import CrossValidation
 
 _INFERENCE = {
     *("bse", "tvalues", "pvalues", "conf_int", "cov_params", "aic", "bic"),
@@ -66,7 +68,93 @@ class _EveryLevel(Multinomial):
         return self.levels
 
 
-class PenalisedResults(PredictiveResults):
+@dataclass(frozen=True, eq=False)
+class CrossValidation:
+    """How alpha was chosen.
+
+    Attributes
+    ----------
+    table : DataFrame
+        By alpha, the held-out -loglik per observation (``loss``) and its standard error over the folds (``se``).
+    alpha : float
+    rule : {"min", "1se"}
+    folds : int
+    """
+
+    table: pd.DataFrame
+    alpha: float
+    rule: str
+    folds: int
+
+    @strict_keywords
+    def plot(self, *, ax: Any = None) -> Any:
+        """Draw the held-out loss against alpha, with one standard error either side, and return the figure."""
+        ax = axes(ax)
+        table = self.table.dropna()
+        ax.fill_between(table.index, table["loss"] - table["se"], table["loss"] + table["se"], alpha=0.25, linewidth=0)
+        ax.plot(table.index, table["loss"], marker=".")
+        ax.axvline(self.alpha, color="0.3", linestyle="--", label=f"chosen ({self.rule})")
+        ax.legend(frameon=False)
+        ax.set(xscale="log", xlabel="alpha", ylabel="Held-out loss per observation")
+        return ax.figure
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PenalisedRecord(FitRecord):
+    """A fit at one alpha. The fields that `PenalisedResults` shares are described there.
+
+    Attributes
+    ----------
+    values : float array
+        The reported parameters.
+    selected, penalised : int array
+        The columns with a penalised coefficient that is not zero, and those with any.
+    """
+
+    settings: Settings
+    alpha: float
+    values: FloatArray
+    objective: float
+    n_nonzero: int
+    n_penalised: int
+    selected: IntArray
+    penalised: IntArray
+    cv: CrossValidation | None = None
+
+    @classmethod
+    def of(
+        cls,
+        family: Family,
+        problem: Problem,
+        settings: Settings,
+        solution: Solution,
+        assessment: Assessment,
+        cv: CrossValidation | None,
+    ) -> "PenalisedRecord":
+        # Centring moves only the cuts and intercepts, which are free, so the penalty can be read off the parameters.
+        params = family.to_params(solution.theta)
+        coefficients, penalised = problem.coefficients(params), ~problem.weights.free
+        active = penalised & (coefficients != 0)
+        return cls(
+            theta=solution.theta,
+            llf=solution.value,
+            converged=solution.converged,
+            iterations=solution.iterations,
+            notes=assessment.notes,
+            diagnostics=assessment.figures,
+            settings=settings,
+            alpha=float(solution.alpha),
+            values=np.roll(coefficients, len(family.columns)) if family.key == "multinomial" else params,
+            objective=solution.alpha * problem.weights.value(coefficients) - solution.value / problem.total_weight,
+            n_nonzero=int(active.sum()),
+            n_penalised=int(penalised.sum()),
+            selected=np.unique(problem.columns[active]),
+            penalised=np.unique(problem.columns[penalised]),
+            cv=cv,
+        )
+
+
+class PenalisedResults(FitResults):
     """What `fit_regularized` returns.
 
     Attributes
@@ -88,31 +176,22 @@ class PenalisedResults(PredictiveResults):
         As in `LogitResults`.
     """
 
-    def __init__(
-        self,
-        model: "LogitModel",
-        problem: Problem,
-        settings: Settings,
-        solution: Solution,
-        assessment: Assessment,
-        cv: "CrossValidation | None" = None,
-    ) -> None:
-        super().__init__(model, model.family, solution.theta, assessment)
-        self.settings, self.L1_wt, self.alpha, self.cv = settings, settings.L1_wt, float(solution.alpha), cv
-        self.llf, self.converged = solution.value, solution.converged
-        self.mle_retvals = {"converged": solution.converged, "iterations": solution.iterations}
-        # Centring moves only the cuts and intercepts, which are free, so the penalty can be read off the parameters.
-        params = self.family.to_params(solution.theta)
-        coefficients, penalised = problem.coefficients(params), ~problem.weights.free
-        self.objective = self.alpha * problem.weights.value(coefficients) - solution.value / problem.total_weight
-        active = penalised & (coefficients != 0)
-        self.n_nonzero, self._n_penalised = int(active.sum()), int(penalised.sum())
-        self._selected, self._penalised = (np.unique(problem.columns[flags]) for flags in (active, penalised))
-        self.values = np.roll(coefficients, len(self.family.columns)) if self.family.key == "multinomial" else params
+    record: PenalisedRecord
+
+    def __init__(self, model: "LogitModel", record: PenalisedRecord) -> None:
+        super().__init__(model, record)
+        self.settings, self.L1_wt, self.alpha, self.cv = record.settings, record.settings.L1_wt, record.alpha, record.cv
+        self.values, self.llf, self.objective = record.values, record.llf, record.objective
+        self.n_nonzero, self.estimator = record.n_nonzero, record.settings.description
+
+    def inference(self, alpha: float) -> FloatArray:
+        return np.column_stack([self.values, np.full((self.values.size, 4), np.nan)])
+
+    def statistic(self, name: str) -> float:
+        return self.alpha if name == "alpha" else super().statistic(name)
 
     @cached_property
     def layout(self) -> Family:
-        """The family that describes `params`."""
         family = self.family
         if isinstance(family, Multinomial):
             return _EveryLevel(family.columns, family.levels, family.centre, family.intercept)
@@ -131,12 +210,12 @@ class PenalisedResults(PredictiveResults):
     @property
     def selected(self) -> list[str]:
         names = column_names(self.family)
-        return [names[j] for j in self._selected]
+        return [names[j] for j in self.record.selected]
 
     @property
     def penalised(self) -> list[str]:
         """The names of the parameters that the penalty acts on."""
-        return list(self.params.index[np.isin(parameter_columns(self.layout), self._penalised)])
+        return list(self.params.index[np.isin(parameter_columns(self.layout), self.record.penalised)])
 
     def __getattr__(self, name: str) -> NoReturn:
         if name in _INFERENCE:
@@ -150,7 +229,7 @@ class PenalisedResults(PredictiveResults):
         statistics = {
             "alpha": number(self.alpha),
             "Chosen by": f"{self.cv.folds}-fold CV ({self.cv.rule})" if self.cv else "",
-            "Non-zero": f"{count(self.n_nonzero)} of {count(self._n_penalised)}",
+            "Non-zero": f"{count(self.n_nonzero)} of {count(self.record.n_penalised)}",
             "Log-Likelihood": fixed(self.llf),
             "Likelihood": number(self.objective, 6),
         }
@@ -159,3 +238,5 @@ class PenalisedResults(PredictiveResults):
         header = header_table(self, settings, statistics, yname=yname, title=title)
         table = estimates_table(self.params.to_frame("coef"), parameter_blocks(self.layout))
         return Report(header, table, notes=[*self.notes, _NO_INFERENCE])
+
+    plot_coefficients = plots.plot_coefficients

@@ -1,7 +1,6 @@
-"""Penalised fits over a range of alpha: the path of the estimates, and their cross-validation."""
+"""Penalised fits over a range of alpha."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -63,35 +62,4 @@ class RegularizationPath:
         handles = ax.plot(self.alphas, named.to_numpy())
         ax.legend(handles, map(plain, named), loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
         ax.set(xscale="log", xlabel="alpha", ylabel="Coefficient", title=self[0].settings.description.capitalize())
-        return ax.figure
-
-
-@dataclass(frozen=True, eq=False)
-class CrossValidation:
-    """How alpha was chosen.
-
-    Attributes
-    ----------
-    table : DataFrame
-        By alpha, the held-out -loglik per observation (``loss``) and its standard error over the folds (``se``).
-    alpha : float
-    rule : {"min", "1se"}
-    folds : int
-    """
-
-    table: pd.DataFrame
-    alpha: float
-    rule: str
-    folds: int
-
-    @strict_keywords
-    def plot(self, *, ax: Any = None) -> Any:
-        """Draw the held-out loss against alpha, with one standard error either side, and return the figure."""
-        ax = axes(ax)
-        table = self.table.dropna()
-        ax.fill_between(table.index, table["loss"] - table["se"], table["loss"] + table["se"], alpha=0.25, linewidth=0)
-        ax.plot(table.index, table["loss"], marker=".")
-        ax.axvline(self.alpha, color="0.3", linestyle="--", label=f"chosen ({self.rule})")
-        ax.legend(frameon=False)
-        ax.set(xscale="log", xlabel="alpha", ylabel="Held-out loss per observation")
         return ax.figure

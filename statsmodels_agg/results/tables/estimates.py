@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from statsmodels_agg._keywords import suggestion
-from statsmodels_agg.families import Cumulative, Family
+from statsmodels_agg.families import Cumulative
 from statsmodels_agg.results.effects.margins import MarginalEffects
 from statsmodels_agg.results.odds_ratios import ratio_caveat, ratio_positions
+from statsmodels_agg.results.record import FitResults, unwrapped
 
 _RATIO_COLUMNS = ["odds_ratio", "ci_lower", "ci_upper", "pvalue"]
 #: A colon that is inside no bracket joins the factors of an interaction.
@@ -95,17 +96,17 @@ class Estimates:
         if isinstance(source, pd.DataFrame) and set(_RATIO_COLUMNS) <= set(source):
             rows = source[_RATIO_COLUMNS].itertuples()
             return cls("Odds ratios", [Estimate("slope", str(n), None, v, np.nan, *rest) for n, v, *rest in rows])
-        if not isinstance(getattr(source, "family", None), Family) or not hasattr(source, "params"):
+        if not isinstance(fit := unwrapped(source), FitResults):
             raise TypeError(
                 "Expected a fit from statsmodels_agg, its get_margeff() or its odds_ratios(), not "
                 f"{type(source).__name__}."
             )
-        return _from_fit(source, alpha, odds_ratios)
+        return _from_fit(fit, alpha, odds_ratios)
 
     @property
-    def fit(self) -> Any:
+    def fit(self) -> FitResults | None:
         """The fit behind the figures, if it is known."""
-        return self.origin.results if isinstance(self.origin, MarginalEffects) else self.origin
+        return unwrapped(self.origin.results) if isinstance(self.origin, MarginalEffects) else self.origin
 
 
 def choose(sources: list[Estimates], keep: Any, drop: Any) -> list[list[Estimate]]:
@@ -149,12 +150,8 @@ def _from_effects(effects: MarginalEffects, alpha: float) -> Estimates:
     return Estimates("Marginal effects", estimates, effects, True, notes)
 
 
-def _from_fit(fit: Any, alpha: float, odds_ratios: bool) -> Estimates:
-    family: Family = getattr(fit, "layout", fit.family)
-    table = np.full((family.size, 5), np.nan)
-    table[:, 0], table[:, 1], table[:, 4] = fit.params, getattr(fit, "bse", np.nan), getattr(fit, "pvalues", np.nan)
-    if hasattr(fit, "conf_int"):
-        table[:, 2:4] = fit.conf_int(alpha)
+def _from_fit(fit: FitResults, alpha: float, odds_ratios: bool) -> Estimates:
+    family, table = fit.layout, fit.inference(alpha)
     positions = ratio_positions(family) if odds_ratios else np.arange(family.size)
     notes = [ratio_caveat(family)] if odds_ratios else []
     if odds_ratios:

@@ -10,6 +10,7 @@ from statsmodels_agg._keywords import check_choice
 from statsmodels_agg.errors import EstimationError, UnsupportedError
 from statsmodels_agg.families import Cumulative, Multinomial
 from statsmodels_agg.results.markup import Figure, count, fixed, number
+from statsmodels_agg.results.record import FitResults
 from statsmodels_agg.results.summary import Entries
 from statsmodels_agg.results.tables.estimates import Estimates, level_label
 
@@ -47,7 +48,10 @@ def foot(
     rows = {label: row for label, row in descriptions.items() if label not in shared}
     rows |= _rows([_statistics(source.fit, statistics) for source in sources]) | _rows([own for own, _ in tests])
     common = " ".join(f"{label}: {text}." for label, text in shared.items() if (label, text) not in _USUAL)
-    remarks = [[*source.notes, *_remarks(source.fit), *own] for source, (_, own) in zip(sources, tests, strict=True)]
+    remarks = [
+        [*source.notes, *(source.fit.remarks() if source.fit else ()), *own]
+        for source, (_, own) in zip(sources, tests, strict=True)
+    ]
     return rows, list(filter(None, [common, *_attributed(remarks, names)]))
 
 
@@ -60,42 +64,40 @@ def _rows(entries: Sequence[Entries]) -> dict[str, list[str]]:
 def _description(source: Estimates, labels: Entries) -> Entries:
     if (fit := source.fit) is None:
         return {}
-    family = getattr(fit, "layout", fit.family)
+    family = fit.layout
     # The penalised multinomial has an equation for every level.
     base = level_label(family.levels[0], labels) if len(family.equations) < len(family.levels) else "none"
-    estimator = fit.settings.description if hasattr(fit, "L1_wt") else "Bayes" if hasattr(fit, "idata") else "ML"
     return {
         "Outcome": labels.get(fit.schema.outcome.name, fit.schema.outcome.name),
         "Model": f"{fit.model.title} {getattr(family, 'link', 'logit')}",
         "Base level": base if isinstance(family, Multinomial) and source.origin is fit else "",
-        "Estimator": estimator,
-        "Likelihood": fit.facts.likelihood,
-        "Weights": fit.facts.weighting,
-        "Covariance": fit.covariance.description if estimator == "ML" else "",
+        **fit.description(),
     }
 
 
-def _statistics(fit: Any, statistics: Sequence[str]) -> Entries:
+def _statistics(fit: FitResults | None, statistics: Sequence[str]) -> Entries:
     entries: Entries = {}
     for name in [statistics] if isinstance(statistics, str) else statistics:
         check_choice("Each of statistics", name, _STATISTICS)
         label, form = _STATISTICS[name]
-        text = form(getattr(fit, name, np.nan))
+        text = form(np.nan if fit is None else fit.statistic(name))
         if name == "llf" and fit is not None:
-            true = fit.family.is_likelihood and fit.facts.inference == "likelihood"
+            true = fit.is_likelihood
             entries |= {label: text if true else "", "Log pseudo-likelihood": "" if true else text}
         else:
             entries[label] = text
-    entries["Penalty (alpha)"] = number(getattr(fit, "alpha", np.nan), 3)
-    entries["Distance from full data (SE)"] = number(getattr(fit, "diagnostics", {}).get("distance", np.nan), 2)
+    if fit is not None:
+        entries["Penalty (alpha)"] = number(fit.statistic("alpha"), 3)
+        entries["Distance from full data (SE)"] = number(fit.diagnostics.get("distance", np.nan), 2)
     return entries
 
 
 def _test(source: Estimates, method: bool | str) -> tuple[Entries, list[str]]:
     """Return the rows for the test of proportional odds, and the reason if the user's choice is refused."""
-    fit, chosen = source.origin, "score" if isinstance(method, bool) else method
+    fit: Any = source.fit
+    chosen = "score" if isinstance(method, bool) else method
     check_choice("proportional_odds", chosen, _TESTS)
-    if not (method and hasattr(fit, "test_proportional_odds") and isinstance(fit.family, Cumulative)):
+    if not (method and fit and fit is source.origin and fit.has_tests and isinstance(fit.family, Cumulative)):
         return {}, []
     try:
         test = fit.test_proportional_odds(chosen)
@@ -107,15 +109,6 @@ def _test(source: Estimates, method: bool | str) -> tuple[Entries, list[str]]:
     }
     partly = fit.family.free.any() and not fit.family.free.all()
     return rows, ["The test of proportional odds covers the terms that are still parallel."] if partly else []
-
-
-def _remarks(fit: Any) -> list[str]:
-    if fit is None:
-        return []
-    remarks = ["Posterior means, with SDs or credible intervals."] if hasattr(fit, "idata") else []
-    if fit.facts.inference == "none":
-        remarks.append(f"No tests or intervals are given: {fit.facts.why}.")
-    return [*remarks, *fit.notes]
 
 
 def _attributed(remarks: Sequence[Sequence[str]], names: Sequence[str]) -> list[str]:

@@ -1,0 +1,129 @@
+"""The plain record of a fit, and the base of every kind of results."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from statsmodels.base.wrapper import ResultsWrapper
+from statsmodels.iolib.smpickle import save_pickle
+
+from statsmodels_agg._keywords import strict_keywords
+from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.families import Family
+from statsmodels_agg.results import prediction
+
+if TYPE_CHECKING:
+    from statsmodels_agg.models.base import LogitModel
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FitRecord:
+    """What an estimator found. Each kind of results extends it, with fields that hold plain values or records of them.
+
+    Attributes
+    ----------
+    theta : float array
+        The estimates, in the family's working parameters.
+    llf : float
+        The unpenalised objective there.
+    notes : tuple of str
+        Sentences for the summary, beyond those of the data's `Facts`.
+    diagnostics : mapping
+        Figures from the kind of data.
+    """
+
+    theta: FloatArray
+    llf: float = np.nan
+    converged: bool = True
+    iterations: int = 0
+    notes: tuple[str, ...] = ()
+    diagnostics: Mapping[str, float] = field(default_factory=dict)
+
+
+class FitResults:
+    """The results of any estimator: a record of the fit, and the model that says what its parameters mean.
+
+    The model may hold no data, as after `remove_data`. Tables and plots read results only through this interface.
+    """
+
+    #: How the estimates were found, for the foot of a table.
+    estimator: str
+    #: Whether the results have Wald tests and `test_proportional_odds`.
+    has_tests = False
+
+    def __init__(self, model: "LogitModel", record: FitRecord) -> None:
+        self.model, self.record = model, record
+        self.family, self.schema, self.facts = model.family, model.schema, model.facts
+        self.theta, self.converged = record.theta, record.converged
+        self.nobs = int(self.facts.nobs) if self.facts.nobs % 1 == 0 else self.facts.nobs
+        self.notes, self.diagnostics = self.facts.notes + record.notes, dict(record.diagnostics)
+        self.mle_retvals = {"converged": record.converged, "iterations": record.iterations}
+
+    @property
+    def layout(self) -> Family:
+        """The family that names and orders `params`."""
+        return self.family
+
+    @property
+    def is_likelihood(self) -> bool:
+        """Whether the objective is a true likelihood, as AIC and BIC need."""
+        return self.family.is_likelihood and self.facts.inference == "likelihood"
+
+    def inference(self, alpha: float) -> FloatArray:
+        """Return a row per parameter: estimate, standard error, 1 - alpha limits and p-value; NaN where it has none."""
+        raise NotImplementedError
+
+    def statistic(self, name: str) -> float:
+        """Return a figure for the foot of a table, such as "llf" or "aic"; NaN if this estimator has none."""
+        return {"nobs": self.nobs, "llf": self.record.llf}.get(name, np.nan)
+
+    def description(self) -> dict[str, str]:
+        """Return what a table says of the estimator, by label."""
+        return {"Estimator": self.estimator, "Likelihood": self.facts.likelihood, "Weights": self.facts.weighting}
+
+    def remarks(self) -> list[str]:
+        """Return the notes under a table."""
+        untested = [f"No tests or intervals are given: {self.facts.why}."] * (self.facts.inference == "none")
+        return [*untested, *self.notes]
+
+    @strict_keywords
+    def predict(self, exog: Any = None, *, offset: Any = None, which: str = "prob") -> pd.DataFrame:
+        """Return probabilities with a column per level.
+
+        Parameters
+        ----------
+        exog : frame or dict, optional
+            New data, matched by name; by default the rows that were fitted. A model from arrays also takes an array.
+        offset : column name, number or array, optional
+            A named offset is read from `exog`; after an array offset, this is required.
+        which : {"prob", "linear", "cumprob", "binary"}
+            "linear" is x'beta + offset for each equation, "cumprob" is P(y <= k) for the cumulative model, and
+            "binary" is one-vs-rest's probabilities before they are normalised.
+
+        Returns
+        -------
+        DataFrame
+            A row is NaN where a covariate is missing, or (with a warning) where non-parallel curves cross.
+        """
+        dataset = self.model.held_dataset if exog is None else None
+        return prediction.predict(self.schema, dataset, self.family, self.theta, exog, offset, which)
+
+    def remove_data(self) -> None:
+        """Drop the data, keeping all that tables, Wald tests and predictions from new data need."""
+        # Other results may share the model, so it is left whole.
+        self.model = self.model.without_data()
+
+    def save(self, fname: Any, remove_data: bool = False) -> None:
+        """Pickle to a path or an open file; `load` reads it back."""
+        if remove_data:
+            self.remove_data()
+        save_pickle(self, fname)
+
+    load = ResultsWrapper.load
+
+
+def unwrapped(results: Any) -> Any:
+    """Return the results behind a statsmodels wrapper, and anything else as it is."""
+    return results._results if isinstance(results, ResultsWrapper) else results
