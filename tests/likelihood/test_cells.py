@@ -6,7 +6,7 @@ import pytest
 import statsmodels_agg as sma
 from benchmarks.cells_accuracy import MODELS
 from benchmarks.designs import simulate
-from statsmodels_agg.likelihood.cells.moments import Moments
+from statsmodels_agg.likelihood.cells.moments import CellMoments
 from tests.oracle import derivative
 
 
@@ -16,7 +16,7 @@ def test_a_sample_and_its_correction_have_the_moments_of_the_cells():
     basis = np.column_stack([np.ones(400), x, 2 * x[:, 0], np.zeros(400)])
     cells = np.r_[0, rng.integers(1, 4, 399)]
     sums = np.array([basis[cells == c].T @ basis[cells == c] for c in range(4)])
-    moments = Moments.from_sums(np.arange(4, dtype=np.int32), sums, np.zeros(6))
+    moments = CellMoments.from_sums(np.arange(4, dtype=np.int32), sums, np.zeros(6))
     drawn, weights = np.flatnonzero(cells > 1)[:30], rng.uniform(5, 15, 30)
     points = moments.correction(basis[drawn], weights, cells[drawn])
     y, rows, signed = (

@@ -7,7 +7,7 @@ from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import CollinearityError, SeparationError
 from statsmodels_agg.estimation.linalg import FLAT, Cholesky, Spectrum
 from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
-from statsmodels_agg.kinds.cells.part import View
+from statsmodels_agg.kinds.cells.slicing import Slicing
 from statsmodels_agg.likelihood.cells.sample import Coding, Pool
 from statsmodels_agg.likelihood.objective import Likelihood
 
@@ -45,27 +45,27 @@ def distance(estimate: Estimate, *, sampling: bool) -> float:
     return float(np.interp(-_RISK, -risks, bounds))
 
 
-def has_rough_errors(estimate: Estimate, view: View, coding: Coding) -> bool:
+def has_rough_errors(estimate: Estimate, slicing: Slicing, coding: Coding) -> bool:
     """Whether an expansion's standard errors move under a resampling of the kept rows.
 
     Its correction of the score is of second order in the step from the pilot, but that of the curvature only of first.
     So a parameter that the pilot barely saw can be accurate while its standard error is not.
     """
-    if not any(part.expansion for part in view.parts):
+    if not any(part.expansion for part in slicing.parts):
         return False
     family, theta, rng = estimate.objective.family, estimate.theta, np.random.default_rng(0)
 
-    def variances(view: View) -> FloatArray:
-        term = view.term(coding, family.key)
+    def variances(slicing: Slicing) -> FloatArray:
+        term = slicing.term(coding, family.key)
         bread = family.basis @ _inverse(-Likelihood(family, term).evaluate(theta).hessian)
         return np.sum([bread * family.basis, bread @ term.score_variance(family, theta) * bread], axis=2)
 
-    own = variances(view)
-    replicates = (View(tuple(part.resampled(rng) for part in view.parts)) for _ in range(_REPLICATES))
+    own = variances(slicing)
+    replicates = (Slicing(tuple(part.resampled(rng) for part in slicing.parts)) for _ in range(_REPLICATES))
     return not all(np.allclose(variances(replicate), own, _VARIANCE_ERROR, 0) for replicate in replicates)
 
 
-def check_separation(estimate: Estimate, view: View, gap: float, optimiser: Optimiser = newton) -> None:
+def check_separation(estimate: Estimate, slicing: Slicing, gap: float, optimiser: Optimiser = newton) -> None:
     """Raise `SeparationError` where the rows are separated, although the correction has put an end to the climb.
 
     That shows as a failed fit or a direction with less information than one row. The kept rows are then separated too,
@@ -77,12 +77,12 @@ def check_separation(estimate: Estimate, view: View, gap: float, optimiser: Opti
         ranges = np.array([part.sample.column_ranges for part in term.parts])
         spans = ranges[:, 1].max(axis=0) - ranges[:, 0].min(axis=0)
         variances = _inverse(-estimate.hessian).diagonal()[family.slope_positions] * spans**2
-        if variances.max(initial=0.0) * view.mean_weight < 1:
+        if variances.max(initial=0.0) * slicing.mean_weight < 1:
             return
     try:
         optimiser(Likelihood(family, term.pilot(family.size)), family.start(np.ones(len(family.levels))))
     except SeparationError as error:
-        if all(part.is_spanned(len(family.levels)) for part in view.parts):
+        if all(part.is_spanned(len(family.levels)) for part in slicing.parts):
             raise SeparationError(str(error), error.parameters, estimate.value if gap <= LIMIT else np.nan) from None
     except CollinearityError:
         return

@@ -16,7 +16,7 @@ _PROBE_ROWS_PER_COLUMN = 30
 
 
 @dataclass(frozen=True, eq=False)
-class Basis:
+class CellBasis:
     """A column of ones, the design of a right-hand side, and the offset if there is one."""
 
     right: RightSide
@@ -24,7 +24,7 @@ class Basis:
     offset: bool
 
     @classmethod
-    def of(cls, right: RightSide, header: Header) -> "Basis":
+    def of(cls, right: RightSide, header: Header) -> "CellBasis":
         return cls(right, Design.build(right, header.factors, cuts=True), bool(header.offset))
 
     @property
@@ -52,7 +52,7 @@ class Basis:
         x, z = (None if design is None else self.projection(design) for design in (schema.design, schema.scale))
         return None if x is None or (z is None) != (schema.scale is None) else Coding(x, z, self.offset)
 
-    def conversion(self, other: "Basis") -> FloatArray:
+    def conversion(self, other: "CellBasis") -> FloatArray:
         """Return the matrix that takes this basis to another that it spans, such as itself with more levels."""
         projection, identity = self.projection(other.design), np.eye(self.width)
         assert projection is not None

@@ -14,11 +14,11 @@ from statsmodels_agg.errors import EstimationError, UnsupportedError, listing
 from statsmodels_agg.estimation.newton import newton
 from statsmodels_agg.families import Cumulative
 from statsmodels_agg.kinds.cells.accuracy import TARGET, check_separation, distance, has_rough_errors
-from statsmodels_agg.kinds.cells.basis import Basis, joined
-from statsmodels_agg.kinds.cells.origin import Origin
-from statsmodels_agg.kinds.cells.part import View
-from statsmodels_agg.kinds.cells.pilot import Aim, Pilot, draw_pilot
-from statsmodels_agg.kinds.cells.slicing import Slicing, check_size, default_keep, slice_source
+from statsmodels_agg.kinds.cells.basis import CellBasis, joined
+from statsmodels_agg.kinds.cells.pilot import Pilot, PilotFit, draw_pilot
+from statsmodels_agg.kinds.cells.plan import SlicingPlan, check_size, default_keep, slice_source
+from statsmodels_agg.kinds.cells.reslicing import Origin
+from statsmodels_agg.kinds.cells.slicing import Slicing
 from statsmodels_agg.kinds.cells.summary import FAMILIES, MomentCells
 from statsmodels_agg.kinds.scan import Scan, build_from
 from statsmodels_agg.kinds.scan.header import Header
@@ -96,12 +96,12 @@ def _summarise(formulas: Sequence[Formula], family: str, keep: int | None, origi
         raise UnsupportedError("aggregate needs exact covariates. Fit a model with binned() terms to the frame itself.")
     if family == Cumulative.key and len(header.outcome.observed) > 2:
         header.outcome.check(ordered=True)
-    bases = [Basis.of(right, header) for right in dict.fromkeys(formula.right for formula in formulas)]
+    bases = [CellBasis.of(right, header) for right in dict.fromkeys(formula.right for formula in formulas)]
     for basis in bases:
         check_size(basis, header, family)
-    # Models try the views in order, so that nested ones share the widest where they can and its errors cancel in tests.
+    # Models try the slicings in order, so nested ones share the widest if they can, and its errors cancel in tests.
     bases.sort(key=lambda basis: -basis.width)
-    return MomentCells(header, family, _views(scan, bases, family, keep), (origin,))
+    return MomentCells(header, family, _slicings(scan, bases, family, keep), (origin,))
 
 
 def _covering(formulas: Sequence[Formula]) -> str:
@@ -115,37 +115,39 @@ def _covering(formulas: Sequence[Formula]) -> str:
     return f"{formulas[0].outcome} ~ {' + '.join(map(':'.join, terms)) or '1'}"
 
 
-class _Plan(NamedTuple):
+class _Preparation(NamedTuple):
     pilot: Pilot
-    aim: Aim
+    model: PilotFit
     keep: int
     relaxed: bool = False
 
 
-def _views(scan: Scan, bases: Sequence[Basis], family: str, keep: int | None) -> tuple[View, ...]:
+def _slicings(scan: Scan, bases: Sequence[CellBasis], family: str, keep: int | None) -> tuple[Slicing, ...]:
     """Slice for each basis, and again for any whose own model comes out too far from the pilot."""
     header = scan.header
     sample = draw_pilot(scan, bases[0].width, 1 if family == Cumulative.key else header.level_totals.size - 1)
     plans = []
     for basis in bases:
         pilot = Pilot(header, basis, *sample)
-        plans.append(plan := _Plan(pilot, pilot.aim(family), keep or _default_keep(basis, header, family)))
-        if scan.n_rows > plan.keep and _may_relax(plan.aim) and (aim := pilot.relaxed(plan.aim)):
-            plans.append(plan._replace(aim=aim, relaxed=True))
+        plans.append(plan := _Preparation(pilot, pilot.fit(family), keep or _default_keep(basis, header, family)))
+        if scan.n_rows > plan.keep and _may_relax(plan.model) and (model := pilot.relaxed(plan.model)):
+            plans.append(plan._replace(model=model, relaxed=True))
 
-    views: dict[int, View] = {}
+    slicings: dict[int, Slicing] = {}
     pending = dict(enumerate(plans))
     for done in range(1, _PASSES + 1):
-        slicings = [Slicing.plan(plan.pilot, plan.aim, plan.keep) for plan in pending.values()]
-        parts = slice_source(scan, header, slicings, "Aggregating" if done == 1 else "Slicing again")
-        views |= {i: View((part,), plan.relaxed) for (i, plan), part in zip(pending.items(), parts, strict=True)}
-        pending = {i: new for i, plan in pending.items() if done < _PASSES and (new := _improved(views[i], plan, done))}
+        pending_plans = [SlicingPlan.of(plan.pilot, plan.model, plan.keep) for plan in pending.values()]
+        parts = slice_source(scan, header, pending_plans, "Aggregating" if done == 1 else "Slicing again")
+        slicings |= {i: Slicing((part,), plan.relaxed) for (i, plan), part in zip(pending.items(), parts, strict=True)}
+        pending = {
+            i: new for i, plan in pending.items() if done < _PASSES and (new := _improved(slicings[i], plan, done))
+        }
         if not pending:
             break
-    return tuple(views.values())
+    return tuple(slicings.values())
 
 
-def _default_keep(basis: Basis, header: Header, family: str) -> int:
+def _default_keep(basis: CellBasis, header: Header, family: str) -> int:
     """Keep far more of a source that lacks the levels to fit its indices, as a piece of a sorted file does.
 
     It cannot be sliced for the model that it will serve once it is added to the other pieces.
@@ -156,25 +158,25 @@ def _default_keep(basis: Basis, header: Header, family: str) -> int:
     return max(default_keep(basis, header), _UNSLICED_VALUES // basis.width if len(outcome.observed) < needed else 0)
 
 
-def _may_relax(aim: Aim) -> bool:
-    family = aim.family
+def _may_relax(model: PilotFit) -> bool:
+    family = model.family
     size = len(family.equations) * len(family.columns)
     return isinstance(family, Cumulative) and len(family.levels) > 2 and 0 < size <= _RELAXED_PARAMETERS
 
 
-def _improved(view: View, plan: _Plan, growth: int) -> _Plan | None:
-    """Return a better plan, which keeps `growth` times the rows, if the view is too coarse for its own model."""
-    aim, header = plan.aim, plan.pilot.header
-    if len(aim.family.levels) < 2 or not view.parts[0].moments.y.size:
+def _improved(slicing: Slicing, plan: _Preparation, growth: int) -> _Preparation | None:
+    """Return a better plan, which keeps `growth` times the rows, if the slicing is too coarse for its own model."""
+    model, header = plan.model, plan.pilot.header
+    if len(model.family.levels) < 2 or not slicing.parts[0].moments.y.size:
         return None
     try:
-        estimate = newton(aim.objective(view), aim.theta)
+        estimate = newton(model.objective(slicing), model.theta)
         gap = distance(estimate, sampling=header.sampling)
-        check_separation(estimate, view, gap)
+        check_separation(estimate, slicing, gap)
     except EstimationError:
         return None
-    if gap <= TARGET and not has_rough_errors(estimate, view, aim.coding):
+    if gap <= TARGET and not has_rough_errors(estimate, slicing, model.coding):
         return None
-    pilot = Pilot(header, view.basis, *view.kept())
-    aim = replace(aim, theta=estimate.theta) if estimate.converged else pilot.fitted(aim.coding, aim.family)
-    return _Plan(pilot, aim, plan.keep * growth, plan.relaxed)
+    pilot = Pilot(header, slicing.basis, *slicing.kept())
+    model = replace(model, theta=estimate.theta) if estimate.converged else pilot.fitted(model.coding, model.family)
+    return _Preparation(pilot, model, plan.keep * growth, plan.relaxed)

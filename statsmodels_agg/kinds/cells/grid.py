@@ -7,7 +7,7 @@ import numpy as np
 
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.families import Cumulative
-from statsmodels_agg.kinds.cells.pilot import Aim, Pilot
+from statsmodels_agg.kinds.cells.pilot import Pilot, PilotFit
 
 #: The kernel finds one of this many equal bins along an index, and looks up its slice.
 _BINS = 1024
@@ -25,7 +25,7 @@ _RANGE_ROWS = 4000
 class _Axis(NamedTuple):
     """An index of ``basis - centre``, and the slices wanted in each of its bins between `low` and `high`.
 
-    `urgency` is as in `Grid`, by bin.
+    `urgency` is as in `CellGrid`, by bin.
     """
 
     direction: FloatArray
@@ -36,7 +36,7 @@ class _Axis(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
+class CellGrid:
     """What the kernel needs to place a row. All but `whitening` leave out the basis's first column.
 
     Attributes
@@ -64,13 +64,13 @@ class Grid:
     urgency: FloatArray
 
     @classmethod
-    def along(cls, pilot: Pilot, aim: Aim, width: float) -> "Grid":
+    def along(cls, pilot: Pilot, model: PilotFit, width: float) -> "CellGrid":
         """Slice for a model, `width` apart where its log-probability bends most, or as finely as the limits allow."""
         # Rows at even steps of weight, so that the rare ones that a pilot favours do not stretch the slices.
         weights = np.cumsum(pilot.weights)
         rows = np.searchsorted(weights, (np.arange(_RANGE_ROWS) + 0.5) * weights[-1] / _RANGE_ROWS)
         some = pilot.matrix[rows] - pilot.centre
-        levels = _axes(aim, pilot.centre, some, width)
+        levels = _axes(model, pilot.centre, some, width)
         wanted = np.array([[max(1.0, axis.slices.sum()) for axis in axes] for axes in levels])
         counts = np.ceil(wanted)
         budget = max(min(_MAX_CELLS, CELL_ENTRIES // pilot.basis.width**2), len(levels))
@@ -109,9 +109,9 @@ def _table(axis: _Axis, count: float) -> IntArray:
     return (position * count).astype(np.int32)
 
 
-def _axes(aim: Aim, centre: FloatArray, some: FloatArray, width: float) -> list[tuple[_Axis, _Axis]]:
+def _axes(model: PilotFit, centre: FloatArray, some: FloatArray, width: float) -> list[tuple[_Axis, _Axis]]:
     """Return the two axes of each level; `some` holds rows of ``basis - centre``."""
-    family, theta, coding = aim.family, aim.theta, aim.coding
+    family, theta, coding = model.family, model.theta, model.coding
     whole = _Axis(np.zeros(centre.size), 0.0, 1.0, np.full(_BINS, 0.5 / _BINS))
     if len(family.levels) < 2:
         return [(whole, whole)]

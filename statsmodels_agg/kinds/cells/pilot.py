@@ -13,8 +13,8 @@ from statsmodels_agg.errors import EstimationError
 from statsmodels_agg.estimation.linalg import Spectrum
 from statsmodels_agg.estimation.newton import newton
 from statsmodels_agg.families import Cumulative, Family
-from statsmodels_agg.kinds.cells.basis import Basis
-from statsmodels_agg.kinds.cells.part import View
+from statsmodels_agg.kinds.cells.basis import CellBasis
+from statsmodels_agg.kinds.cells.slicing import Slicing
 from statsmodels_agg.kinds.scan import Chunk, Scan
 from statsmodels_agg.kinds.scan.header import Header
 from statsmodels_agg.likelihood.cells.expansion import NOMINAL_FAMILIES
@@ -34,15 +34,15 @@ _DEPARTURE = 4.0
 
 
 @dataclass(frozen=True, eq=False)
-class Aim:
+class PilotFit:
     """The model that cells are sliced for, with its way from the basis and an estimate."""
 
     coding: Coding
     family: Family
     theta: FloatArray
 
-    def objective(self, view: View) -> Likelihood:
-        return Likelihood(self.family, view.term(self.coding, self.family.key))
+    def objective(self, slicing: Slicing) -> Likelihood:
+        return Likelihood(self.family, slicing.term(self.coding, self.family.key))
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,7 @@ class Pilot:
     """A weighted sample of a source, in a basis; `multiplicities` are the numbers of rows that its rows stand for."""
 
     header: Header
-    basis: Basis
+    basis: CellBasis
     chunk: Chunk
     multiplicities: FloatArray
 
@@ -98,7 +98,7 @@ class Pilot:
         whitening[0] = 0.0
         return whitening
 
-    def aim(self, key: str) -> Aim:
+    def fit(self, key: str) -> PilotFit:
         """Fit the basis's own formula in a family."""
         formula = replace(self.header.formula, right=self.basis.right, scale=None)
         schema = Schema.build(formula, self.header.outcome, self.header.factors, cuts=key == Cumulative.key)
@@ -111,27 +111,27 @@ class Pilot:
         centre[: len(centre) if intercept is None else 1] = 0.0
         return self.fitted(coding, NOMINAL_FAMILIES[key](columns, levels, centre, intercept))
 
-    def fitted(self, coding: Coding, family: Family, start: FloatArray | None = None) -> Aim:
+    def fitted(self, coding: Coding, family: Family, start: FloatArray | None = None) -> PilotFit:
         """Fit a model, shrinking its slopes a little towards `start`."""
         if len(family.levels) < 2:
-            return Aim(coding, family, np.zeros(family.size))
+            return PilotFit(coding, family, np.zeros(family.size))
         family = replace(family, typical_offset=float(self.centre[-1]) * self.basis.offset)
         theta = family.start(self.header.level_totals) if start is None else start
         objective = self._objective(coding, family, theta)
         with suppress(EstimationError):
             theta = newton(objective, theta, maxiter=_ITERATIONS, tolerance=float(self.weights.mean())).theta
-        return Aim(coding, family, theta)
+        return PilotFit(coding, family, theta)
 
-    def relaxed(self, aim: Aim) -> Aim | None:
+    def relaxed(self, model: PilotFit) -> PilotFit | None:
         """Return the non-parallel fit, if the sample shows that it lies far from the parallel one."""
-        assert isinstance(aim.family, Cumulative)
-        family, theta = aim.family.with_free(np.ones_like(aim.family.free), aim.theta)
-        evaluation = self._objective(aim.coding, family, theta).evaluate(theta)
+        assert isinstance(model.family, Cumulative)
+        family, theta = model.family.with_free(np.ones_like(model.family.free), model.theta)
+        evaluation = self._objective(model.coding, family, theta).evaluate(theta)
         frequencies = 1.0 if self.chunk.frequencies is None else self.chunk.frequencies
         inflation = np.sum(self.weights**2 / frequencies) / self.weights.sum()
         statistic = evaluation.score @ Spectrum.of(-evaluation.hessian).solve(evaluation.score) / inflation
-        df = family.size - aim.family.size
-        return self.fitted(aim.coding, family, theta) if statistic > df + _DEPARTURE * np.sqrt(2 * df) else None
+        df = family.size - model.family.size
+        return self.fitted(model.coding, family, theta) if statistic > df + _DEPARTURE * np.sqrt(2 * df) else None
 
     def _objective(self, coding: Coding, family: Family, anchor: FloatArray) -> Objective:
         precisions = np.zeros(family.size)

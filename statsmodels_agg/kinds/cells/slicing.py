@@ -1,198 +1,180 @@
-"""One pass: the plan that each chunk of the source follows, and the tally that it returns."""
+"""What one slicing of one source leaves: kept rows, and the moments of all the others."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from statsmodels_agg import _kernels
 from statsmodels_agg._typing import FloatArray, IntArray
-from statsmodels_agg.errors import UnsupportedError
-from statsmodels_agg.families import Cumulative, Nominal
-from statsmodels_agg.kinds.cells.basis import Basis
-from statsmodels_agg.kinds.cells.grid import CELL_ENTRIES, Grid
-from statsmodels_agg.kinds.cells.part import Part, plain_variables, recoded, squares_of
-from statsmodels_agg.kinds.cells.pilot import Aim, Pilot
-from statsmodels_agg.kinds.scan import Chunk, Scan
+from statsmodels_agg.design import Value
+from statsmodels_agg.estimation.linalg import Spectrum
+from statsmodels_agg.kinds.cells.basis import CellBasis
+from statsmodels_agg.kinds.scan import Chunk
 from statsmodels_agg.kinds.scan.header import Header
-from statsmodels_agg.likelihood.cells.expansion import Expansion, basis_family, lift
-from statsmodels_agg.likelihood.cells.moments import Moments
-from statsmodels_agg.likelihood.rows import Rows
-
-#: The share of the kept rows that is drawn whatever their leverage, and the extra share drawn near a crossing.
-_EVEN_SHARE, _URGENT_SHARE = 0.4, 0.3
-#: The outer products of a nominal model's scores come from about this many rows, drawn like the kept ones.
-_OUTER_ROWS = 1_000_000
-_CALIBRATION_ROWS = 16_000
-_KEEP_PER_ROOT, _KEEP_PER_COLUMN, _KEEP = 8, 100, (2000, 20_000)
-_LEAST_SLICES = 4
-MAX_COLUMNS, MAX_NOMINAL_PARAMETERS = 256, 1500
+from statsmodels_agg.likelihood.cells.expansion import Expansion, ExpansionTerm
+from statsmodels_agg.likelihood.cells.moments import CellMoments, CellTerm, group_products
+from statsmodels_agg.likelihood.cells.sample import Coding, Corrected, KeptSample, Points, Pool
 
 
 @dataclass(frozen=True, eq=False)
-class Tally:
-    """What some chunks add up to. `kept` has, for each chunk, the kept rows with their cells and chances."""
+class SourceCells:
+    """The summary of one source in one basis.
 
-    sums: FloatArray
-    squared_sums: FloatArray | None
-    expansion: Expansion | None
-    kept: tuple[tuple[Chunk, IntArray, FloatArray], ...]
+    Attributes
+    ----------
+    kept : Chunk
+        The kept rows with their own weights. `chances` are the probabilities with which they were kept, and `cells`
+        their positions in `moments`; a row with a chance of 1 has the cell -1 and is in no total.
+    index : float array
+        Each cell's mean of the index that it was sliced along, from the median row.
+    squared : CellMoments or None
+        With sampling weights, the moments under their squares.
+    expansion : Expansion or None
+        For a nominal family with three or more levels.
+    """
 
-    def __add__(self, other: "Tally") -> "Tally":
-        squared, expansion = _plus(self.squared_sums, other.squared_sums), _plus(self.expansion, other.expansion)
-        return Tally(self.sums + other.sums, squared, expansion, self.kept + other.kept)
+    basis: CellBasis
+    kept: Chunk
+    chances: FloatArray
+    cells: IntArray
+    moments: CellMoments
+    index: FloatArray
+    squared: CellMoments | None = None
+    expansion: Expansion | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SourceCells, tuple(getattr(self, field.name) for field in fields(self))
+
+    @cached_property
+    def draw(self) -> KeptSample:
+        weights, squares = (1.0 if w is None else w for w in (self.kept.weights, squares_of(self.kept)))
+        matrix = self.basis.matrix(self.kept)
+        return KeptSample(self.kept.y, matrix, weights / self.chances, squares / self.chances, self.chances)
+
+    @cached_property
+    def _uncertain(self) -> tuple[KeptSample, IntArray]:
+        rows = np.flatnonzero(self.cells >= 0)
+        return self.draw.take(rows), self.cells[rows]
+
+    @cached_property
+    def correction(self) -> Points:
+        draw, cells = self._uncertain
+        return self.moments.correction(draw.basis, draw.weights, cells)
+
+    @cached_property
+    def _squared_correction(self) -> Points | None:
+        draw, cells = self._uncertain
+        return None if self.squared is None else self.squared.correction(draw.basis, draw.squares, cells)
+
+    @cached_property
+    def difference(self) -> Expansion | None:
+        return None if self.expansion is None else self.expansion.less(self._uncertain[0])
+
+    def term(self, coding: Coding, family_key: str) -> Corrected:
+        """Return the objective of these rows for the models with this coding and family."""
+        draw, (uncertain, cells) = self.draw, self._uncertain
+        shared = coding, coding.rows(draw.y, draw.basis, draw.weights), draw.squares, uncertain
+        if self.difference is not None and self.difference.family.key == family_key:
+            return ExpansionTerm(*shared, self.difference)
+        correction = coding.rows(*self.correction)
+        squared = correction if self._squared_correction is None else coding.rows(*self._squared_correction)
+        return CellTerm(*shared, cells, self.moments, correction, squared)
+
+    def resampled(self, rng: np.random.Generator) -> "SourceCells":
+        """Reweight the kept rows at random, so that estimates differ from this part's as those do from the rows'."""
+        factors = 1 + rng.choice([-1.0, 1.0], self.chances.size) * np.sqrt(1 - self.chances)
+        return replace(self, chances=self.chances / factors)
+
+    @property
+    def median(self) -> FloatArray:
+        """A point among the rows from which to take products; its first entry is 0."""
+        return np.r_[0.0, np.median(self.draw.basis[:, 1:], axis=0)]
+
+    def products(self, n_levels: int, origin: FloatArray, matrix: FloatArray) -> FloatArray:
+        """Return each level's weighted sum over all its rows of the outer products of ``basis @ matrix - origin``."""
+        moments, certain = self.moments.mapped(matrix), self.draw.take(np.flatnonzero(self.cells < 0))
+        points, weights = np.vstack([moments.means, certain.basis @ matrix]), np.r_[moments.weights, certain.weights]
+        products = group_products(points - origin, weights, np.r_[moments.y, certain.y], n_levels)
+        np.add.at(products, moments.y, moments.weights[:, None, None] * moments.covariances)
+        return products
+
+    def is_spanned(self, n_levels: int) -> bool:
+        """Whether at each level the kept rows vary in every direction in which all the rows do."""
+        origin, draw = self.median, self.draw
+        exact = self.products(n_levels, origin, np.eye(origin.size))
+        sampled = group_products(draw.basis - origin, draw.weights, draw.y, n_levels)
+        pairs = (
+            [Spectrum.of(matrix).flat_directions.shape for matrix in pair] for pair in zip(exact, sampled, strict=True)
+        )
+        return all(mine == theirs for mine, theirs in pairs)
+
+    def relevelled(self, own: Header, header: Header) -> "SourceCells":
+        """Return the same rows in the levels of a wider header."""
+        basis, positions = CellBasis.of(self.basis.right, header), own.level_positions(header)
+        matrix = self.basis.conversion(basis)
+
+        def converted(moments: CellMoments) -> CellMoments:
+            return replace(moments.mapped(matrix), y=positions[moments.y])
+
+        # An expansion has no place for a level that its pilot never saw.
+        same_levels = own.outcome.observed == header.outcome.observed
+        return replace(
+            self,
+            basis=basis,
+            kept=recoded(self.kept, own, header),
+            moments=converted(self.moments),
+            squared=self.squared and converted(self.squared),
+            expansion=self.expansion.mapped(matrix) if self.expansion and same_levels else None,
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Slicing:
-    """The plan for one basis and model.
+    """All the rows in one basis, a part per source.
 
-    A row is kept with chance weight * (floors[cell] + rates[cell] * leverage). That favours thin cells, distant
-    rows and those near a crossing, where the remainders are largest, and makes sure of rare levels and outliers.
-
-    Attributes
-    ----------
-    nominal : (family, theta) or None
-        The point of an `Expansion`.
-    reach : float
-        The factor on the chances for the rows behind its outer products.
+    `relaxed` marks cells sliced for the non-parallel model, and `constant` is added to the log-likelihood.
     """
 
-    basis: Basis
-    grid: Grid
-    rates: FloatArray
-    floors: FloatArray
-    sampling: bool
-    nominal: tuple[Nominal, FloatArray] | None
-    reach: float
+    parts: tuple[SourceCells, ...]
+    relaxed: bool = False
+    constant: float = 0.0
 
-    @classmethod
-    def plan(cls, pilot: Pilot, aim: Aim, keep: int) -> "Slicing":
-        """Plan to keep about `keep` rows."""
-        # The error grows as the slices' squared width times the root of the observations per kept row.
-        width = float(np.clip(0.55 * (keep / pilot.header.nobs) ** 0.25, 0.06, 0.2))
-        grid = Grid.along(pilot, aim, width)
-        nominal = _expansion_point(pilot, aim)
-        reach = 1.0 if nominal is None else max(1.0, _OUTER_ROWS / keep)
-        return cls(pilot.basis, grid, *_rates(pilot, grid, keep), pilot.header.sampling, nominal, reach)
+    @property
+    def basis(self) -> CellBasis:
+        return self.parts[0].basis
 
-    def __call__(self, chunk: Chunk) -> Tally:
-        columns = self.basis.columns(chunk)
+    @property
+    def mean_weight(self) -> float:
+        """The weight of one observation: 1 unless there are sampling weights."""
+        return float(sum(p.draw.squares.sum() for p in self.parts) / sum(p.draw.weights.sum() for p in self.parts))
 
-        def sweep(masses: FloatArray | None) -> tuple[FloatArray, FloatArray]:
-            plan = self.grid, self.rates, self.floors, chunk.position, self.reach
-            return _kernels.load("cells").sweep(columns, chunk.y, chunk.weights, masses, *plan)
+    def term(self, coding: Coding, family_key: str) -> Pool:
+        weight = sum(part.moments.weights.sum() + part.draw.weights[part.cells < 0].sum() for part in self.parts)
+        return Pool(tuple(part.term(coding, family_key) for part in self.parts), float(weight), self.constant)
 
-        sums, (positions, cells, chances, draws) = sweep(chunk.weights)
-        listed, kept = positions.astype(np.intp), draws < chances
-        rows = chunk.take(listed[kept]), cells[kept].astype(np.int32), chances[kept]
-        expansion = None if self.nominal is None else self._expansion(chunk, columns, listed, chances)
-        return Tally(sums, sweep(squares_of(chunk))[0] if self.sampling else None, expansion, (rows,))
-
-    def _expansion(self, chunk: Chunk, columns: list[FloatArray], listed: IntArray, chances: FloatArray) -> Expansion:
-        assert self.nominal is not None
-        family, theta = self.nominal
-        x = np.array([np.ones(len(chunk)), *columns[: family.centre.size - 1]]).T
-        weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights.copy()
-        weights[listed[chances == 1]] = 0.0
-        rows = Rows(chunk.y, x, weights, chunk.offset)
-        listed, chances, squares = listed[chances < 1], chances[chances < 1], squares_of(chunk)
-        masses = (1.0 if squares is None else squares[listed]) / np.minimum(1, self.reach * chances)
-        return Expansion.of(family, theta, rows, rows.take(listed).reweighted(masses))
-
-    def part(self, tally: Tally) -> Part:
-        """Turn the tally of a whole source into moments, leaving out the empty cells."""
-        chunks, cells, chances = zip(*tally.kept, strict=True)
-        filled = tally.sums[:, 0, 0] > 0
-        origin = np.r_[0.0, self.grid.centre]
-        moments = Moments.from_sums(self.grid.y[filled], tally.sums[filled], origin)
-        squared = None
-        if tally.squared_sums is not None:
-            squared = Moments.from_sums(moments.y, tally.squared_sums[filled], origin)
-        kept, chance = Chunk.joined(chunks), np.concatenate(chances)
-        kept = replace(kept, variables=kept.variables | plain_variables(kept.values))
-        cell = np.where(chance < 1, np.cumsum(filled)[np.concatenate(cells)] - 1, -1).astype(np.int32)
-        index = np.sum((moments.means - origin)[:, 1:] * self.grid.directions[self.grid.axes[0, moments.y]], axis=1)
-        return Part(self.basis, kept, chance, cell, moments, index, squared, tally.expansion)
+    def kept(self) -> tuple[Chunk, FloatArray]:
+        """Return the kept rows, weighted to stand for all, and the number of rows that each stands for."""
+        chunks = [replace(part.kept.scaled(1 / part.chances), frequencies=None, variables={}) for part in self.parts]
+        return Chunk.joined(chunks), 1 / np.concatenate([part.chances for part in self.parts])
 
 
-@dataclass(frozen=True, eq=False)
-class _Tallies:
-    items: tuple[Tally, ...]
-
-    def __add__(self, other: "_Tallies") -> "_Tallies":
-        return _Tallies(tuple(mine + theirs for mine, theirs in zip(self.items, other.items, strict=True)))
+def squares_of(chunk: Chunk) -> FloatArray | None:
+    """Return the weight of each row in the variance of the score: its frequency times its squared sampling weight."""
+    return None if chunk.weights is None else chunk.weights**2 / (1 if chunk.frequencies is None else chunk.frequencies)
 
 
-def slice_source(scan: Scan, header: Header, slicings: Sequence[Slicing], label: str) -> list[Part]:
-    """Follow several plans in one pass. They are in the levels of `header`, which may have more than the source."""
-    tallies = scan.reduce(partial(_tally, slicings, scan.header, header), label)
-    return [slicing.part(tally) for slicing, tally in zip(slicings, tallies.items, strict=True)]
+def plain_variables(values: Mapping[str, Value]) -> dict[str, Any]:
+    """Return the factors that are just a numeric column, which need not be held a second time."""
+    return {
+        code: value
+        for code, value in values.items()
+        if code.isidentifier() and isinstance(value, np.ndarray) and value.ndim == 1
+    }
 
 
-def _tally(slicings: Sequence[Slicing], own: Header, header: Header, chunk: Chunk) -> _Tallies:
-    chunk = chunk if own is header else recoded(chunk, own, header)
-    return _Tallies(tuple(slicing(chunk) for slicing in slicings))
-
-
-def _plus(first: Any, second: Any) -> Any:
-    return None if first is None else first + second
-
-
-def _rates(pilot: Pilot, grid: Grid, keep: int) -> tuple[FloatArray, FloatArray]:
-    """Return `Slicing.rates` and `Slicing.floors`."""
-    if pilot.multiplicities.sum() <= keep + 0.5:
-        return np.zeros(grid.y.size), np.full(grid.y.size, np.inf)
-    cells, leverage = _kernels.load("cells").locate(list(pilot.matrix.T[1:]), pilot.chunk.y, grid)
-    rates = (np.bincount(cells, pilot.weights, grid.y.size) + pilot.weights.mean()) ** -0.5
-    some = slice(None, None, max(1, cells.size // _CALIBRATION_ROWS))
-    cells, leverage, weights, caps = cells[some], leverage[some], pilot.weights[some], pilot.multiplicities[some]
-
-    def scale(sizes: FloatArray, share: float) -> float:
-        return _scale_for(weights * sizes, caps, share * keep * caps.sum() / pilot.multiplicities.sum())
-
-    floors = rates * scale(rates[cells], _EVEN_SHARE)
-    if grid.urgency.any():
-        floors += grid.urgency * scale(grid.urgency[cells] + 1e-3, _URGENT_SHARE)
-    return rates * scale(rates[cells] * (leverage + 1e-3), 1 - _EVEN_SHARE), floors
-
-
-def _scale_for(sizes: FloatArray, caps: FloatArray, total: float) -> float:
-    """Return the s for which min(s * sizes, caps) adds up to `total`, which is less than the sum of the caps."""
-    order = np.argsort(caps / sizes)
-    sizes, caps = sizes[order], caps[order]
-    # Treating any leading rows as capped overstates the sum, so the largest of those solutions is the true one.
-    return float(np.max((total - np.cumsum(caps) + caps) / np.cumsum(sizes[::-1])[::-1]))
-
-
-def _expansion_point(pilot: Pilot, aim: Aim) -> tuple[Nominal, FloatArray] | None:
-    if not isinstance(aim.family, Nominal) or len(aim.family.levels) < 3:
-        return None
-    centre = np.r_[0.0, pilot.centre[1 : pilot.basis.width - pilot.basis.offset]]
-    family = basis_family(aim.family.key, len(aim.family.levels), centre)
-    return family, (aim.theta[aim.family.slope_positions] @ lift(centre, aim.coding.x, aim.family.centre).T).ravel()
-
-
-def default_keep(basis: Basis, header: Header) -> int:
-    least, most = _KEEP
-    return int(max(min(_KEEP_PER_ROOT * np.sqrt(header.nobs), most), least, _KEEP_PER_COLUMN * basis.width))
-
-
-def check_size(basis: Basis, header: Header, family_key: str) -> None:
-    """Refuse a design whose moments would not be a small summary."""
-    n_columns, n_levels = len(basis.design.columns), len(header.outcome.observed)
-    remedy = "Fit the source itself, which is exact and takes bounded memory."
-    if n_columns > MAX_COLUMNS:
-        raise UnsupportedError(
-            f"The design has {n_columns:,} columns; moment cells hold at most {MAX_COLUMNS}. {remedy}"
-        )
-    most = CELL_ENTRIES // (_LEAST_SLICES * basis.width**2)
-    if family_key != Cumulative.key:
-        most = min(most, MAX_NOMINAL_PARAMETERS // basis.width)
-    if n_levels > most:
-        raise UnsupportedError(
-            f"The outcome has {n_levels:,} levels; with {n_columns:,} columns, moment cells for the {family_key} "
-            f"family hold at most {most:,}. {remedy}"
-        )
+def recoded(chunk: Chunk, own: Header, header: Header) -> Chunk:
+    """Return rows that are coded in the levels of `own` in those of a wider header."""
+    values = {code: header.factors[code].conform(value) for code, value in chunk.values.items()}
+    return replace(chunk, y=own.level_positions(header)[chunk.y], values=values)

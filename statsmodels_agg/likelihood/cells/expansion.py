@@ -15,7 +15,7 @@ from statsmodels_agg.families.laws import Law, SoftmaxLaw
 from statsmodels_agg.likelihood.cells.sample import (
     Coding,
     Corrected,
-    Draw,
+    KeptSample,
     Points,
     outer_scores,
     row_scores,
@@ -71,7 +71,7 @@ class Expansion:
         width = self.family.centre.size
         return Coding(np.eye(width + self.offset, width), None, self.offset)
 
-    def less(self, draw: Draw) -> "Expansion":
+    def less(self, draw: KeptSample) -> "Expansion":
         """Return the totals less a sample's estimates of them."""
         rows = self.coding.rows(draw.y, draw.basis, -draw.weights)
         sample = Expansion.of(self.family, self.theta, rows, rows.reweighted(draw.squares))

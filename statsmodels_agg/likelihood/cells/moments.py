@@ -29,7 +29,7 @@ _EIGEN_ENTRIES = 1 << 14
 
 
 @dataclass(frozen=True, eq=False)
-class Moments:
+class CellMoments:
     """For each cell its outcome level, its weight, and the mean and covariance of the basis."""
 
     y: IntArray
@@ -38,7 +38,7 @@ class Moments:
     covariances: FloatArray
 
     @classmethod
-    def from_sums(cls, y: IntArray, sums: FloatArray, origin: FloatArray) -> "Moments":
+    def from_sums(cls, y: IntArray, sums: FloatArray, origin: FloatArray) -> "CellMoments":
         """Convert the lower triangles of the cells' weighted sums of (basis - origin)(basis - origin)'."""
         weights = sums[:, 0, 0].copy()
         products = (np.tril(sums) + np.tril(sums, -1).swapaxes(1, 2)) / weights[:, None, None]
@@ -47,7 +47,7 @@ class Moments:
         varies = covariances.diagonal(0, 1, 2) > _ROUNDING * products.diagonal(0, 1, 2)
         return cls(y, weights, means + origin, covariances * varies[:, :, None] * varies[:, None])
 
-    def mapped(self, matrix: FloatArray) -> "Moments":
+    def mapped(self, matrix: FloatArray) -> "CellMoments":
         """Return the moments of ``basis @ matrix``."""
         return replace(self, means=self.means @ matrix, covariances=matrix.T @ self.covariances @ matrix)
 
@@ -58,7 +58,7 @@ class Moments:
         sampled = group_products(deviations, weights, cells, self.y.size)
 
         def block_points(block: slice) -> Points:
-            moments = Moments(self.y[block], self.weights[block], self.means[block], self.covariances[block])
+            moments = CellMoments(self.y[block], self.weights[block], self.means[block], self.covariances[block])
             return moments._points(sampled[block])
 
         blocks = slices(self.y.size, max(1, _EIGEN_ENTRIES // basis.shape[1] ** 2))
@@ -105,11 +105,11 @@ class CellTerm(Corrected):
     cells : int array
         The cell of each uncertain row.
     correction, squared_correction : Rows
-        From `Moments.correction` under the weights, and under the squares.
+        From `CellMoments.correction` under the weights, and under the squares.
     """
 
     cells: IntArray
-    moments: Moments
+    moments: CellMoments
     correction: Rows
     squared_correction: Rows
 

@@ -53,7 +53,7 @@ class Coding:
 
 
 @dataclass(frozen=True, eq=False)
-class Draw:
+class KeptSample:
     """The kept rows of a basis.
 
     Attributes
@@ -70,8 +70,8 @@ class Draw:
     squares: FloatArray
     chances: FloatArray
 
-    def take(self, rows: IntArray | slice) -> "Draw":
-        return Draw(self.y[rows], self.basis[rows], self.weights[rows], self.squares[rows], self.chances[rows])
+    def take(self, rows: IntArray | slice) -> "KeptSample":
+        return KeptSample(self.y[rows], self.basis[rows], self.weights[rows], self.squares[rows], self.chances[rows])
 
     @property
     def error_weights(self) -> FloatArray:
@@ -103,15 +103,15 @@ class Corrected(Term):
     Attributes
     ----------
     sample, squares
-        The kept rows as the model sees them, and their `Draw.squares`.
-    uncertain : Draw
+        The kept rows as the model sees them, and their `KeptSample.squares`.
+    uncertain : KeptSample
         Those that stand for other rows too.
     """
 
     coding: Coding
     sample: Rows
     squares: FloatArray
-    uncertain: Draw
+    uncertain: KeptSample
 
     @abstractmethod
     def score_error(self, family: Family, theta: FloatArray) -> FloatArray:

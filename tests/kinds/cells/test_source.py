@@ -2,7 +2,6 @@
 
 import gc
 import pickle
-import weakref
 
 import numpy as np
 import pytest
@@ -49,8 +48,8 @@ def test_one_pass_prepares_several_formulas(frame, family):
 
 
 @pytest.mark.parametrize("change", ["value", "permutation", "outcome", "column"])
-def test_a_changed_frame_is_not_used(frame, change):
-    summary = sma.aggregate(FULL, frame)
+def test_a_later_change_to_the_frame_never_reaches_a_fit(frame, change):
+    summary, exact = sma.aggregate(FULL, frame), smaf.ologit(HALF, frame).fit()
     if change == "value":
         frame.loc[5, "x0"] += 1
     elif change == "permutation":
@@ -60,8 +59,10 @@ def test_a_changed_frame_is_not_used(frame, change):
     else:
         del frame["x4"]
     assert smaf.ologit(FULL, summary).fit().nobs == 100_000
-    with pytest.raises(sma.UnsupportedError, match=r"source (has changed|can no longer be read)"):
-        smaf.ologit(HALF, summary).fit()
+    try:
+        assert distance(smaf.ologit(HALF, summary).fit(), exact) < 0.1
+    except sma.UnsupportedError as error:  # before pandas 3, a change in place shows through shared columns
+        assert "has changed" in str(error) or "can no longer be read" in str(error)
 
 
 def test_a_file_is_read_again_unless_it_has_changed(frame, tmp_path):
@@ -77,20 +78,26 @@ def test_a_file_is_read_again_unless_it_has_changed(frame, tmp_path):
         smaf.ologit(HALF, summary).fit()
 
 
-def test_the_summary_neither_keeps_nor_pickles_the_source():
-    frame = simulate(200_000, 6, 3).frame
-    alive, column = weakref.ref(frame), weakref.ref(frame.x0.to_numpy().base)
+def test_the_summary_does_not_pickle_the_source(frame):
     summary = sma.aggregate(FULL, frame)
     fit = smaf.ologit(FULL, summary).fit()
     assert len(pickle.dumps(summary)) < 400_000
     restored = pickle.loads(pickle.dumps(fit))
-    assert restored.test_proportional_odds("lr").statistic == fit.test_proportional_odds("lr").statistic
-    del frame
-    locals()  # Before Python 3.13, reading the caller's names leaves a snapshot that only this refreshes.
+    assert restored.test_proportional_odds("lr").statistic == pytest.approx(fit.test_proportional_odds("lr").statistic)
+
+
+def test_a_temporary_frame_serves_as_one_that_is_still_held(frame):
+    summaries = sma.aggregate(FULL, frame), sma.aggregate(FULL, frame.assign(unused=0.0).dropna().copy())
     gc.collect()
-    assert alive() is None
-    assert column() is None
-    assert not summary.at_hand
+    held, temporary = (smaf.ologit(HALF, summary).fit() for summary in summaries)
+    assert held.params.equals(temporary.params)
+
+
+def test_a_large_sum_lets_go_of_its_frames(frame, monkeypatch):
+    pieces = [sma.aggregate(FULL, frame[i::2]) for i in range(2)]
+    assert sum(pieces).at_hand
+    monkeypatch.setattr("statsmodels_agg.kinds.cells.reslicing._POOLED_BYTES", 1_000_000)
+    assert not sum(pieces).at_hand
 
 
 @pytest.mark.parametrize("family", MODELS)

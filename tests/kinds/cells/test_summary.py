@@ -33,7 +33,7 @@ def test_the_cells_hold_the_totals_of_each_level(frame, options, cpu_variant):
 def test_the_products_are_exact_at_every_width(n_columns, cpu_variant):
     data = simulate(5003, n_columns, 2)
     strided = pd.DataFrame(data.x, columns=data.frame.columns[:-1], copy=False).assign(y=data.y)
-    (part,) = sma.aggregate(data.formula, strided).views[0].parts
+    (part,) = sma.aggregate(data.formula, strided).slicings[0].parts
     x = np.column_stack([np.ones(5003), data.x])
     expected = [x[data.y == k].T @ x[data.y == k] for k in range(2)]
     np.testing.assert_allclose(part.products(2, np.zeros(n_columns + 1), np.eye(n_columns + 1)), expected, atol=1e-8)
