@@ -1,4 +1,4 @@
-"""What the paper's named estimators share."""
+"""The named estimators of Whitaker, Beranger and Sisson (2021)."""
 
 import keyword
 from collections.abc import Callable, Mapping
@@ -12,9 +12,13 @@ from statsmodels_agg.design import capture_namespace
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.errors import UnsupportedError, listing
 from statsmodels_agg.kinds.arrays import array_dataset
+from statsmodels_agg.kinds.composite import MarginalHistograms, marginal_histograms
 from statsmodels_agg.kinds.dataset import Dataset
+from statsmodels_agg.kinds.histogram import Histogram, histogram
+from statsmodels_agg.kinds.histogram.build import EveryLevel
 from statsmodels_agg.kinds.summary import Summary
 from statsmodels_agg.models.base import DATA_OPTIONS, LogitModel
+from statsmodels_agg.models.nominal import MultinomialLogit, OneVsRestLogit
 
 Self = TypeVar("Self", bound="PaperEstimator")
 
@@ -89,3 +93,65 @@ class PaperEstimator(LogitModel):
 
 def _quoted(name: str) -> str:
     return name if name.isidentifier() and not keyword.iskeyword(name) else f"Q({name!r})"
+
+
+class SymbolicOvR(PaperEstimator, OneVsRestLogit):
+    """The symbolic one-vs-rest model (SOvR, eq. 7): `OneVsRestLogit` on a histogram with uniform bins.
+
+    It maximises the sum over levels k and bins b of s_kb [log <p_k>_b + sum over j != k of log <1 - p_j>_b]. It takes
+    a ready `histogram`, or rows with that function's options; the bins are then of equal width by default.
+
+    Examples
+    --------
+    >>> import statsmodels_agg as sma
+    >>> from statsmodels.datasets import anes96
+    >>> res = sma.SymbolicOvR.from_formula("vote ~ age + selfLR", anes96.load_pandas().data, bins=10).fit()
+    >>> list(res.params.index)
+    ['Intercept[1]', 'age[1]', 'selfLR[1]']
+    """
+
+    _summary, _builder = Histogram, histogram
+
+
+class MixedSymbolicLogit(PaperEstimator, MultinomialLogit):
+    """The mixed symbolic model (eq. 8): `MultinomialLogit` on uniform bins, and on the rows of thin ones.
+
+    A bin with s_kb >= tau_k rows of level k adds s_kb log <P(k | x)>_b, and one with fewer adds log P(k | x) for each
+    row. `min_count` is tau: a number for every level or a dict by level, and by default 2^D for D binned variables.
+    The other options are those of `SymbolicOvR`. Treating the levels apart can invent effects, so there are no tests.
+
+    Examples
+    --------
+    >>> import statsmodels_agg as sma
+    >>> from statsmodels.datasets import anes96
+    >>> res = sma.MixedSymbolicLogit.from_formula("PID ~ age + selfLR", anes96.load_pandas().data, bins=8).fit()
+    >>> res.slopes.shape
+    (3, 6)
+    """
+
+    _summary, _builder = Histogram, histogram
+
+    @classmethod
+    def _build(cls, formula: str, source: Any, min_count: Any = None, **options: Any) -> Histogram:
+        by_level = min_count if isinstance(min_count, Mapping) else EveryLevel(min_count)
+        return histogram(formula, source, min_count=by_level, **options)
+
+
+class CompositeOvR(PaperEstimator, OneVsRestLogit):
+    """The symbolic composite one-vs-rest model: `OneVsRestLogit` on uniform marginal histograms, rescaled.
+
+    In each margin, P(y = k | x_I) = expit(m / sqrt(1 + 3 s² / pi²)), where m and s² are the mean and the variance of
+    x'beta_k given x_I. It takes ready `marginal_histograms`, or rows with that function's options; the bins are then
+    of equal width by default. It classifies well, but its slopes are biased: for inference use `OneVsRestLogit`.
+
+    Examples
+    --------
+    >>> import statsmodels_agg as sma
+    >>> from statsmodels.datasets import anes96
+    >>> res = sma.CompositeOvR.from_formula("vote ~ age + selfLR", anes96.load_pandas().data, bins=10).fit()
+    >>> list(res.params.index)
+    ['Intercept[1]', 'age[1]', 'selfLR[1]']
+    """
+
+    _summary, _builder = MarginalHistograms, marginal_histograms
+    _settings: ClassVar[Mapping[str, Any]] = {"within": "uniform", "omitted": "rescale"}

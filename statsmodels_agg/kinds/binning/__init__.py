@@ -1,6 +1,5 @@
-"""Smooth densities inside bins and brackets, estimated from the binned data themselves."""
+"""What the binned kinds of data share: edges, densities inside bins, plots, and the sensitivity of a fit."""
 
-from statsmodels_agg.kinds.binning.margin import Margin
-from statsmodels_agg.kinds.binning.truncated import truncated_normal_rule
+from statsmodels_agg.kinds.binning.density import Margin, truncated_normal_rule
 
 __all__ = ["Margin", "truncated_normal_rule"]

@@ -11,14 +11,14 @@ import numpy as np
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.design import Coded, Design, Expression, Factor, RightSide, Value
 from statsmodels_agg.errors import UnsupportedError
-from statsmodels_agg.kinds.histogram.axis import Axis
+from statsmodels_agg.kinds.binning.edges import Axis
 
 MAX_COLUMNS = 400
 USE_CELLS = "sma.aggregate has no such limit, and gives the full-data answer."
 
 
 @dataclass(frozen=True, eq=False)
-class Basis:
+class MomentBasis:
     """Each numeric variable, an indicator for every level of each factor, and their products within terms.
 
     Any coding of the formula, or of some of its terms, is a linear function of these columns and a constant.
@@ -35,7 +35,7 @@ class Basis:
     products: tuple[tuple[str, ...], ...]
 
     @classmethod
-    def of(cls, right: RightSide, factors: Mapping[str, Factor]) -> "Basis":
+    def of(cls, right: RightSide, factors: Mapping[str, Factor]) -> "MomentBasis":
         widths = {code: max(1, len(factors[code].levels)) for code in right.codes}
         products: dict[tuple[str, ...], None] = dict.fromkeys((code,) for code in widths)
         for term in right.terms:
@@ -86,7 +86,7 @@ class Basis:
                 row[0] = 1.0
         return matrix
 
-    def positions(self, wider: "Basis", levels: Mapping[str, IntArray]) -> IntArray:
+    def positions(self, wider: "MomentBasis", levels: Mapping[str, IntArray]) -> IntArray:
         """Return where these columns stand in a basis with more terms, or with `levels` at other positions."""
         found = []
         for codes in self.products:
@@ -117,7 +117,7 @@ def own_variable(expression: Expression) -> str | None:
 
 
 def margin_codes(
-    basis: Basis, factors: Mapping[str, Factor], axes: Mapping[str, Axis], order: int
+    basis: MomentBasis, factors: Mapping[str, Factor], axes: Mapping[str, Axis], order: int
 ) -> list[tuple[str, ...]]:
     """Return the variables of each margin. Those that interact, or come from one column, count as one."""
     readers: dict[str, list[str]] = {}

@@ -11,19 +11,19 @@ from statsmodels_agg._keywords import check_choice, strict_keywords
 from statsmodels_agg.design import Factor, capture_namespace
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.errors import UnsupportedError, listing
-from statsmodels_agg.kinds.composite.basis import USE_CELLS, Basis, margin_codes
-from statsmodels_agg.kinds.composite.counting import Counter
-from statsmodels_agg.kinds.composite.summary import MarginalHistograms
-from statsmodels_agg.kinds.histogram.axis import Axis
-from statsmodels_agg.kinds.histogram.edges import (
+from statsmodels_agg.kinds.binning.edges import (
     DEFAULT_BINS,
-    Wanted,
+    Axis,
+    BinRequest,
     bins_by_code,
     check_options,
     checked_bins,
     choose_axes,
 )
-from statsmodels_agg.kinds.histogram.quantiles import Column
+from statsmodels_agg.kinds.binning.quantiles import Column
+from statsmodels_agg.kinds.composite.basis import USE_CELLS, MomentBasis, margin_codes
+from statsmodels_agg.kinds.composite.summary import MarginalHistograms
+from statsmodels_agg.kinds.composite.tally import MarginCounter
 from statsmodels_agg.kinds.scan import Chunk, Scan, open_scan
 from statsmodels_agg.kinds.scan.header import Header
 from statsmodels_agg.limits import check_memory
@@ -105,19 +105,19 @@ def marginal_histograms(
     scan = open_scan(source, request)
     header = scan.header
     _check_factors(header.factors)
-    basis = Basis.of(header.formula.right, header.factors)
+    basis = MomentBasis.of(header.formula.right, header.factors)
     margins = margin_codes(basis, header.factors, {}, order)
     if bins is None:
         return _unbinned(scan, basis, margins, int(order))
     entries = bins_by_code(bins, header.factors)
-    wanted = [Wanted(code, Column(code), checked_bins(entry, code)) for code, entry in entries.items()]
+    wanted = [BinRequest(code, Column(code), checked_bins(entry, code)) for code, entry in entries.items()]
     axes = dict(zip(entries, choose_axes(scan, wanted, edges), strict=True))
     n_counts = _checked_size(header, axes, margins)
     tally = scan.reduce(_counter(scan, basis, axes, margins, n_counts), "Counting margins")
     return MarginalHistograms(scan.header, int(order), axes, tally.occupied())
 
 
-def _unbinned(scan: Scan, basis: Basis, margins: list[tuple[str, ...]], order: int) -> MarginalHistograms:
+def _unbinned(scan: Scan, basis: MomentBasis, margins: list[tuple[str, ...]], order: int) -> MarginalHistograms:
     header = scan.header
     n_bytes = _UNBINNED_BYTES_PER_COUNT * scan.n_rows * len(margins) * len(header.level_totals)
     check_memory(n_bytes, "Unbinned margins", "Give a number of bins.")
@@ -136,14 +136,14 @@ def _listed(chunk: Chunk) -> list[Chunk]:
 
 
 def _counter(
-    scan: Scan, basis: Basis, axes: Mapping[str, Axis], margins: list[tuple[str, ...]], n_counts: int
-) -> Counter:
+    scan: Scan, basis: MomentBasis, axes: Mapping[str, Axis], margins: list[tuple[str, ...]], n_counts: int
+) -> MarginCounter:
     n_levels = len(scan.header.level_totals)
     centre = np.median(basis.columns(scan.sample(_CENTRE_ROWS).values), axis=1)
     wanted, size = max(_USUAL, _PER_CONSTRAINT * basis.size * (n_levels - 2)), _FEWEST
     while size < wanted and 2 * size * 4 * (n_counts + basis.size**2) < _REPLICATE_BYTES:
         size *= 2
-    return Counter(basis, axes, margins, centre, n_levels, size)
+    return MarginCounter(basis, axes, margins, centre, n_levels, size)
 
 
 def _check_factors(factors: Mapping[str, Factor]) -> None:

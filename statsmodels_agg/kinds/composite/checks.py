@@ -14,8 +14,8 @@ from statsmodels_agg.families.laws import IntervalLaw
 from statsmodels_agg.inference.covariance import Meat
 from statsmodels_agg.inference.hypothesis import rejection_rate
 from statsmodels_agg.inference.parallel import Departures
-from statsmodels_agg.kinds.composite.margins import Margins
-from statsmodels_agg.kinds.composite.population import Population
+from statsmodels_agg.kinds.composite.margins import MarginDesign
+from statsmodels_agg.kinds.composite.population import SimulatedRows
 from statsmodels_agg.likelihood.composite.links import MAX_SPREAD
 from statsmodels_agg.likelihood.composite.term import Composite
 from statsmodels_agg.likelihood.objective import Likelihood
@@ -47,7 +47,7 @@ _SPREAD_TOLERANCE, _GROSS_SPREAD = 0.1, 2.0
 _FEW_CELLS = 2000
 
 
-def assumptions(margins: Margins) -> tuple[str, ...]:
+def assumptions(margins: MarginDesign) -> tuple[str, ...]:
     count = len(margins.codes)
     notes = [f"The objective adds {count} margins. {_OMITTED[margins.omitted]}"] if count > 1 else []
     if margins.densities:
@@ -60,19 +60,19 @@ def assumptions(margins: Margins) -> tuple[str, ...]:
     return tuple(notes)
 
 
-def rarest_share(margins: Margins) -> float:
+def rarest_share(margins: MarginDesign) -> float:
     """Return the share of the rarest value of any factor or dummy."""
     discrete = [counts for code, counts in margins.one_way.items() if code not in margins.axes or counts.size == 2]
     return min((counts[counts > 0].min() / counts.sum() for counts in discrete), default=1.0)
 
 
-def departs_from_normal(margins: Margins) -> bool:
+def departs_from_normal(margins: MarginDesign) -> bool:
     """Whether some margin omits a factor, a product or a variable that is visibly not normal."""
     plain = all(len(codes) == 1 and codes[0] in margins.axes for codes in margins.basis.products)
     return len(margins.codes) > 1 and not (plain and margins.normal == margins.numeric.keys())
 
 
-def spread_warnings(margins: Margins) -> list[str]:
+def spread_warnings(margins: MarginDesign) -> list[str]:
     """Compare each variable's standard deviation in its table with the known one. The slopes rest on both."""
     ratios = {}
     for code, (_, spread) in margins.numeric.items():
@@ -102,7 +102,7 @@ class Bias:
     errors: float
 
     @classmethod
-    def simulate(cls, population: Population, estimate: Estimate) -> "Bias":
+    def simulate(cls, population: SimulatedRows, estimate: Estimate) -> "Bias":
         """Compare the composite with the rows' fit in a population that follows the estimate; refuse a gross bias."""
         family, theta, x = estimate.objective.family, estimate.theta, population.x
         weights = population.weights(family, theta)
@@ -172,7 +172,7 @@ def distorted_size(null: Cumulative, free: Cumulative, gaps: list[Evaluation], m
     return rejection_rate(mean.df, noncentrality)
 
 
-def check_tables_for_separation(margins: Margins, family: Family) -> None:
+def check_tables_for_separation(margins: MarginDesign, family: Family) -> None:
     """Raise where one table of exact values separates the outcome, as the rows then do.
 
     The composite would hide it, since a huge slope costs the other margins more than it gains in its own.

@@ -17,8 +17,8 @@ from statsmodels_agg.families import Cumulative, Family, Multinomial
 from statsmodels_agg.inference.covariance import CovarianceSpec, Meat
 from statsmodels_agg.kinds.composite import checks
 from statsmodels_agg.kinds.composite.basis import own_variable
-from statsmodels_agg.kinds.composite.margins import Margins
-from statsmodels_agg.kinds.composite.population import Population
+from statsmodels_agg.kinds.composite.margins import MarginDesign
+from statsmodels_agg.kinds.composite.population import SimulatedRows
 from statsmodels_agg.kinds.dataset import Assessment, Dataset, Facts
 from statsmodels_agg.kinds.scan.header import Header
 from statsmodels_agg.likelihood.composite.links import LINK_MOMENTS
@@ -45,12 +45,12 @@ _WORST_SIZE = 0.08
 class CompositeDataset(Dataset):
     schema: Schema
     facts: Facts
-    margins: Margins
+    margins: MarginDesign
 
     covariates_note = "Averages are over a Gaussian copula fitted to the margins."
 
     @classmethod
-    def of(cls, header: Header, schema: Schema, margins: Margins) -> "CompositeDataset":
+    def of(cls, header: Header, schema: Schema, margins: MarginDesign) -> "CompositeDataset":
         bins = f"{margins.within} bins" if margins.densities else "exact margins"
         facts = header.facts(f"composite, {bins}")
         return cls(schema, replace(facts, inference="sandwich", why=_WHY, notes=checks.assumptions(margins)), margins)
@@ -61,7 +61,7 @@ class CompositeDataset(Dataset):
 
     @cached_property
     def representative(self) -> Rows:
-        x, totals = Population.draw(self.margins, _FEW_ROWS, 1).x, self.facts.level_totals
+        x, totals = SimulatedRows.draw(self.margins, _FEW_ROWS, 1).x, self.facts.level_totals
         y = np.arange(len(x), dtype=np.int32) % len(totals)
         return Rows(y, x, (totals / np.bincount(y))[y])
 
@@ -74,8 +74,8 @@ class CompositeDataset(Dataset):
         return replace(self, margins=replace(margins, within="smooth", omitted="integrate"))
 
     @cached_property
-    def population(self) -> Population:
-        return Population.draw(self.margins, self._simulated_rows(), _ROUNDS)
+    def population(self) -> SimulatedRows:
+        return SimulatedRows.draw(self.margins, self._simulated_rows(), _ROUNDS)
 
     def _simulated_rows(self, wanted: float = 0.0) -> int:
         wanted = max(wanted, _ROWS_PER_LEVEL / checks.rarest_share(self.margins))
@@ -163,7 +163,7 @@ class CompositeDataset(Dataset):
         gaps = []
         for seed in (1, 2):
             # The score that a true null gives in simulated rows, read under this fit's assumptions.
-            population = Population.draw(self.default.margins, size, _ROUNDS, seed=seed, shared_skew=True)
+            population = SimulatedRows.draw(self.default.margins, size, _ROUNDS, seed=seed, shared_skew=True)
             expected = population.expected(population.weights(family, truth.theta))
             expected = replace(expected, within=self.margins.within, omitted=self.margins.omitted)
             gaps.append(Likelihood(free, expected.term).evaluate(theta))
@@ -183,7 +183,7 @@ class CompositeDataset(Dataset):
         factor = nobs / (nobs - {"HC1": family.size, "survey": 1}.get(spec.kind, 0))
         return Meat(factor * scores.T @ scores, f"sandwich ({description})", len(scores))
 
-    def _simulated(self, family: Family, theta: FloatArray) -> Margins:
+    def _simulated(self, family: Family, theta: FloatArray) -> MarginDesign:
         """Return the margins with replicates from the fitted model. The paper's forms would misstate that model."""
         if self.margins.omitted in ("independent", "ignore"):
             theta = self._default_fit(family).theta

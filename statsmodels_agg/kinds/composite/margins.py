@@ -10,13 +10,12 @@ import numpy as np
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.design import Coded, Design, Value
 from statsmodels_agg.errors import UnsupportedError, listing
-from statsmodels_agg.kinds.composite.basis import Basis, features
-from statsmodels_agg.kinds.composite.normality import is_normal
-from statsmodels_agg.kinds.composite.tally import Table, Tally
-from statsmodels_agg.kinds.composite.within import Density, smooth_points, uniform_points
-from statsmodels_agg.kinds.histogram.axis import Axis
+from statsmodels_agg.kinds.binning.edges import Axis
+from statsmodels_agg.kinds.composite.basis import MomentBasis, features
+from statsmodels_agg.kinds.composite.tally import MarginSums, MarginTable
+from statsmodels_agg.kinds.composite.within import VariableDensity, is_normal, smooth_points, uniform_points
 from statsmodels_agg.likelihood.composite.replicates import MarginReplicates, Replicates
-from statsmodels_agg.likelihood.composite.term import Composite, Moments, Stack
+from statsmodels_agg.likelihood.composite.term import Composite, CovariateMoments, Stack
 
 #: A column with less than this share of its variance apart from those before it repeats them.
 _REPEATED = 1e-10
@@ -25,21 +24,21 @@ _REPEATED = 1e-10
 class _Placed(NamedTuple):
     """A table, its independent columns, their values (columns, points, cells), and the points' shares."""
 
-    table: Table
+    table: MarginTable
     columns: IntArray
     x: FloatArray
     shares: FloatArray
 
 
 @dataclass(frozen=True, eq=False)
-class Margins:
+class MarginDesign:
     """A tally read for one design, under one density inside the bins and one form for the omitted columns.
 
     `codes` holds the variables of each of the design's margins.
     """
 
-    tally: Tally
-    basis: Basis
+    tally: MarginSums
+    basis: MomentBasis
     axes: Mapping[str, Axis]
     design: Design
     codes: Sequence[tuple[str, ...]]
@@ -47,7 +46,7 @@ class Margins:
     omitted: str
 
     @cached_property
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[MarginTable]:
         return [self.table(codes) for codes in self.codes]
 
     @property
@@ -56,7 +55,7 @@ class Margins:
         held = {code for codes in self.codes for code in codes}
         return [*self.codes, *((code,) for code in self.basis.widths if code not in held)]
 
-    def table(self, codes: tuple[str, ...]) -> Table:
+    def table(self, codes: tuple[str, ...]) -> MarginTable:
         if (table := self.tally.table(codes)) is None:
             raise UnsupportedError(
                 f"The model needs {listing(codes)} in one table, and the marginal histograms have none. Build them "
@@ -71,11 +70,13 @@ class Margins:
         return {code: holders[code].one_way(code, size) for code, size in self.basis.sizes(self.axes).items()}
 
     @cached_property
-    def densities(self) -> dict[str, Density]:
+    def densities(self) -> dict[str, VariableDensity]:
         """The density of each binned variable. Nothing is estimated until it is used."""
         binned = (code for code in self.one_way if code in self.axes and not self.axes[code].exact)
         variances = self.basis_moments[1].diagonal()
-        return {c: Density(self.axes[c], self.one_way[c], max(variances[self.position(c)], 1e-300)) for c in binned}
+        return {
+            c: VariableDensity(self.axes[c], self.one_way[c], max(variances[self.position(c)], 1e-300)) for c in binned
+        }
 
     @cached_property
     def basis_moments(self) -> tuple[FloatArray, FloatArray]:
@@ -115,7 +116,7 @@ class Margins:
         """Return the design's columns that these variables determine, the intercept among them."""
         return np.flatnonzero(~self._uses[:, [code not in codes for code in self.basis.widths]].any(axis=1))
 
-    def cell_values(self, table: Table) -> dict[str, Value]:
+    def cell_values(self, table: MarginTable) -> dict[str, Value]:
         """Return each variable's value in each cell, or for a binned one the cell's lower edge."""
         return {
             code: self.axes[code].lo[cells] if code in self.axes else Coded(cells, self.design.factors[code].levels)
@@ -146,19 +147,21 @@ class Margins:
         kinds = np.unique(membership, axis=1, return_inverse=True)[1].ravel()
         return kinds[:, None] == kinds
 
-    def _moments(self, sums: FloatArray) -> Moments:
+    def _moments(self, sums: FloatArray) -> CovariateMoments:
         mean, covariance = self.tally.products.moments(sums)
         weights = self._expansion[:, 1:]
         mean, covariance = mean @ weights.T, weights @ covariance @ weights.T
         if self.omitted == "independent":
-            return Moments(mean, covariance * self._together)
+            return CovariateMoments(mean, covariance * self._together)
         if self.omitted == "ignore":
             # The omitted columns are set to zero, whatever the margin holds; a constant is never omitted.
             zero = np.where(self.column_moments[1] > 0, -self._origin, 0.0)
-            return Moments(np.broadcast_to(zero, mean.shape), np.broadcast_to(np.eye(zero.size), covariance.shape))
-        return Moments(mean, covariance)
+            return CovariateMoments(
+                np.broadcast_to(zero, mean.shape), np.broadcast_to(np.eye(zero.size), covariance.shape)
+            )
+        return CovariateMoments(mean, covariance)
 
-    def _replicate_moments(self, replicates: slice, share: float) -> Moments:
+    def _replicate_moments(self, replicates: slice, share: float) -> CovariateMoments:
         return self._moments(self.tally.products.sums + share * self.tally.products.replicates[replicates])
 
     @cached_property
@@ -175,7 +178,7 @@ class Margins:
             groups.setdefault((len(keep), len(shares), shares.shape[1].bit_length() // 2), []).append(placed)
         return list(groups.values())
 
-    def _points(self, table: Table) -> tuple[dict[str, Value], FloatArray]:
+    def _points(self, table: MarginTable) -> tuple[dict[str, Value], FloatArray]:
         """Return the variables at every point of every cell, and the shares with a column per cell."""
         values = self.cell_values(table)
         binned = [code for code in table.codes if code in self.densities]

@@ -11,9 +11,8 @@ from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.design import Coded, Value
 from statsmodels_agg.families import Family
 from statsmodels_agg.kinds.composite.basis import features
-from statsmodels_agg.kinds.composite.counting import Counter
-from statsmodels_agg.kinds.composite.margins import Margins
-from statsmodels_agg.kinds.composite.tally import Products, Table, Tally, distinct_cells
+from statsmodels_agg.kinds.composite.margins import MarginDesign
+from statsmodels_agg.kinds.composite.tally import MarginCounter, MarginSums, MarginTable, Products, distinct_cells
 from statsmodels_agg.kinds.scan import Chunk
 
 #: Simulated replicates cost only time, and this many leave an error of 1.6% in a standard error.
@@ -21,18 +20,18 @@ SIMULATED_REPLICATES = 2048
 
 
 @dataclass(frozen=True, eq=False)
-class Population:
+class SimulatedRows:
     """Equally weighted rows, as each variable's bins or levels, its values, and the design."""
 
-    margins: Margins
+    margins: MarginDesign
     bins: dict[str, IntArray]
     values: dict[str, Value]
     x: FloatArray
 
     @classmethod
     def draw(
-        cls, margins: Margins, size: int, rounds: int, *, seed: int = 0, shared_skew: bool = False
-    ) -> "Population":
+        cls, margins: MarginDesign, size: int, rounds: int, *, seed: int = 0, shared_skew: bool = False
+    ) -> "SimulatedRows":
         """Give every variable its own quantiles, in the order of correlated normals.
 
         The order weakens correlations, so each of the `rounds` adds what they still lack to those of the normals.
@@ -71,21 +70,21 @@ class Population:
         totals = self.margins.tables[0].counts.sum(axis=1, keepdims=True)
         return np.where(np.isnan(probabilities), totals, probabilities * totals.sum()) / len(self.x)
 
-    def expected(self, weights: FloatArray) -> Margins:
+    def expected(self, weights: FloatArray) -> MarginDesign:
         """Return the margins that these rows would give, free of the outcome's randomness."""
         tables = []
         for codes in self.margins.every_table:
             cells, positions = distinct_cells(np.array([self.bins[code] for code in codes]))
             counts = np.array([np.bincount(positions, row) for row in weights], dtype=float)
-            tables.append(Table(codes, cells, counts, np.zeros((0, counts.size))))
+            tables.append(MarginTable(codes, cells, counts, np.zeros((0, counts.size))))
         columns = np.array(self.margins.basis.columns(self.values))
         products = Products.of_moments(weights.sum(), columns.mean(axis=1), np.atleast_2d(np.cov(columns, bias=True)))
-        return replace(self.margins, tally=Tally(len(self.x), tuple(tables), products))
+        return replace(self.margins, tally=MarginSums(len(self.x), tuple(tables), products))
 
-    def replicated(self, margins: Margins, weights: FloatArray) -> Margins:
+    def replicated(self, margins: MarginDesign, weights: FloatArray) -> MarginDesign:
         """Return margins that have no replicates with those of these rows."""
         tally, size = margins.tally, len(self.x)
-        counter = Counter(
+        counter = MarginCounter(
             margins.basis, margins.axes, margins.every_table, tally.products.centre, len(weights), SIMULATED_REPLICATES
         )
         chunks = (Chunk(np.full(size, k, np.int32), self.values, w, w) for k, w in enumerate(weights.clip(1e-300)))
@@ -95,10 +94,10 @@ class Population:
             replicates = full.replicates.reshape(-1, *full.counts.shape)[:, :, cells]
             tables.append(replace(own, replicates=replicates.reshape(SIMULATED_REPLICATES, -1)))
         products = replace(tally.products, replicates=simulated.products.replicates)
-        return replace(margins, tally=Tally(tally.n_rows, tuple(tables), products))
+        return replace(margins, tally=MarginSums(tally.n_rows, tuple(tables), products))
 
 
-def _quantiles(margins: Margins, code: str, size: int) -> tuple[IntArray, FloatArray]:
+def _quantiles(margins: MarginDesign, code: str, size: int) -> tuple[IntArray, FloatArray]:
     """Return the bins or levels, and the values, at evenly spaced quantiles."""
     counts, shares = margins.one_way[code], (np.arange(size) + 0.5) / size
     bins = np.searchsorted(np.cumsum(counts), shares * counts.sum()).astype(np.int32)

@@ -14,10 +14,10 @@ from statsmodels_agg.design.outcome import Outcome, code_outcome
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.errors import UnsupportedError, listing
 from statsmodels_agg.estimation.linalg import Spectrum
-from statsmodels_agg.kinds.composite.basis import Basis, own_variable
-from statsmodels_agg.kinds.composite.tally import Products, Table, Tally
-from statsmodels_agg.kinds.composite.within import Density
-from statsmodels_agg.kinds.histogram.axis import Axis
+from statsmodels_agg.kinds.binning.edges import Axis
+from statsmodels_agg.kinds.composite.basis import MomentBasis, own_variable
+from statsmodels_agg.kinds.composite.tally import MarginSums, MarginTable, Products
+from statsmodels_agg.kinds.composite.within import VariableDensity
 from statsmodels_agg.kinds.scan.header import Header
 
 #: Tables may disagree on a level's total by this share, as rounding and suppressed cells make them.
@@ -34,7 +34,9 @@ class _Read(NamedTuple):
     cells: IntArray
 
 
-def read_tables(request: Request, tables: Any, covariance: Any, mean: Any) -> tuple[Header, dict[str, Axis], Tally]:
+def read_tables(
+    request: Request, tables: Any, covariance: Any, mean: Any
+) -> tuple[Header, dict[str, Axis], MarginSums]:
     formula = Formula.parse(request.formula)
     if not isinstance(tables, Mapping) or not all(isinstance(table, pd.DataFrame) for table in tables.values()):
         raise TypeError("tables must be a dict from each covariate's name to a DataFrame of counts.")
@@ -50,7 +52,7 @@ def read_tables(request: Request, tables: Any, covariance: Any, mean: Any) -> tu
         for (code, expression), name in zip(expressions.items(), names, strict=True)
     }
     built = tuple(
-        Table((code,), found.cells[None], own, np.zeros((0, own.size))).occupied()
+        MarginTable((code,), found.cells[None], own, np.zeros((0, own.size))).occupied()
         for (code, found), own in zip(read.items(), counts, strict=True)
     )
     totals = built[0].counts.sum(axis=1)
@@ -58,11 +60,11 @@ def read_tables(request: Request, tables: Any, covariance: Any, mean: Any) -> tu
     axes = {code: found.axis for code, found in read.items() if found.axis is not None}
     header, basis = (
         Header(formula, outcome, factors, totals, float(totals.sum()), frequency=True),
-        Basis.of(formula.right, factors),
+        MomentBasis.of(formula.right, factors),
     )
     matrix = _covariance(covariance, factors)
     products = Products.of_moments(header.nobs, _means(mean, built, axes, basis, matrix.diagonal()), matrix)
-    return header, axes, Tally(int(np.ceil(header.nobs)), built, products)
+    return header, axes, MarginSums(int(np.ceil(header.nobs)), built, products)
 
 
 def _expression(code: str, request: Request, tables: Mapping[str, pd.DataFrame]) -> Expression:
@@ -130,7 +132,7 @@ def _read(expression: Expression, index: pd.Index) -> _Read:
 
 
 def _means(
-    given: Any, tables: tuple[Table, ...], axes: Mapping[str, Axis], basis: Basis, variances: FloatArray
+    given: Any, tables: tuple[MarginTable, ...], axes: Mapping[str, Axis], basis: MomentBasis, variances: FloatArray
 ) -> FloatArray:
     """Return the mean of the basis's columns; the tables themselves give all but those of binned variables."""
     if given is not None and not isinstance(given, Mapping | pd.Series):
@@ -146,7 +148,7 @@ def _means(
         elif axis.exact:
             means.append(shares @ axis.lo)
         elif given is None:
-            means.append(shares @ Density(axis, shares * table.counts.sum(), variances[len(means)]).means)
+            means.append(shares @ VariableDensity(axis, shares * table.counts.sum(), variances[len(means)]).means)
         elif shares @ axis.lo <= given.get(code, np.nan) <= shares @ axis.hi:
             means.append(given[code])
         else:

@@ -5,19 +5,23 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from statsmodels_agg._keywords import check_choice, strict_keywords
+from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design import RightSide, capture_namespace
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.errors import UnsupportedError
-from statsmodels_agg.kinds.composite import display, stored
-from statsmodels_agg.kinds.composite.basis import Basis, margin_codes
+from statsmodels_agg.io.archive import checked_numbers
+from statsmodels_agg.kinds.binning.edges import Axis
+from statsmodels_agg.kinds.binning.plot import plot_margins
+from statsmodels_agg.kinds.composite.basis import MomentBasis, margin_codes
 from statsmodels_agg.kinds.composite.dataset import OMITTED, CompositeDataset
-from statsmodels_agg.kinds.composite.margins import Margins
+from statsmodels_agg.kinds.composite.margins import MarginDesign
 from statsmodels_agg.kinds.composite.published import read_tables
-from statsmodels_agg.kinds.composite.tally import Tally
-from statsmodels_agg.kinds.histogram.axis import Axis
+from statsmodels_agg.kinds.composite.tally import MarginSums, MarginTable, Products
 from statsmodels_agg.kinds.scan.header import Header, incompatible
 from statsmodels_agg.kinds.summary import Summary
 
@@ -33,7 +37,7 @@ class MarginalHistograms(Summary):
     header: Header
     order: int
     axes: Mapping[str, Axis]
-    tally: Tally
+    tally: MarginSums
 
     kind = "marginal_histograms"
 
@@ -86,8 +90,8 @@ class MarginalHistograms(Summary):
         return cls(header, 1, axes, tally)
 
     @cached_property
-    def basis(self) -> Basis:
-        return Basis.of(self.header.formula.right, self.header.factors)
+    def basis(self) -> MomentBasis:
+        return MomentBasis.of(self.header.formula.right, self.header.factors)
 
     @property
     def mean(self) -> pd.Series:
@@ -114,10 +118,10 @@ class MarginalHistograms(Summary):
                 raise UnsupportedError(f"{code!r} has an open bin, which has no uniform law. Use within='smooth'.")
         # Tables list their variables in the order of the formula that they were built for.
         in_order = RightSide(tuple((code,) for code in self.basis.widths if code in wanted.codes) + wanted.terms)
-        basis = Basis.of(in_order, schema.factors)
+        basis = MomentBasis.of(in_order, schema.factors)
         tally = replace(self.tally, products=self.tally.products.selected(basis.positions(self.basis, {})))
         codes = margin_codes(basis, schema.factors, self.axes, self.order)
-        margins = Margins(tally, basis, self.axes, schema.design, codes, within, omitted)
+        margins = MarginDesign(tally, basis, self.axes, schema.design, codes, within, omitted)
         return CompositeDataset.of(self.header, schema, margins)
 
     def merge(self, other: "MarginalHistograms", header: Header) -> "MarginalHistograms":
@@ -137,7 +141,7 @@ class MarginalHistograms(Summary):
         tables = tuple(table.recoded(positions).relevelled(*outcome) for table in self.tally.tables)
         columns = self.basis.positions(wider.basis, positions)
         return replace(
-            wider, tally=Tally(self.tally.n_rows, tables, self.tally.products.widened(columns, wider.basis.size))
+            wider, tally=MarginSums(self.tally.n_rows, tables, self.tally.products.widened(columns, wider.basis.size))
         )
 
     def describe(self) -> str:
@@ -150,7 +154,7 @@ class MarginalHistograms(Summary):
         The columns are ``margin``; ``x_lo`` and ``x_hi`` for a binned covariate x, or ``x`` for an exact one, each
         missing outside its own margins; the outcome; and ``count``.
         """
-        return display.to_frame(self.header, self.axes, self.tally)
+        return _counts_frame(self.header, self.axes, self.tally)
 
     @strict_keywords
     def plot(self, variables: str | Sequence[str] | None = None, *, ax: Any = None) -> Any:
@@ -163,15 +167,90 @@ class MarginalHistograms(Summary):
         ax : matplotlib axes, optional
             One for each variable.
         """
-        return display.plot(self.header, self.axes, self.tally, variables, ax)
+
+        def margin(code: str) -> tuple[tuple[Axis, ...], FloatArray]:
+            axis = self.axes.get(code) or Axis.of_levels(code, self.basis.widths[code])
+            table = next(table for table in self.tally.tables if code in table.codes)
+            bins = table.cells[table.codes.index(code)]
+            return (axis,), np.array([np.bincount(bins, row, axis.size) for row in table.counts])
+
+        return plot_margins(self.header, self.header.factors, margin, variables, ax)
 
     def state(self) -> dict[str, Any]:
         axes = {code: axis.state() for code, axis in self.axes.items()}
-        return {"order": self.order, "axes": axes, "tally": stored.tally_state(self.tally)}
+        return {"order": self.order, "axes": axes, "tally": _tally_state(self.tally)}
 
     @classmethod
     def from_state(cls, header: Header, state: dict[str, Any]) -> "MarginalHistograms":
         axes = {code: Axis.from_state(axis) for code, axis in state["axes"].items()}
         if state["order"] not in (1, 2) or set(axes) != {c for c, f in header.factors.items() if f.kind == "numeric"}:
             raise ValueError("its order or its axes do not match its formula")
-        return cls(header, int(state["order"]), axes, stored.stored_tally(state["tally"], header, axes))
+        return cls(header, int(state["order"]), axes, _stored_tally(state["tally"], header, axes))
+
+
+def _counts_frame(header: Header, axes: Mapping[str, Axis], tally: MarginSums) -> pd.DataFrame:
+    labels = pd.Index(header.outcome.observed, tupleize_cols=False)
+    margins = pd.Index([", ".join(table.codes) for table in tally.tables])
+    found = [np.nonzero(table.counts.T) for table in tally.tables]
+    columns = [("margin", margins.repeat([cells.size for cells, _ in found]))]
+    for code, factor in header.factors.items():
+        bins = np.concatenate(
+            [
+                table.cells[table.codes.index(code), cells] if code in table.codes else np.full(cells.size, -1)
+                for table, (cells, _) in zip(tally.tables, found, strict=True)
+            ]
+        )
+        if code not in axes:
+            columns.append((code, pd.Categorical.from_codes(bins, factor.levels)))
+            continue
+        edges = axes[code].edges
+        sides = {code: edges} if axes[code].exact else {f"{code}_lo": edges[:-1], f"{code}_hi": edges[1:]}
+        columns += [(name, np.append(values, np.nan)[bins]) for name, values in sides.items()]
+    columns.append((header.outcome.name, labels.take(np.concatenate([levels for _, levels in found]))))
+    columns.append(("count", np.concatenate([table.counts.T[table.counts.T > 0] for table in tally.tables])))
+    # A covariate may share its name with one of the frame's own columns.
+    return pd.DataFrame(dict(enumerate(values for _, values in columns))).set_axis(
+        [name for name, _ in columns], axis=1
+    )
+
+
+def _tally_state(tally: MarginSums) -> dict[str, Any]:
+    tables = [vars(table) | {"replicates": _matrix_state(table.replicates)} for table in tally.tables]
+    return {"n_rows": tally.n_rows, "tables": tables, "products": vars(tally.products)}
+
+
+def _stored_tally(state: dict[str, Any], header: Header, axes: Mapping[str, Axis]) -> MarginSums:
+    """Undo `_tally_state`, checking every shape and position."""
+    basis, own = MomentBasis.of(header.formula.right, header.factors), state["products"]
+    n_sums, n_replicates = (basis.size + 1) * (basis.size + 2) // 2, len(own["replicates"])
+    products = Products(
+        checked_numbers(own["centre"], basis.size),
+        checked_numbers(own["sums"], n_sums),
+        checked_numbers(own["replicates"], n_replicates, n_sums),
+    )
+    sizes, tables = basis.sizes(axes), []
+    for table in state["tables"]:
+        codes, cells = tuple(table["codes"]), table["cells"].astype(np.int32)
+        counts = checked_numbers(table["counts"], len(header.level_totals), cells.shape[1])
+        if (counts < 0).any() or not counts.any():
+            raise ValueError("a table's counts are not valid")
+        if not all(0 <= row.min() <= row.max() < sizes[code] for code, row in zip(codes, cells, strict=True)):
+            raise ValueError("a cell lies outside its bins")
+        tables.append(MarginTable(codes, cells, counts, _matrix(table["replicates"], (n_replicates, counts.size))))
+    if not tables or products.sums[0] <= 0 or state["n_rows"] < 1:
+        raise ValueError("it holds no rows")
+    return MarginSums(int(state["n_rows"]), tuple(tables), products)
+
+
+def _matrix_state(matrix: Any) -> Any:
+    if not sparse.issparse(matrix):
+        return matrix
+    entries = matrix.tocoo()
+    return [entries.data, entries.row, entries.col]
+
+
+def _matrix(state: Any, shape: tuple[int, ...]) -> Any:
+    if isinstance(state, np.ndarray):
+        return checked_numbers(state, *shape, dtype=np.result_type(state, np.float32))
+    values, rows, columns = state
+    return sparse.csc_array((_matrix(values, rows.shape), (rows, columns)), shape)

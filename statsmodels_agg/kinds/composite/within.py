@@ -9,9 +9,8 @@ from scipy import special
 
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.errors import UnsupportedError
-from statsmodels_agg.kinds.binning.margin import Margin
-from statsmodels_agg.kinds.binning.truncated import truncated_normal_rule
-from statsmodels_agg.kinds.histogram.axis import Axis
+from statsmodels_agg.kinds.binning.density import Margin, truncated_normal_rule
+from statsmodels_agg.kinds.binning.edges import Axis
 
 #: The points along each variable of a cell that has one, two or more binned ones: under a smooth density, and at most
 #: under a uniform one, whose outer bins spread much further.
@@ -21,10 +20,13 @@ _PATTERNS, _PATTERN_STEP = 4, 1e-4
 _LEAST_BINS = 3
 #: Open tails are stretched by a factor within these bounds, unless they hold too little of the variance to show it.
 _STRETCHES, _LEAST_TAIL = (0.2, 2.0), 0.003
+#: A margin passes while its skewness and kurtosis are within this many standard errors of a normal law's.
+_ERRORS = 4.0
+_LEAST_MASS = 1e-10
 
 
 @dataclass(frozen=True, eq=False)
-class Density:
+class VariableDensity:
     """The smooth density of a binned variable, from the weight in each of its bins and its known variance."""
 
     axis: Axis
@@ -123,7 +125,7 @@ def uniform_points(axes: Sequence[Axis], bins: IntArray, spreads: FloatArray) ->
 
 
 def smooth_points(
-    densities: Sequence[Density], bins: IntArray, means: FloatArray, covariance: FloatArray
+    densities: Sequence[VariableDensity], bins: IntArray, means: FloatArray, covariance: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
     """Return the same under a Gaussian copula: in each cell, the normal scores have these `means` and `covariance`.
 
@@ -147,3 +149,25 @@ def _log_mass(low: FloatArray, high: FloatArray) -> FloatArray:
     """Return log P(low < Z < high), worked out in the nearer tail."""
     near, far = special.log_ndtr(np.minimum(high, -low)), special.log_ndtr(np.minimum(low, -high))
     return near + np.log(-np.expm1(far - near))
+
+
+def is_normal(axis: Axis, counts: FloatArray, mean: float, spread: float, n_rows: float) -> bool:
+    """Test the third and fourth Hermite polynomials, each averaged over every bin as the normal law would have it.
+
+    This needs no density, whose extended tails are much noisier than the counts.
+    """
+    if axis.exact and np.count_nonzero(counts) < 3:
+        return False
+    shares = counts / counts.sum()
+    low, high = (np.clip((side - mean) / spread, -40, 40) for side in (axis.lo, axis.hi))
+    middles = (low + high) / 2
+    if not axis.exact:
+        low[0], high[-1] = -40.0, 40.0
+    masses = special.ndtr(np.minimum(high, -low)) - special.ndtr(np.minimum(low, -high))
+    for degree in (3, 4):
+        ends = special.eval_hermitenorm(degree - 1, [low, high]) * np.exp(-np.square([low, high]) / 2)
+        values = special.eval_hermitenorm(degree, middles)
+        np.divide(ends[0] - ends[1], np.sqrt(2 * np.pi) * masses, out=values, where=masses > _LEAST_MASS)
+        if abs(shares @ values) > _ERRORS * np.sqrt(min(shares @ values**2, special.factorial(degree)) / n_rows):
+            return False
+    return True

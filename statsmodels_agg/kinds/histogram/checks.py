@@ -1,5 +1,6 @@
-"""How far a fit depends on the density inside the bins, and when that is too far."""
+"""What a fit assumes inside the bins, how far it depends on that, and when that is too far."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
@@ -7,7 +8,7 @@ from scipy import special
 
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design import Design
-from statsmodels_agg.errors import EstimationError, UnsupportedError, warn
+from statsmodels_agg.errors import EstimationError, UnsupportedError, listing, warn
 from statsmodels_agg.estimation import diagnosis
 from statsmodels_agg.estimation.linalg import Cholesky, Spectrum, diagonal_scale, inverse
 from statsmodels_agg.estimation.newton import Estimate, newton
@@ -16,13 +17,23 @@ from statsmodels_agg.inference.hypothesis import rejection_rate
 from statsmodels_agg.inference.parallel import Departures
 from statsmodels_agg.kinds.binning.move import Move
 from statsmodels_agg.kinds.dataset import Assessment
-from statsmodels_agg.kinds.histogram.grid import Grid
-from statsmodels_agg.kinds.histogram.table import Table
-from statsmodels_agg.kinds.histogram.terms import Cells
+from statsmodels_agg.kinds.histogram.grid import BinGrid
+from statsmodels_agg.kinds.histogram.table import JointTable
+from statsmodels_agg.kinds.histogram.terms import BinnedDesign
 from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.likelihood.term import Term
 
+#: The share of a variable's own variance inside bins that is worth a note.
+_UNRESOLVED = 0.2
+#: The same for the share of its variance that is lost by pulling in its far values.
+_PULLED_IN = 0.5
+
+_DENSITIES = {
+    "smooth": "The density inside a bin is smooth, and estimated from the bins' own moments, pooled over the outcome. "
+    "Standard errors allow for the error of estimating it.",
+    "uniform": "The density inside a bin is assumed to be uniform.",
+}
 #: An estimate is refused if the rival density moves a slope by this share of it, and by several standard errors.
 _MATERIAL_SHARE = 0.2
 _SAMPLED_UNITS = 5000
@@ -35,7 +46,39 @@ _DOUBTFUL_SIZE, _WORST_SIZE = 0.12, {"smooth": 0.07, "uniform": 0.3}
 FINER = "Use more bins, with the default edges; or sma.aggregate, which needs no density."
 
 
-def check_rank(family: Family, design: Design, table: Table, centres: Rows) -> None:
+def notes(table: JointTable, within: str) -> Iterator[str]:
+    binned = [table.grid[j] for j in table.grid.binned]
+    sizes = ", ".join(f"{dimension.name} ({max(axis.size for axis in dimension.axes)})" for dimension in binned)
+    yield f"Binned: {sizes}. {_DENSITIES[within]}"
+    if opened := [dimension.name for dimension in binned if any(axis.is_open for axis in dimension.axes)]:
+        yield f"The open bins of {listing(opened)} end at the most extreme value in the data."
+    if within == "smooth":
+        yield from _smooth_notes(table)
+    if len(table.kept):
+        yield f"{table.kept.observations.sum():,.10g} observations in thin bins are exact."
+
+
+def _smooth_notes(table: JointTable) -> Iterator[str]:
+    """Name the variables whose slopes rest on detail that the density does not have."""
+    grid, density = table.grid, table.smooth_density
+    if (shares := density.unresolved()).max() > _UNRESOLVED:
+        yield (
+            f"Given the other binned variables, about {shares.max():.0%} of the variance of "
+            f"{grid[grid.binned[shares.argmax()]].name} lies inside its bins. Unless the model is exactly right, "
+            "the rows may give another slope; more bins would show it."
+        )
+    variances = table.scatter.products.diagonal() / table.scatter.weight
+    for j, retained in zip(grid.binned, density.covariance.diagonal(), strict=True):
+        if retained < (1 - _PULLED_IN) * variances[j]:
+            (axis,) = grid[j].axes
+            yield (
+                f"{axis.name} runs from {axis.low:.6g} to {axis.high:.6g}, and most of its variance comes from a few "
+                "far values, which the density pulls in. Unless they follow the model, as codes for missing values "
+                "do not, the rows give another slope."
+            )
+
+
+def check_rank(family: Family, design: Design, table: JointTable, centres: Rows) -> None:
     """Refuse slopes that only the spread inside bins would tell apart, as it does even those of x and 2x."""
     slopes = {
         position: table.grid.positions[recipe[0][0]]
@@ -55,11 +98,11 @@ def check_rank(family: Family, design: Design, table: Table, centres: Rows) -> N
         raise UnsupportedError(f"There are too few bins to tell the effects of the model's columns apart. {FINER}")
 
 
-def _is_numeric(grid: Grid, code: str) -> bool:
+def _is_numeric(grid: BinGrid, code: str) -> bool:
     return code in grid.positions and not grid[grid.positions[code]].categorical
 
 
-def rival_gap(cells: Cells, family: Family, theta: FloatArray) -> FloatArray:
+def rival_gap(cells: BinnedDesign, family: Family, theta: FloatArray) -> FloatArray:
     """Return the change in the score under the rival density. To first order, the dimensions' changes add."""
     gap, sample = np.zeros(family.size), cells.sampled(max(_SAMPLED_UNITS, 100 * family.size))
     for pair in sample.density.rivals(cells.rule_size):
@@ -87,7 +130,7 @@ def rough_maximum(estimate: Estimate, term: Term) -> FloatArray | None:
     return None
 
 
-def check_steepness(estimate: Estimate, cells: Cells, within: str) -> None:
+def check_steepness(estimate: Estimate, cells: BinnedDesign, within: str) -> None:
     """Refuse a fit whose probabilities run from 0 to 1 inside a typical bin.
 
     Separation inside a bin looks like this: the likelihood nears its bound too slowly for the optimiser to notice.

@@ -18,12 +18,10 @@ from statsmodels_agg.inference.covariance import Covariance, CovarianceSpec, Uni
 from statsmodels_agg.kinds.binning.move import Move, against_smooth, with_crossing
 from statsmodels_agg.kinds.dataset import CHUNK_ROWS, Assessment, Dataset, Facts
 from statsmodels_agg.kinds.histogram import checks
-from statsmodels_agg.kinds.histogram.counts import Counts
-from statsmodels_agg.kinds.histogram.density import Density
-from statsmodels_agg.kinds.histogram.frames import variables_frame
-from statsmodels_agg.kinds.histogram.notes import notes
-from statsmodels_agg.kinds.histogram.table import Table
-from statsmodels_agg.kinds.histogram.terms import Cells, as_rows
+from statsmodels_agg.kinds.histogram.density import CellDensity
+from statsmodels_agg.kinds.histogram.grid import Counts
+from statsmodels_agg.kinds.histogram.table import JointTable
+from statsmodels_agg.kinds.histogram.terms import BinnedDesign, as_rows, variables_frame
 from statsmodels_agg.kinds.scan.header import Header
 from statsmodels_agg.likelihood.boxes import Boxes
 from statsmodels_agg.likelihood.mixture import Mixture
@@ -48,12 +46,12 @@ class HistogramDataset(Dataset):
 
     schema: Schema
     header: Header
-    table: Table
+    table: JointTable
     within: str
     _last_step: tuple[Estimate, FloatArray] | None = field(default=None, init=False)
 
     @classmethod
-    def of(cls, schema: Schema, header: Header, table: Table, within: str) -> "HistogramDataset":
+    def of(cls, schema: Schema, header: Header, table: JointTable, within: str) -> "HistogramDataset":
         table = table.margin(table.grid.needed(schema.factors.values()))
         edges = tuple((axis.name, axis.edges.tobytes()) for dimension in table.grid for axis in dimension.axes)
         given = {entry.name: getattr(schema, entry.name) for entry in fields(schema)}
@@ -105,19 +103,19 @@ class HistogramDataset(Dataset):
             what = "edges" if grid.per_class else "a min_count"
             why = f"with {what} for each level, the error of binning differs between levels and can invent effects"
             facts = replace(facts, inference="none", why=why)
-        return replace(facts, notes=tuple(notes(table, self.within)))
+        return replace(facts, notes=tuple(checks.notes(table, self.within)))
 
-    def _cells(self, within: str) -> Cells:
+    def _cells(self, within: str) -> BinnedDesign:
         grid, counts = self.table.grid, self.table.counts
         smooth = within == "smooth" and self._averages
-        density = self.table.smooth_density if smooth else Density.uniform(grid, counts)
+        density = self.table.smooth_density if smooth else CellDensity.uniform(grid, counts)
         if not self._thin.any():
-            return Cells(self.schema, grid, counts, density)
+            return BinnedDesign(self.schema, grid, counts, density)
         binned = np.flatnonzero(~self._thin)
-        return Cells(self.schema, grid, counts.take(binned), density.of_units(binned))
+        return BinnedDesign(self.schema, grid, counts.take(binned), density.of_units(binned))
 
     @cached_property
-    def cells(self) -> Cells:
+    def cells(self) -> BinnedDesign:
         return self._cells(self.within)
 
     @cached_property

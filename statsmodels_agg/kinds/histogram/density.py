@@ -7,18 +7,26 @@ lie higher. What the regressions leave of the variances and covariances is sprea
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.estimation.linalg import diagonal_scale, inverse
-from statsmodels_agg.kinds.histogram.counts import Counts, totals_by
-from statsmodels_agg.kinds.histogram.grid import Dimension, Grid
-from statsmodels_agg.kinds.histogram.moments import Moments, band_of, feature_starts, features, n_bands, origins, reach
-from statsmodels_agg.kinds.histogram.rules import SIGNS, Nodes, Rule, beta_rule, beta_with_shape
+from statsmodels_agg.kinds.histogram.grid import BinGrid, Counts, Dimension, totals_by
+from statsmodels_agg.kinds.histogram.moments import (
+    BinMoments,
+    band_of,
+    feature_starts,
+    features,
+    n_bands,
+    origins,
+    reach,
+)
 
+_TINY = 1e-8
 #: The dummies of a regression are collinear, and this picks one of its solutions.
 _RIDGE = 1e-9
 #: A variance below this share of the mean square is rounding.
@@ -26,8 +34,80 @@ _NO_VARIANCE = 1e-9
 _MAX_CORRELATION = 0.99
 
 
+class GaussRule(NamedTuple):
+    """Standardised points and their shares: a row per point, and a column per bin or cell, or one for all."""
+
+    points: FloatArray
+    shares: FloatArray
+
+    def take(self, columns: IntArray) -> "GaussRule":
+        return GaussRule(self.points.take(columns, axis=1), self.shares.take(columns, axis=1))
+
+
+#: The rule in each dimension of `Nodes.signs`.
+SIGNS = GaussRule(np.array([[1.0], [-1.0]]), np.full((2, 1), 0.5))
+
+
 @dataclass(frozen=True, eq=False)
-class Spread:
+class Nodes:
+    """A rule in several dimensions: `points` stacks each dimension's, laid out as in `GaussRule`."""
+
+    points: FloatArray
+    shares: FloatArray
+
+    @classmethod
+    def product(cls, rules: list[GaussRule]) -> "Nodes":
+        picks = np.indices([len(rule.points) for rule in rules]).reshape(len(rules), -1)
+        points, shares = zip(
+            *((rule.points[i], rule.shares[i]) for rule, i in zip(rules, picks, strict=True)), strict=True
+        )
+        return cls(np.array(points), reduce(np.multiply, shares))
+
+    @classmethod
+    def signs(cls, n_dimensions: int) -> "Nodes":
+        """Return a folded Hadamard design, which matches the full grid of signs up to its third moments."""
+        half = linalg.hadamard(1 << (n_dimensions - 1).bit_length(), dtype=float)[:n_dimensions, :, None]
+        return cls(np.concatenate([half, -half], axis=1), np.full((2 * half.shape[1], 1), 0.5 / half.shape[1]))
+
+    def correlated(self, correlations: FloatArray) -> "Nodes":
+        """Mix the dimensions by a root of `correlations`, whose diagonal is ignored and whose last axis is the cell.
+
+        The root is exact for two dimensions and right to first order for more, and it always exists.
+        """
+        root = correlations / (1 + np.sqrt(1 - correlations**2))
+        root[np.diag_indices(len(root))] = 1.0
+        root /= np.sqrt((root**2).sum(axis=1, keepdims=True))
+        return Nodes(np.einsum("jl...,lq...->jq...", root, self.points), self.shares)
+
+    def take(self, columns: IntArray) -> "Nodes":
+        return Nodes(self.points.take(columns, axis=2), self.shares.take(columns, axis=1))
+
+
+def beta_rule(shape: FloatArray, size: int) -> GaussRule:
+    """Return the rule of each Beta(a, b), given as a column of its mean a / (a + b) and its concentration a + b.
+
+    Its canonical moments give the recurrence, whose eigenvalues are the points (Golub and Welsch, 1969).
+    """
+    mean, total = shape[0, :, None].clip(_TINY, 1 - _TINY), shape[1, :, None].clip(_TINY, 1 / _TINY)
+    k = np.arange(size)
+    odd, even = (mean * total + k) / (total + 2 * k), k / (total + np.maximum(2 * k - 1, 0))
+    up, down = (1 - even) * odd, (1 - np.roll(odd, 1, axis=1)) * even
+    jacobi = np.zeros((len(mean), size, size))
+    jacobi[:, k, k], jacobi[:, k[1:], k[:-1]] = up + down - mean, np.sqrt(up[:, :-1] * down[:, 1:])
+    points, vectors = np.linalg.eigh(jacobi / jacobi[:, 1:2, :1])
+    return GaussRule(points.T, vectors[:, 0].T ** 2)
+
+
+def beta_with_shape(skewness: FloatArray, kurtosis: FloatArray) -> FloatArray:
+    """Return the mean and concentration of the beta with this shape; beyond the betas, those of nearly a gamma."""
+    concentration = 6 * (kurtosis - skewness**2 - 1) / np.maximum(6 + 3 * skewness**2 - 2 * kurtosis, _TINY)
+    concentration = concentration.clip(_TINY, 1e3)
+    lean = skewness * (concentration + 2)
+    return np.array([(1 - lean / np.sqrt(lean**2 + 16 * (concentration + 1))) / 2, concentration])
+
+
+@dataclass(frozen=True, eq=False)
+class BinShape:
     """How one binned variable lies inside the cells.
 
     Attributes
@@ -47,23 +127,23 @@ class Spread:
     rival_shape: FloatArray
     strays: FloatArray
 
-    def rule(self, size: int | None, cells: IntArray | slice = slice(None)) -> Rule:
+    def rule(self, size: int | None, cells: IntArray | slice = slice(None)) -> GaussRule:
         if size is None:
             return SIGNS
         bins, own = np.unique(self.bins[cells], return_inverse=True)
         return beta_rule(self.shape[:, bins], size).take(own)
 
-    def rival_rule(self, size: int, cells: IntArray) -> Rule:
+    def rival_rule(self, size: int, cells: IntArray) -> GaussRule:
         """Return the rule of the rival beta, with the strays put back."""
         bins, own = np.unique(self.bins[cells], return_inverse=True)
         rule, (share, distance) = beta_rule(self.rival_shape[:, bins], size), self.strays[:, bins]
         if share.any():
-            rule = Rule(np.vstack([rule.points, distance]), np.vstack([rule.shares * (1 - share), share]))
+            rule = GaussRule(np.vstack([rule.points, distance]), np.vstack([rule.shares * (1 - share), share]))
         return rule.take(own)
 
 
 @dataclass(frozen=True, eq=False)
-class Density:
+class CellDensity:
     """The density in each occupied cell.
 
     Attributes
@@ -82,23 +162,23 @@ class Density:
 
     cell_of: IntArray
     weights: FloatArray
-    spreads: dict[int, Spread]
+    spreads: dict[int, BinShape]
     correlations: dict[int, FloatArray]
     pooled: FloatArray
 
     @classmethod
-    def uniform(cls, grid: Grid, counts: Counts) -> "Density":
+    def uniform(cls, grid: BinGrid, counts: Counts) -> "CellDensity":
         cell_of, examples = counts.cells()
         spreads = {}
         for j in grid.binned:
             lo, widths, bins = grid[j].lo, grid[j].hi - grid[j].lo, counts.keys[j, examples]
             flat = np.outer([0.5, 2.0], np.ones(lo.size))
-            spreads[j] = Spread(bins, (lo + widths / 2)[bins], widths[bins] / np.sqrt(12), flat, flat, 0 * flat)
+            spreads[j] = BinShape(bins, (lo + widths / 2)[bins], widths[bins] / np.sqrt(12), flat, flat, 0 * flat)
         none: dict[int, FloatArray] = {j: np.zeros((len(spreads), grid[j].size)) for j in spreads}
         return cls(cell_of, totals_by(cell_of, counts.weights), spreads, none, np.zeros((len(none), len(none), 1)))
 
     @classmethod
-    def smooth(cls, grid: Grid, counts: Counts, moments: dict[int, Moments]) -> "Density":
+    def smooth(cls, grid: BinGrid, counts: Counts, moments: dict[int, BinMoments]) -> "CellDensity":
         """Estimate the density from all the rows, whatever their outcome."""
         cell_of, examples = counts.cells()
         keys, weights = counts.keys.take(examples, axis=1), totals_by(cell_of, counts.weights)
@@ -115,7 +195,7 @@ class Density:
             one_way.append(_ratio((correlations[j] * possible).sum(axis=1), possible.sum(axis=1)))
         return cls(cell_of, weights, spreads, correlations, np.add(one_way, np.transpose(one_way))[:, :, None] / 2)
 
-    def of_units(self, units: IntArray) -> "Density":
+    def of_units(self, units: IntArray) -> "CellDensity":
         return replace(self, cell_of=self.cell_of[units])
 
     @cached_property
@@ -185,7 +265,7 @@ def _products(vectors: list[FloatArray], weights: FloatArray, bins: IntArray, si
     return np.array([totals_by(bins, weights * vector, size) for vector in vectors])
 
 
-def _tilts(grid: Grid, moments: dict[int, Moments], keys: IntArray, weights: FloatArray) -> Iterator[FloatArray]:
+def _tilts(grid: BinGrid, moments: dict[int, BinMoments], keys: IntArray, weights: FloatArray) -> Iterator[FloatArray]:
     """Yield, by dimension, each cell's mean less its bin's: the least-squares fit of the rows' positions."""
     table, starts = features(grid, keys), feature_starts(grid)
     # Exact numbers are brought to the dummies' scale.
@@ -214,7 +294,7 @@ def _tilts(grid: Grid, moments: dict[int, Moments], keys: IntArray, weights: Flo
         yield by_band @ slopes.ravel() - (centres * slopes[bands]).sum(axis=1)[bins]
 
 
-def _spread(dimension: Dimension, sums: Moments, bins: IntArray, weights: FloatArray, tilts: FloatArray) -> Spread:
+def _spread(dimension: Dimension, sums: BinMoments, bins: IntArray, weights: FloatArray, tilts: FloatArray) -> BinShape:
     origin, totals = origins(dimension), totals_by(bins, weights, dimension.size)
     mean, second, third, fourth, beyond, far = _ratio(sums.powers.T, totals)
     limit = reach(dimension)
@@ -231,4 +311,4 @@ def _spread(dimension: Dimension, sums: Moments, bins: IntArray, weights: FloatA
 
     rival = np.array([_ratio(mean - lo, hi - lo), _ratio((mean - lo) * (hi - mean), variance) - 1])
     strays = np.array([far, _ratio(beyond, far * np.sqrt(variance))])
-    return Spread(bins, origin[bins] + means, deviations, beta_with_shape(skewness, kurtosis), rival, strays)
+    return BinShape(bins, origin[bins] + means, deviations, beta_with_shape(skewness, kurtosis), rival, strays)

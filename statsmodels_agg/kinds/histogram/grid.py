@@ -1,6 +1,6 @@
-"""The dimensions of a joint histogram."""
+"""The dimensions of a joint histogram, and counts in its occupied bins."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from statsmodels_agg._typing import FloatArray, IntArray
+from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.design import Coded, Factor, Value
-from statsmodels_agg.kinds.histogram.axis import Axis
-from statsmodels_agg.kinds.histogram.quantiles import OFFSET, Column
+from statsmodels_agg.kinds.binning.edges import Axis, group
+from statsmodels_agg.kinds.binning.quantiles import OFFSET, Column
 from statsmodels_agg.kinds.scan import Chunk
+from statsmodels_agg.kinds.scan.header import incompatible
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +35,7 @@ class Dimension:
 
     @classmethod
     def of_levels(cls, code: str, n_levels: int) -> "Dimension":
-        return cls((Axis(code, np.arange(float(n_levels)), 0.0, n_levels - 1.0, exact=True),), True)
+        return cls((Axis.of_levels(code, n_levels),), True)
 
     @property
     def name(self) -> str:
@@ -100,7 +101,7 @@ class Dimension:
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
+class BinGrid:
     """A factor of the formula is either a dimension itself or *derived*: computed from dimensions, as x**2 from x."""
 
     dimensions: tuple[Dimension, ...]
@@ -147,3 +148,99 @@ class Grid:
 
     def offset(self, numbers: FloatArray) -> FloatArray | None:
         return np.ascontiguousarray(numbers[self.positions[OFFSET]]) if OFFSET in self.positions else None
+
+
+def totals_by(groups: IntArray, weights: FloatArray | None, size: int = 0) -> FloatArray:
+    return np.bincount(groups, weights, size).astype(float, copy=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """Units, each some rows of one outcome level in one bin.
+
+    Attributes
+    ----------
+    keys : int32 matrix
+        A column per unit: its bin in each dimension, then its level.
+    totals : float matrix
+        A column per unit: its weight in the likelihood, its number of observations, and the sum of their squared
+        sampling weights.
+    values : float matrix
+        For units that are single rows, their value in each dimension; otherwise it has no rows.
+    """
+
+    keys: IntArray
+    totals: FloatArray
+    values: FloatArray
+
+    def __len__(self) -> int:
+        return self.keys.shape[1]
+
+    @property
+    def y(self) -> IntArray:
+        return np.ascontiguousarray(self.keys[-1])
+
+    @property
+    def weights(self) -> FloatArray:
+        return np.ascontiguousarray(self.totals[0])
+
+    @property
+    def observations(self) -> FloatArray:
+        return self.totals[1]
+
+    @classmethod
+    def joined(cls, parts: Sequence["Counts"]) -> "Counts":
+        return cls(*(np.hstack([getattr(part, name) for part in parts]) for name in ("keys", "totals", "values")))
+
+    def take(self, units: IntArray | BoolArray) -> "Counts":
+        index = np.flatnonzero(units) if units.dtype == bool else units
+        return Counts(self.keys.take(index, axis=1), self.totals.take(index, axis=1), self.values.take(index, axis=1))
+
+    def pooled(self) -> "Counts":
+        """Return one unit for each distinct key, in sorted order."""
+        numbers, examples = group(self.keys, len(self))
+        totals = np.array([totals_by(numbers, row) for row in self.totals])
+        return Counts(self.keys.take(examples, axis=1), totals, np.zeros((0, examples.size)))
+
+    def recoded(self, positions: Sequence[IntArray | None]) -> "Counts":
+        """Renumber each row of the keys; None leaves one as it is."""
+        keys = [key if new is None else new[key] for key, new in zip(self.keys, positions, strict=True)]
+        return replace(self, keys=np.array(keys, dtype=np.int32))
+
+    def margin(self, dimensions: list[int]) -> "Counts":
+        """Forget the other dimensions, without pooling."""
+        return Counts(self.keys[[*dimensions, -1]], self.totals, self.values[dimensions if len(self.values) else []])
+
+    def cells(self) -> tuple[IntArray, IntArray]:
+        """Return `group` of the bins, whatever the level."""
+        return group(self.keys[:-1], len(self))
+
+
+@dataclass(frozen=True, eq=False)
+class Threshold:
+    """The number of observations below which a bin keeps its rows: one for the bin's total, or one for each level."""
+
+    least: FloatArray
+    per_class: bool = False
+
+    def thin(self, counts: Counts) -> BoolArray:
+        """Return which of the pooled units keep their rows."""
+        if self.per_class:
+            return counts.observations < self.least[counts.y]
+        if not self.least[0]:
+            return np.zeros(len(counts), dtype=bool)
+        cells = counts.cells()[0]
+        return np.bincount(cells, counts.observations)[cells] < self.least[0]
+
+    def merged(self, other: "Threshold") -> "Threshold":
+        """Return the threshold of a sum. A level that one side has no rows of is NaN there."""
+        if self.per_class != other.per_class or ((self.least < other.least) | (self.least > other.least)).any():
+            raise incompatible("their min_count differs")
+        return replace(self, least=np.fmax(self.least, other.least))
+
+    def still_kept(self, counts: Counts, rows: Counts) -> Counts:
+        """Return the rows that lie in thin units of the pooled `counts`, which include them."""
+        if not len(rows):
+            return rows
+        units = group(np.hstack([counts.keys, rows.keys]), len(counts) + len(rows))[0][len(counts) :]
+        return rows.take(self.thin(counts)[units])

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from statsmodels_agg import _kernels
 from statsmodels_agg._typing import FloatArray, IntArray
-from statsmodels_agg.kinds.histogram.grid import Dimension, Grid
+from statsmodels_agg.kinds.histogram.grid import BinGrid, Dimension
 
 _N_POWERS = 6
 #: Beyond this many bins, neighbours share their dependence on the other dimensions.
@@ -19,7 +19,7 @@ _MAX_BANDS = 32
 
 
 @dataclass(frozen=True, eq=False)
-class Moments:
+class BinMoments:
     """Weighted sums for one binned dimension, of the distance d from a bin's `origins` and of c, d within `reach`.
 
     Attributes
@@ -36,31 +36,31 @@ class Moments:
     pairs: FloatArray
     products: FloatArray
 
-    def __add__(self, other: "Moments") -> "Moments":
-        return Moments(self.powers + other.powers, self.pairs + other.pairs, self.products + other.products)
+    def __add__(self, other: "BinMoments") -> "BinMoments":
+        return BinMoments(self.powers + other.powers, self.pairs + other.pairs, self.products + other.products)
 
     @classmethod
-    def zeros(cls, grid: Grid, j: int) -> "Moments":
+    def zeros(cls, grid: BinGrid, j: int) -> "BinMoments":
         return cls(*map(np.zeros, shapes(grid, j)))
 
 
-def shapes(grid: Grid, j: int) -> list[tuple[int, int]]:
-    """Return the shapes of the `Moments` of dimension `j`."""
+def shapes(grid: BinGrid, j: int) -> list[tuple[int, int]]:
+    """Return the shapes of the `BinMoments` of dimension `j`."""
     size = grid[j].size
     return [(size, _N_POWERS), (size, len(grid.binned)), (n_bands(grid[j]), int(feature_starts(grid)[-1]))]
 
 
 def add_up(
-    grid: Grid,
+    grid: BinGrid,
     values: list[FloatArray],
     bins: list[IntArray],
     weights: FloatArray | None,
     units: IntArray,
     keys: IntArray,
-) -> dict[int, Moments]:
+) -> dict[int, BinMoments]:
     """Return the moments of rows with these `values` and `bins` in each dimension, and in `units` with these `keys`."""
     kernels, n_units = _kernels.load("bins"), keys.shape[1]
-    moments, near = {j: Moments.zeros(grid, j) for j in grid.binned}, np.empty((len(grid.binned), units.size))
+    moments, near = {j: BinMoments.zeros(grid, j) for j in grid.binned}, np.empty((len(grid.binned), units.size))
     for row, (j, sums) in zip(near, moments.items(), strict=True):
         kernels.add_powers(values[j], bins[j], weights, origins(grid[j]), reach(grid[j]), sums.powers, row)
     described = features(grid, keys)
@@ -93,17 +93,17 @@ def band_of(dimension: Dimension, bins: IntArray) -> IntArray:
     return bins * n_bands(dimension) // dimension.size
 
 
-def feature_starts(grid: Grid) -> IntArray:
+def feature_starts(grid: BinGrid) -> IntArray:
     """Return the position of each dimension's first feature, then the number of features."""
     return np.cumsum([0, *(d.size if d.categorical else 1 if d.exact else n_bands(d) for d in grid)])
 
 
-def feature_positions(grid: Grid, dimensions: Sequence[int]) -> IntArray:
+def feature_positions(grid: BinGrid, dimensions: Sequence[int]) -> IntArray:
     starts = feature_starts(grid)
     return np.array([i for j in dimensions for i in range(starts[j], starts[j + 1])], dtype=np.intp)
 
 
-def features(grid: Grid, keys: IntArray) -> sparse.csr_array:
+def features(grid: BinGrid, keys: IntArray) -> sparse.csr_array:
     """Describe cells by a dummy for each level and each band of bins, and by each exact number."""
     starts, n = feature_starts(grid), keys.shape[1]
     entries: list[tuple[IntArray | int, FloatArray | float]] = []
@@ -118,3 +118,34 @@ def features(grid: Grid, keys: IntArray) -> sparse.csr_array:
     for i, entry in enumerate(entries):
         columns[:, i], numbers[:, i] = entry
     return sparse.csr_array((numbers.ravel(), columns.ravel(), np.arange(n + 1) * len(entries)), (n, starts[-1]))
+
+
+@dataclass(frozen=True, eq=False)
+class Scatter:
+    """The total weight, and the dimensions' means and sums of products about them. A factor's entries are zero."""
+
+    weight: float
+    means: FloatArray
+    products: FloatArray
+
+    @classmethod
+    def of(cls, values: list[FloatArray | None], weights: FloatArray) -> "Scatter":
+        numeric = [j for j, own in enumerate(values) if own is not None]
+        means, products = np.zeros(len(values)), np.zeros((len(values), len(values)))
+        table, weight = np.array([values[j] for j in numeric]).reshape(-1, weights.size), float(weights.sum())
+        means[numeric] = table @ weights / weight
+        table -= means[numeric, None]
+        table *= np.sqrt(weights)
+        products[np.ix_(numeric, numeric)] = table @ table.T
+        return cls(weight, means, products)
+
+    def __add__(self, other: "Scatter") -> "Scatter":
+        gap, share = other.means - self.means, other.weight / (self.weight + other.weight)
+        products = self.products + other.products + self.weight * share * np.outer(gap, gap)
+        return Scatter(self.weight + other.weight, self.means + share * gap, products)
+
+    def margin(self, dimensions: list[int]) -> "Scatter":
+        return Scatter(self.weight, self.means[dimensions], self.products[np.ix_(dimensions, dimensions)])
+
+    def about_zero(self) -> FloatArray:
+        return self.products + self.weight * np.outer(self.means, self.means)

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from statsmodels_agg._keywords import check_choice, strict_keywords
+from statsmodels_agg._keywords import strict_keywords
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design.request import Request
-from statsmodels_agg.errors import UnsupportedError
+from statsmodels_agg.kinds.binning.edges import Axis
+from statsmodels_agg.kinds.binning.plot import plot_margins
+from statsmodels_agg.kinds.binning.quantiles import OFFSET
 from statsmodels_agg.kinds.dataset import Dataset
 from statsmodels_agg.kinds.histogram.dataset import HistogramDataset
-from statsmodels_agg.kinds.histogram.frames import counts_frame
-from statsmodels_agg.kinds.histogram.grid import Dimension, Grid
-from statsmodels_agg.kinds.histogram.plot import plot_margins
-from statsmodels_agg.kinds.histogram.quantiles import OFFSET
-from statsmodels_agg.kinds.histogram.table import Table
+from statsmodels_agg.kinds.histogram.grid import BinGrid, Counts, Dimension, totals_by
+from statsmodels_agg.kinds.histogram.table import JointTable
+from statsmodels_agg.kinds.histogram.terms import dimension_points
 from statsmodels_agg.kinds.scan.header import Header
 from statsmodels_agg.kinds.summary import Summary
 
@@ -31,7 +31,7 @@ class Histogram(Summary):
     """
 
     header: Header
-    table: Table
+    table: JointTable
 
     kind = "histogram"
 
@@ -56,13 +56,14 @@ class Histogram(Summary):
     @strict_keywords
     def plot(self, variables: str | Iterable[str] | None = None, *, ax: Any = None) -> Any:
         """Draw the margin of each variable, or of those named, stacked by outcome. Return the figure."""
-        positions = self.table.grid.positions
-        names = [variables] if isinstance(variables, str) else list(positions if variables is None else variables)
-        if not names:
-            raise UnsupportedError("There is no covariate to plot.")
-        for name in names:
-            check_choice("variables", name, positions)
-        return plot_margins(self.header, self.table, [positions[name] for name in names], ax)
+        grid, counts, n_levels = self.table.grid, self.table.counts, len(self.header.level_totals)
+
+        def margin(name: str) -> tuple[tuple[Axis, ...], FloatArray]:
+            j = grid.positions[name]
+            weights = totals_by(counts.y * grid[j].size + counts.keys[j], counts.weights, n_levels * grid[j].size)
+            return grid[j].axes, weights.reshape(n_levels, -1)
+
+        return plot_margins(self.header, grid.positions, margin, variables, ax)
 
     def describe(self) -> str:
         kept = len(self.table.kept)
@@ -87,14 +88,14 @@ class Histogram(Summary):
             Dimension.of_levels(d.name, len(header.factors[d.name].levels)) if d.categorical else d for d in table.grid
         )
         positions = [self.header.level_positions(header, d.name) if d.categorical else None for d in table.grid]
-        return Histogram(header, table.regridded(Grid(tuple(dimensions)), [*positions, levels]))
+        return Histogram(header, table.regridded(BinGrid(tuple(dimensions)), [*positions, levels]))
 
     def state(self) -> dict[str, Any]:
         return self.table.state()
 
     @classmethod
     def from_state(cls, header: Header, state: dict[str, Any]) -> "Histogram":
-        table = Table.from_state(state, len(header.outcome.observed))
+        table = JointTable.from_state(state, len(header.outcome.observed))
         levels = {code: len(factor.levels) for code, factor in header.factors.items() if factor.kind == "categorical"}
         held = table.grid.positions
         if (
@@ -104,3 +105,24 @@ class Histogram(Summary):
         ):
             raise ValueError("its bins do not match its formula")
         return cls(header, table)
+
+
+def counts_frame(header: Header, table: JointTable) -> pd.DataFrame:
+    """Return a row per occupied bin and level, then one per kept row, whose bins have no width."""
+    bins = table.counts.take(~table.threshold.thin(table.counts))
+    units = Counts.joined([bins, Counts(table.kept.keys, table.kept.totals, table.kept.values[:0])])
+    columns: list[tuple[str, Any]] = [(header.outcome.name, pd.Index(header.outcome.observed).take(units.y))]
+    for j, dimension in enumerate(table.grid):
+        if dimension.exact:
+            columns.append(
+                (dimension.name, dimension_points(dimension, header.factors.get(dimension.name))[units.keys[j]])
+            )
+            continue
+        for suffix, limits in (("lo", dimension.lo), ("hi", dimension.hi)):
+            columns.append((f"{dimension.name}_{suffix}", np.append(limits[bins.keys[j]], table.kept.values[j])))
+    taken = {name for name, _ in columns}
+    for name, totals in [("count", units.observations), ("weight", units.weights)][: 1 + header.sampling]:
+        while name in taken:
+            name += "_"
+        columns.append((name, totals))
+    return pd.concat([pd.Series(values, name=name) for name, values in columns], axis=1)

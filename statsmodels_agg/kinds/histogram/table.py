@@ -10,17 +10,23 @@ import numpy as np
 
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.io.archive import checked_numbers
-from statsmodels_agg.kinds.histogram.counts import Counts, Threshold, group, totals_by
-from statsmodels_agg.kinds.histogram.density import Density
-from statsmodels_agg.kinds.histogram.grid import Dimension, Grid
-from statsmodels_agg.kinds.histogram.moments import Moments, add_up, feature_positions, feature_starts, shapes
-from statsmodels_agg.kinds.histogram.scatter import Scatter
+from statsmodels_agg.kinds.binning.edges import group
+from statsmodels_agg.kinds.histogram.density import CellDensity
+from statsmodels_agg.kinds.histogram.grid import BinGrid, Counts, Dimension, Threshold, totals_by
+from statsmodels_agg.kinds.histogram.moments import (
+    BinMoments,
+    Scatter,
+    add_up,
+    feature_positions,
+    feature_starts,
+    shapes,
+)
 from statsmodels_agg.kinds.scan import Chunk
 from statsmodels_agg.kinds.scan.header import incompatible
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class JointTable:
     """Counts on a grid.
 
     Attributes
@@ -33,15 +39,15 @@ class Table:
         By the position of each binned dimension; empty where the levels have their own edges.
     """
 
-    grid: Grid
+    grid: BinGrid
     threshold: Threshold
     counts: Counts
     kept: Counts
-    moments: dict[int, Moments]
+    moments: dict[int, BinMoments]
     scatter: Scatter
 
     @classmethod
-    def of(cls, grid: Grid, threshold: Threshold, chunk: Chunk) -> "Table":
+    def of(cls, grid: BinGrid, threshold: Threshold, chunk: Chunk) -> "JointTable":
         values = [dimension.read(chunk) for dimension in grid]
         keys = [*(dimension.locate(own, chunk.y) for dimension, own in zip(grid, values, strict=True)), chunk.y]
         unit_of, examples = group(keys, len(chunk))
@@ -57,7 +63,7 @@ class Table:
         return cls(grid, threshold, counts, kept, moments, scatter)
 
     @classmethod
-    def pooled(cls, tables: Sequence["Table"]) -> "Table":
+    def pooled(cls, tables: Sequence["JointTable"]) -> "JointTable":
         """Add tables on one grid: merge equal units, and let go of the rows of those that are no longer thin."""
         first, threshold = tables[0], reduce(Threshold.merged, (table.threshold for table in tables))
         counts = Counts.joined([table.counts for table in tables]).pooled()
@@ -66,19 +72,19 @@ class Table:
         return cls(first.grid, threshold, counts, kept, moments, reduce(add, (table.scatter for table in tables)))
 
     @cached_property
-    def smooth_density(self) -> Density:
-        return Density.smooth(self.grid, self.counts, self.moments)
+    def smooth_density(self) -> CellDensity:
+        return CellDensity.smooth(self.grid, self.counts, self.moments)
 
-    def merged(self, other: "Table") -> "Table":
+    def merged(self, other: "JointTable") -> "JointTable":
         """Add a table whose exact dimensions may have other values."""
         if [(d.name, len(d.axes)) for d in self.grid] != [(d.name, len(d.axes)) for d in other.grid]:
             raise incompatible("their bins differ", "Build every part with the same edges.")
         triples = list(map(Dimension.merged, self.grid, other.grid))
-        grid = Grid(tuple(triple[0] for triple in triples))
+        grid = BinGrid(tuple(triple[0] for triple in triples))
         mine, theirs = ([*(triple[side] for triple in triples), None] for side in (1, 2))
-        return Table.pooled([self.regridded(grid, mine), other.regridded(grid, theirs)])
+        return JointTable.pooled([self.regridded(grid, mine), other.regridded(grid, theirs)])
 
-    def regridded(self, grid: Grid, positions: list[Any]) -> "Table":
+    def regridded(self, grid: BinGrid, positions: list[Any]) -> "JointTable":
         """Move to a grid with more exact values or levels; `positions` is as in `Counts.recoded`."""
         kept, starts = self.kept.recoded(positions), feature_starts(grid)
         values, moved = kept.values.copy(), list[int]()
@@ -88,24 +94,26 @@ class Table:
             moved.extend(starts[j] + positions[j] if dimension.categorical else range(starts[j], starts[j + 1]))
         moments = {}
         for j, old in self.moments.items():
-            moments[j] = replace(old, products=Moments.zeros(grid, j).products)
+            moments[j] = replace(old, products=BinMoments.zeros(grid, j).products)
             moments[j].products[:, moved] = old.products
         counts, kept = self.counts.recoded(positions), replace(kept, values=values)
         return replace(self, grid=grid, counts=counts, kept=kept, moments=moments)
 
-    def margin(self, dimensions: list[int]) -> "Table":
+    def margin(self, dimensions: list[int]) -> "JointTable":
         """Return the table that would have been built with only these dimensions."""
         if len(dimensions) == len(self.grid.dimensions):
             return self
         pairs, columns = np.isin(self.grid.binned, dimensions), feature_positions(self.grid, dimensions)
         moments = {
-            dimensions.index(j): Moments(sums.powers, sums.pairs[:, pairs], sums.products[:, columns])
+            dimensions.index(j): BinMoments(sums.powers, sums.pairs[:, pairs], sums.products[:, columns])
             for j, sums in self.moments.items()
             if j in dimensions
         }
-        grid = Grid(tuple(self.grid[j] for j in dimensions))
+        grid = BinGrid(tuple(self.grid[j] for j in dimensions))
         counts, kept = self.counts.margin(dimensions), self.kept.margin(dimensions)
-        return Table.pooled([Table(grid, self.threshold, counts, kept, moments, self.scatter.margin(dimensions))])
+        return JointTable.pooled(
+            [JointTable(grid, self.threshold, counts, kept, moments, self.scatter.margin(dimensions))]
+        )
 
     def state(self) -> dict[str, Any]:
         return {
@@ -118,8 +126,8 @@ class Table:
         }
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], n_levels: int) -> "Table":
-        grid = Grid(tuple(map(Dimension.from_state, state["dimensions"])))
+    def from_state(cls, state: dict[str, Any], n_levels: int) -> "JointTable":
+        grid = BinGrid(tuple(map(Dimension.from_state, state["dimensions"])))
         threshold = Threshold(state["threshold"]["least"].astype(float), bool(state["threshold"]["per_class"]))
         if threshold.least.shape != (n_levels if threshold.per_class else 1,):
             raise ValueError("its min_count does not match its levels")
@@ -127,7 +135,7 @@ class Table:
         counts, kept = _checked(state["counts"], sizes, 0), _checked(state["kept"], sizes, sizes.size - 1)
         stored = zip([] if grid.per_class else grid.binned, state["moments"], strict=True)
         moments = {
-            j: Moments(*(checked_numbers(array, *shape) for array, shape in zip(sums, shapes(grid, j), strict=True)))
+            j: BinMoments(*(checked_numbers(array, *shape) for array, shape in zip(sums, shapes(grid, j), strict=True)))
             for j, sums in stored
         }
         own, size = state["scatter"], len(grid.dimensions)

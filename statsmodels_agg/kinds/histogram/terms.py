@@ -1,18 +1,20 @@
-"""From cells and their density to a term of the likelihood."""
+"""From cells and their density to a term of the likelihood, and to covariates to average over."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from statsmodels_agg._typing import FloatArray, IntArray
-from statsmodels_agg.design import Design, Value
+from statsmodels_agg.design import Design, Factor, Value
 from statsmodels_agg.design.schema import Schema
-from statsmodels_agg.kinds.histogram.counts import Counts
-from statsmodels_agg.kinds.histogram.density import Density
-from statsmodels_agg.kinds.histogram.grid import Grid
-from statsmodels_agg.kinds.histogram.rules import Nodes
+from statsmodels_agg.errors import UnsupportedError
+from statsmodels_agg.kinds.binning.edges import Axis
+from statsmodels_agg.kinds.histogram.density import CellDensity, Nodes
+from statsmodels_agg.kinds.histogram.grid import BinGrid, Counts, Dimension
 from statsmodels_agg.likelihood.boxes import Boxes
 from statsmodels_agg.likelihood.mixture import Mixture
 from statsmodels_agg.likelihood.rows import Rows
@@ -23,22 +25,23 @@ from statsmodels_agg.limits import check_memory
 _SPARE_NODES, _SLOW_NODES, _MAX_NODES = 60_000, 250_000, 2_000_000
 #: The most points in one dimension, and in one cell.
 _MAX_POINTS, _MAX_GRID = 12, 512
-#: Up to this `Density.asymmetry`, the fraction was as accurate as the full grid in simulations with a million rows.
+#: Up to this `CellDensity.asymmetry`, the fraction was as accurate as the full grid in simulations with a million rows.
 _SYMMETRIC = 0.3
 _LEAST_CELLS = 50
+_BISECTIONS = 64
 
 #: The factors' columns, as (code, column), whose product is the part of a design column that varies inside a bin.
 Varying = tuple[tuple[str, int], ...]
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
+class BinnedDesign:
     """Units, the density inside their cells, and a model's design."""
 
     schema: Schema
-    grid: Grid
+    grid: BinGrid
     counts: Counts
-    density: Density
+    density: CellDensity
 
     @cached_property
     def means(self) -> FloatArray:
@@ -97,7 +100,7 @@ class Cells:
             return None
         return int(np.clip(min(_SPARE_NODES / n, _MAX_GRID) ** (1 / count), 2, _MAX_POINTS))
 
-    def sampled(self, size: int) -> "Cells":
+    def sampled(self, size: int) -> "BinnedDesign":
         """Return about `size` units in whole cells, drawn by weight and width, and reweighted to stand for all."""
         size = max(size, _LEAST_CELLS * len(self.schema.outcome.observed))
         if len(self.counts) <= size:
@@ -107,7 +110,7 @@ class Cells:
         units = np.flatnonzero((np.random.default_rng(0).random(chances.size) < chances)[cell_of])
         counts = self.counts.take(units)
         counts = replace(counts, totals=counts.totals / chances[cell_of[units]])
-        return Cells(self.schema, self.grid, counts, self.density.of_units(units))
+        return BinnedDesign(self.schema, self.grid, counts, self.density.of_units(units))
 
     def nodes(self) -> Nodes:
         return self.density.nodes(self.rule_size)
@@ -145,7 +148,7 @@ class Cells:
         return numbers.reshape(len(numbers), -1)
 
 
-def as_rows(schema: Schema, grid: Grid, counts: Counts, numbers: FloatArray) -> Rows:
+def as_rows(schema: Schema, grid: BinGrid, counts: Counts, numbers: FloatArray) -> Rows:
     """Return the units as rows, given their value in each dimension."""
     x, z = schema.assemble({code: grid.value(factor, numbers) for code, factor in schema.factors.items()}, len(counts))
     return Rows(counts.y, x, counts.weights, grid.offset(numbers), z)
@@ -154,3 +157,44 @@ def as_rows(schema: Schema, grid: Grid, counts: Counts, numbers: FloatArray) -> 
 def _column(value: Value, j: int) -> FloatArray:
     assert isinstance(value, np.ndarray)
     return value if value.ndim == 1 else value[:, j]
+
+
+def variables_frame(schema: Schema, grid: BinGrid, numbers: FloatArray) -> pd.DataFrame:
+    """Return the formula's variables, given a row of numbers per dimension."""
+    columns = {}
+    for dimension, own in zip(grid, numbers, strict=True):
+        factor = schema.factors.get(dimension.name)
+        if factor is None or factor.expression.is_plain:
+            name = dimension.name if factor is None else factor.expression.variables[0]
+            columns[name] = dimension_points(dimension, factor)[own.astype(np.intp)] if dimension.categorical else own
+        elif dimension.variable is not None and (found := _inverted(factor, dimension.variable, own)) is not None:
+            columns[dimension.variable.name] = found
+    for name in schema.variables:
+        if name not in columns:
+            raise UnsupportedError(
+                f"The histogram holds a term computed from {name!r}, not {name!r} itself, so it cannot average over "
+                "that. Pass rows or values with atexog=."
+            )
+    return pd.DataFrame({name: columns[name] for name in schema.variables}, pd.RangeIndex(numbers.shape[1]))
+
+
+def _inverted(factor: Factor, variable: Axis, targets: FloatArray) -> FloatArray | None:
+    """Return the values of a variable at which its term equals `targets`; None unless the term is monotone."""
+
+    def term(values: FloatArray) -> FloatArray:
+        return np.asarray(factor.evaluate({variable.name: pd.Series(values)}))
+
+    with np.errstate(all="ignore"):
+        steps = np.sign(np.diff(term(np.linspace(variable.low, variable.high, 1000))))
+    if not steps[0] or (steps != steps[0]).any():
+        return None
+    distinct, positions = np.unique(targets, return_inverse=True)
+    found, width = np.full(distinct.size, variable.low), variable.high - variable.low
+    for _ in range(_BISECTIONS):
+        width /= 2
+        found += width * (steps[0] * (distinct - term(np.minimum(found + width, variable.high))) >= 0)
+    return found[positions]
+
+
+def dimension_points(dimension: Dimension, factor: Factor | None) -> Any:
+    return pd.Index(factor.levels) if factor is not None and dimension.categorical else dimension.lo

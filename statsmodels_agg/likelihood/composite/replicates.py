@@ -15,7 +15,15 @@ from statsmodels_agg._threads import slices
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.families import Family
 from statsmodels_agg.families.laws import IntervalLaw
-from statsmodels_agg.likelihood.composite.term import Cells, Composite, Equations, LocalSums, Moments, Regression, Stack
+from statsmodels_agg.likelihood.composite.term import (
+    CellBlock,
+    Composite,
+    CovariateMoments,
+    Equations,
+    LocalSums,
+    OmittedRegression,
+    Stack,
+)
 
 #: The share of a replicate by which the moments move, for a derivative by differences.
 _STEP = 1e-4
@@ -45,7 +53,7 @@ class Replicates:
 
     size: int
     margins: Sequence[Sequence[MarginReplicates]]
-    moments: Callable[[slice, float], Moments]
+    moments: Callable[[slice, float], CovariateMoments]
 
 
 def replicate_scores(term: Composite, replicates: Replicates, family: Family, theta: FloatArray) -> FloatArray:
@@ -73,7 +81,7 @@ def _through_cells(
     """Return each replicate's change in the local gradients, with the local parameters held."""
     change = np.zeros((len(margins[0].amounts), *local.shape))
     for block in stack.blocks(law.n_cuts):
-        cells = Cells.of(stack, block, law, term.omitted, local)
+        cells = CellBlock.of(stack, block, law, term.omitted, local)
         for i, m in enumerate(range(len(margins))[block[0]]):
             counts, drifts, amounts = margins[m]
             n_cells = drifts.shape[2]
@@ -100,10 +108,15 @@ def _drift_effects(thresholds: FloatArray, upper: FloatArray, lower: FloatArray,
 
 
 def _moved_score(
-    moments: Moments, stack: Stack, equations: Equations, local: FloatArray, sums: LocalSums, direct: FloatArray
+    moments: CovariateMoments,
+    stack: Stack,
+    equations: Equations,
+    local: FloatArray,
+    sums: LocalSums,
+    direct: FloatArray,
 ) -> FloatArray:
     """Return the score after a small step along each replicate, taking each margin to be quadratic in (a, b, v)."""
-    regression = Regression.of(moments, stack.columns)
+    regression = OmittedRegression.of(moments, stack.columns)
     moved, leftover = regression.localise(moments.covariance, equations)
     shift = np.moveaxis(moved - local, 0, -1)
     answer = sums.same @ shift

@@ -25,7 +25,7 @@ _PILOT_POINTS, _PILOT_STEP = 20_000, 16
 _LEAST_PROBABILITY = 1e-290
 
 
-class Moments(NamedTuple):
+class CovariateMoments(NamedTuple):
     """The mean of x - origin and the covariance of x. Any leading axes run over replicates."""
 
     mean: FloatArray
@@ -39,7 +39,7 @@ class Equations(NamedTuple):
     slopes: FloatArray
 
 
-class Regression(NamedTuple):
+class OmittedRegression(NamedTuple):
     """E(x | x_I) - origin = intercepts + (x_I - origin_I) @ loadings, per margin; `cross` is Cov(x_I, x)."""
 
     intercepts: FloatArray
@@ -47,7 +47,7 @@ class Regression(NamedTuple):
     cross: FloatArray
 
     @classmethod
-    def of(cls, moments: Moments, columns: IntArray) -> "Regression":
+    def of(cls, moments: CovariateMoments, columns: IntArray) -> "OmittedRegression":
         mean, covariance = moments
         cross = covariance[..., columns, :]
         own = covariance[..., columns[:, :, None], columns[:, None, :]]
@@ -124,7 +124,7 @@ class LocalSums(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
+class CellBlock:
     """One block of a stack at given local parameters. Every array's axes start with the margin, then the cut or class.
 
     `upper` and `lower` are the gradient of P(class <= k) over the probability of class k and of class k + 1, so that
@@ -136,7 +136,9 @@ class Cells:
     weighted: Blurred
 
     @classmethod
-    def of(cls, stack: Stack, block: tuple[slice, slice], law: IntervalLaw, omitted: str, local: FloatArray) -> "Cells":
+    def of(
+        cls, stack: Stack, block: tuple[slice, slice], law: IntervalLaw, omitted: str, local: FloatArray
+    ) -> "CellBlock":
         margins, cells = block
         nodes, shares, local = stack.nodes[margins, ..., cells], stack.shares[margins, None, :, cells], local[margins]
         t = np.einsum("mja,maqc->mjqc", local[..., :-1], nodes)
@@ -200,7 +202,7 @@ class Composite(Term):
 
     stacks: tuple[Stack, ...]
     origin: FloatArray
-    moments: Moments
+    moments: CovariateMoments
     omitted: str
 
     @property
@@ -209,8 +211,8 @@ class Composite(Term):
         return float(self.stacks[0].counts[0].sum())
 
     @cached_property
-    def regressions(self) -> tuple[Regression, ...]:
-        return tuple(Regression.of(self.moments, stack.columns) for stack in self.stacks)
+    def regressions(self) -> tuple[OmittedRegression, ...]:
+        return tuple(OmittedRegression.of(self.moments, stack.columns) for stack in self.stacks)
 
     def pilot(self, n_params: int) -> "Composite | None":
         if sum(stack.shares.size for stack in self.stacks) < _PILOT_POINTS:
@@ -240,7 +242,7 @@ class Composite(Term):
         value, gradient = 0.0, np.zeros_like(local)
         same, following = np.zeros((n_margins, n_cuts, size, size)), np.zeros((n_margins, n_cuts - 1, size, size))
         for block in stack.blocks(n_cuts):
-            sums = Cells.of(stack, block, law, self.omitted, local).sums()
+            sums = CellBlock.of(stack, block, law, self.omitted, local).sums()
             value += sums.value
             for total, piece in zip((gradient, same, following), sums[1:], strict=True):
                 total[block[0]] += piece
@@ -265,7 +267,7 @@ class Composite(Term):
 
 
 def _hessian(
-    regression: Regression, leftover: FloatArray, covariance: FloatArray, sums: LocalSums, matrix: FloatArray
+    regression: OmittedRegression, leftover: FloatArray, covariance: FloatArray, sums: LocalSums, matrix: FloatArray
 ) -> FloatArray:
     jacobian = regression.jacobian(leftover)
     same = _by_cut(jacobian, sums.same @ jacobian)

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import statsmodels_agg as sma
-from statsmodels_agg.kinds.histogram.rules import Nodes, beta_rule, beta_with_shape
+from statsmodels_agg.kinds.histogram.density import Nodes, beta_rule, beta_with_shape
 
 
 @pytest.mark.parametrize(("a", "b"), [(1, 1), (0.3, 0.7), (2, 40), (9, 1.5)])

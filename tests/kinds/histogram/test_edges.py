@@ -4,8 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import statsmodels_agg as sma
-from statsmodels_agg.kinds.histogram.axis import count_below
-from statsmodels_agg.kinds.histogram.counts import group
+from statsmodels_agg.kinds.binning.edges import count_below, group
 
 
 @pytest.mark.parametrize("size", [0, 1, 5, 48, 49, 1001])

@@ -1,18 +1,21 @@
-"""From the options ``bins=`` and ``edges=`` to the bins of each variable."""
+"""The bins of one variable, and how the options ``bins=`` and ``edges=`` choose them."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from statsmodels_agg import _kernels
 from statsmodels_agg._keywords import check_choice, suggestion
-from statsmodels_agg._typing import FloatArray
+from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.design import Factor
 from statsmodels_agg.errors import UnsupportedError, listing
-from statsmodels_agg.kinds.histogram.axis import Axis
-from statsmodels_agg.kinds.histogram.quantiles import Column, Profile, profiles, quantiles, rough_quantiles
+from statsmodels_agg.kinds.binning.quantiles import Column, ColumnProfile, profiles, quantiles, rough_quantiles
 from statsmodels_agg.kinds.scan import Scan
+from statsmodels_agg.kinds.scan.header import incompatible
 
 DEFAULT_BINS = 12
 MAX_BINS = 1_000_000
@@ -24,7 +27,128 @@ _OUTLINE = 1 / (1 + np.exp(-np.linspace(-7, 7, 57)))
 _HEAP = 0.05
 
 
-class Wanted(NamedTuple):
+def count_below(values: FloatArray, limits: FloatArray) -> IntArray:
+    """Return ``np.searchsorted(limits, values)``, several times faster."""
+    out = np.empty(values.size, dtype=np.int32)
+    _kernels.load("bins").locate(values, np.ascontiguousarray(limits), out)
+    return out
+
+
+def group(keys: Sequence[IntArray] | IntArray, n: int) -> tuple[IntArray, IntArray]:
+    """Number the distinct columns of `keys` in sorted order; return each column's number and one column of each."""
+    code: IntArray = np.zeros(n, dtype=np.intp)
+    span = 1
+    for key in keys:
+        size = int(key.max(initial=0)) + 1
+        if span * size > np.iinfo(np.intp).max:
+            code, span = _ranks(code, span)
+        code *= size
+        code += key
+        span *= size
+    numbers, count = _ranks(code, span)
+    examples = np.empty(count, dtype=np.intp)
+    examples[numbers] = np.arange(n)
+    return numbers, examples
+
+
+def _ranks(code: IntArray, span: int) -> tuple[IntArray, int]:
+    if span > 8 * code.size:
+        distinct, ranks = np.unique(code, return_inverse=True)
+        return ranks, distinct.size
+    present = np.zeros(span, dtype=bool)
+    present[code] = True
+    return (np.cumsum(present) - 1).take(code), int(present.sum())
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """Bins (lo, hi], of which the first includes its lower edge; or, if `exact`, one point per distinct value.
+
+    Attributes
+    ----------
+    edges : float array
+        In order; the outer two may be infinite. An edge given twice makes a bin of zero width, which takes the rows
+        on that edge. An exact axis holds the distinct values here.
+    low, high : float
+        The least and the greatest value, which close an infinite edge.
+    """
+
+    name: str
+    edges: FloatArray
+    low: float
+    high: float
+    exact: bool = False
+
+    @classmethod
+    def between(cls, name: str, edges: FloatArray, low: float, high: float) -> "Axis":
+        """Undo `increasing_edges`: a bin with room for only one number gets no width."""
+        single = np.append(edges[:-1] == np.nextafter(edges[1:], -np.inf), False)
+        return cls(name, np.where(single, np.roll(edges, -1), edges), low, high)
+
+    @classmethod
+    def of_levels(cls, name: str, n_levels: int) -> "Axis":
+        """Return the exact axis of a factor's codes."""
+        return cls(name, np.arange(float(n_levels)), 0.0, n_levels - 1.0, exact=True)
+
+    @cached_property
+    def increasing_edges(self) -> FloatArray:
+        """The edges, with each bin of zero width opened down to the number just below it."""
+        repeated = np.append(self.edges[:-1] == self.edges[1:], False)
+        return np.where(repeated, np.nextafter(self.edges, -np.inf), self.edges)
+
+    @property
+    def size(self) -> int:
+        return self.edges.size - (not self.exact)
+
+    @property
+    def is_open(self) -> bool:
+        return bool(np.isinf(self.edges).any())
+
+    @cached_property
+    def _closed(self) -> FloatArray:
+        finite = self.edges[np.isfinite(self.edges)]
+        return np.clip(self.edges, finite.min(initial=self.low), finite.max(initial=self.high))
+
+    @property
+    def lo(self) -> FloatArray:
+        """The finite lower limit of each bin."""
+        return self.edges if self.exact else self._closed[:-1]
+
+    @property
+    def hi(self) -> FloatArray:
+        return self.edges if self.exact else self._closed[1:]
+
+    def locate(self, values: FloatArray) -> IntArray:
+        """Return the bin of each value, all of which lie between `low` and `high`."""
+        return count_below(values, self.edges[:-1] if self.exact else self.increasing_edges[1:-1])
+
+    def merged(self, other: "Axis") -> tuple["Axis", IntArray, IntArray]:
+        """Return the axis of both sets of rows, and the new position of each bin of this axis and of the other."""
+        both = replace(self, low=min(self.low, other.low), high=max(self.high, other.high))
+        if self.exact and other.exact:
+            both = replace(both, edges=np.union1d(self.edges, other.edges))
+        elif self.exact != other.exact or not np.array_equal(self.edges, other.edges):
+            raise incompatible(
+                f"their edges for {self.name!r} differ",
+                f"Build every part with the same edges, as in bins={{{self.name!r}: [-np.inf, ..., np.inf]}}.",
+            )
+        if both.exact:
+            return both, both.locate(self.edges), both.locate(other.edges)
+        return both, np.arange(self.size), np.arange(self.size)
+
+    def state(self) -> dict[str, Any]:
+        return {"name": self.name, "edges": self.edges, "low": self.low, "high": self.high, "exact": self.exact}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Axis":
+        edges, low, high = np.asarray(state["edges"], dtype=float), float(state["low"]), float(state["high"])
+        axis = cls(str(state["name"]), edges, low, high, bool(state["exact"]))
+        if edges.ndim != 1 or axis.size < 1 or not (edges[1:] >= edges[:-1]).all() or not np.isfinite(high - low):
+            raise ValueError(f"the edges of {axis.name!r} are not valid")
+        return axis
+
+
+class BinRequest(NamedTuple):
     """One variable to bin: its name in messages, where to read it, and a count or edges from `checked_bins`."""
 
     name: str
@@ -93,7 +217,7 @@ def bins_by_code(bins: Any, factors: Mapping[str, Factor], also: Collection[str]
     return chosen
 
 
-def choose_axes(scan: Scan, wanted: Sequence[Wanted], rule: str) -> list[Axis]:
+def choose_axes(scan: Scan, wanted: Sequence[BinRequest], rule: str) -> list[Axis]:
     """Return each variable's axis, from one pass over the source, or more where a rule needs quantiles.
 
     A variable with no more distinct values than its count of bins stays exact. Given edges are used as they are.
@@ -117,7 +241,7 @@ def choose_axes(scan: Scan, wanted: Sequence[Wanted], rule: str) -> list[Axis]:
     return [_axis(w, found[i], inner.get(i), rule) for i, w in enumerate(wanted)]
 
 
-def _outlines(scan: Scan, columns: Sequence[Column], found: Sequence[Profile]) -> list[FloatArray]:
+def _outlines(scan: Scan, columns: Sequence[Column], found: Sequence[ColumnProfile]) -> list[FloatArray]:
     """Return the quantiles at `_OUTLINE`: rough ones where they tell the points apart, and otherwise exact ones."""
     rough = rough_quantiles(scan, columns, found, _OUTLINE)
     left = [column for column, points in zip(columns, rough, strict=True) if points is None]
@@ -126,7 +250,7 @@ def _outlines(scan: Scan, columns: Sequence[Column], found: Sequence[Profile]) -
     return [next(exact) if points is None else points for points in rough]
 
 
-def _check_range(wanted: Wanted, profile: Profile) -> None:
+def _check_range(wanted: BinRequest, profile: ColumnProfile) -> None:
     if not np.isfinite([profile.low, profile.high]).all():
         raise ValueError(f"{wanted.name!r} has an infinite value.")
     edges = wanted.bins
@@ -137,7 +261,7 @@ def _check_range(wanted: Wanted, profile: Profile) -> None:
         )
 
 
-def _axis(wanted: Wanted, profile: Profile, inner: FloatArray | None, rule: str) -> Axis:
+def _axis(wanted: BinRequest, profile: ColumnProfile, inner: FloatArray | None, rule: str) -> Axis:
     low, high = profile.low, profile.high
     if profile.distinct is not None:
         return Axis(wanted.name, profile.distinct, low, high, exact=True)

@@ -51,7 +51,7 @@ class Each(tuple[Any, ...]):
 
 
 @dataclass(frozen=True, eq=False)
-class Profile:
+class ColumnProfile:
     """What one pass shows of a column.
 
     Attributes
@@ -72,9 +72,9 @@ class Profile:
     at_most: FloatArray
     unit: float
 
-    def __add__(self, other: "Profile") -> "Profile":
+    def __add__(self, other: "ColumnProfile") -> "ColumnProfile":
         both = None if self.distinct is None or other.distinct is None else np.union1d(self.distinct, other.distinct)
-        return Profile(
+        return ColumnProfile(
             min(self.low, other.low),
             max(self.high, other.high),
             self.limit,
@@ -85,7 +85,9 @@ class Profile:
         )
 
 
-def profiles(scan: Scan, columns: Sequence[Column], limits: Sequence[int], ranked: Sequence[bool]) -> list[Profile]:
+def profiles(
+    scan: Scan, columns: Sequence[Column], limits: Sequence[int], ranked: Sequence[bool]
+) -> list[ColumnProfile]:
     """Profile the columns in one pass; `quantiles` can then be asked of those marked `ranked`."""
     sample, plans = scan.sample(_SAMPLE_ROWS), []
     for column, limit, with_grid in zip(columns, limits, ranked, strict=True):
@@ -96,7 +98,12 @@ def profiles(scan: Scan, columns: Sequence[Column], limits: Sequence[int], ranke
 
 
 def quantiles(
-    scan: Scan, columns: Sequence[Column], found: Sequence[Profile], shares: Sequence[FloatArray], *, interpolate: bool
+    scan: Scan,
+    columns: Sequence[Column],
+    found: Sequence[ColumnProfile],
+    shares: Sequence[FloatArray],
+    *,
+    interpolate: bool,
 ) -> list[FloatArray]:
     """Return each column's quantiles, as `np.quantile` gives them on the repeated rows ("linear" or "lower")."""
     plans, wanted = [], []
@@ -121,7 +128,7 @@ def quantiles(
 
 
 def rough_quantiles(
-    scan: Scan, columns: Sequence[Column], found: Sequence[Profile], shares: FloatArray
+    scan: Scan, columns: Sequence[Column], found: Sequence[ColumnProfile], shares: FloatArray
 ) -> list[FloatArray | None]:
     """Return each column's quantiles to within a slice of its range, with no sorting.
 
@@ -169,7 +176,7 @@ def _profile_chunk(plans: list[tuple[Column, int, FloatArray]], chunk: Chunk) ->
         at_most = ends.astype(float) if weights is None else np.append(0.0, np.cumsum(weights))[ends]
         low, high = float(values.min(initial=np.inf)), float(values.max(initial=-np.inf))
         unit = 1.0 if weights is None else float(weights.min(initial=1.0))
-        results.append(Profile(low, high, limit, distinct, grid, at_most, unit))
+        results.append(ColumnProfile(low, high, limit, distinct, grid, at_most, unit))
     return Each(results)
 
 
