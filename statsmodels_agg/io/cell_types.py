@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import pandas as pd
 
 from statsmodels_agg._extras import require
-from statsmodels_agg.io.table import row_of_file
+from statsmodels_agg.io.source import row_of_file
 
 #: "None" is not among these, because it is a common level of an ordered outcome.
 MISSING = ("", ".", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null")

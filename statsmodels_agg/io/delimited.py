@@ -17,7 +17,7 @@ from statsmodels_agg._extras import require
 from statsmodels_agg._threads import ordered_map
 from statsmodels_agg.io.cell_types import ColumnReader, TextAfterAll
 from statsmodels_agg.io.files import CODECS, Expected, File, FileSource, check_columns
-from statsmodels_agg.io.table import Columns, Spool, Table
+from statsmodels_agg.io.source import Columns, Partitions, Spool
 
 _SEPARATORS = ",;\t|"
 #: The header must lie within these limits.
@@ -43,7 +43,7 @@ class CsvSource(FileSource):
     def names(self) -> list[str]:
         return list(dict.fromkeys(name for _, layout in self.layouts for name in layout.names))
 
-    def table(self, columns: Columns) -> Table:
+    def table(self, columns: Columns) -> Partitions:
         for file, layout in self.layouts:
             check_columns(columns.names, layout.names, repr(file.name))
         text: set[str] = set()

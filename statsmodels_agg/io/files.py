@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from statsmodels_agg.errors import UnsupportedError, listing
-from statsmodels_agg.io.table import Source
+from statsmodels_agg.io.source import Source
 
 FORMATS = {
     **dict.fromkeys((".parquet", ".parq", ".pq"), "Parquet"),

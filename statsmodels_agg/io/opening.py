@@ -9,12 +9,12 @@ import pandas as pd
 
 from statsmodels_agg.design.frames import to_pandas
 from statsmodels_agg.errors import EstimationError, UnsupportedError, listing
+from statsmodels_agg.io.dask import DaskSource
 from statsmodels_agg.io.delimited import CsvSource
 from statsmodels_agg.io.files import Expected, File, FileSource, check_columns, find_files, format_of
 from statsmodels_agg.io.parquet import ParquetSource
-from statsmodels_agg.io.partitions import DaskSource
+from statsmodels_agg.io.source import Columns, Partitions, Source, Spool, frame_rows
 from statsmodels_agg.io.stata import StataSource
-from statsmodels_agg.io.table import Columns, Source, Spool, Table, frame_rows
 
 
 def open_source(data: Any, expected: Expected) -> Source:
@@ -80,7 +80,7 @@ class _Query(Source):
     def names(self) -> list[str]:
         return self._names
 
-    def table(self, columns: Columns) -> Table:
+    def table(self, columns: Columns) -> Partitions:
         return _spooled(self.run(list(columns.names)), list(columns.names))
 
 
@@ -89,12 +89,12 @@ class _Frames(Source):
 
     def __init__(self, names: list[str], frames: Iterable[Any]) -> None:
         self._names, self.frames = names, frames
-        self.kept: tuple[Columns, Table] | None = None
+        self.kept: tuple[Columns, Partitions] | None = None
 
     def names(self) -> list[str]:
         return self._names
 
-    def table(self, columns: Columns) -> Table:
+    def table(self, columns: Columns) -> Partitions:
         if self.kept is None or isinstance(self.frames, Sequence):
             self.kept = columns, _spooled(self.frames, list(columns.names))
         if lost := [name for name in columns.names if name not in self.kept[0].names]:

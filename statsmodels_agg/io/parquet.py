@@ -12,7 +12,7 @@ import pandas as pd
 
 from statsmodels_agg._extras import require
 from statsmodels_agg.io.files import File, FileSource, check_columns
-from statsmodels_agg.io.table import Columns, Table, frame_rows
+from statsmodels_agg.io.source import Columns, Partitions, frame_rows
 
 #: With a buffer, a row group is decoded a page at a time however large it is.
 _BUFFER_BYTES = 1 << 16
@@ -29,7 +29,7 @@ class ParquetSource(FileSource):
     def names(self) -> list[str]:
         return list(dict.fromkeys(name for _, _, stored, keys in self.contents for name in (*stored, *keys)))
 
-    def table(self, columns: Columns) -> Table:
+    def table(self, columns: Columns) -> Partitions:
         parts: list[_Part] = []
         files, start = [], 0
         for file, footer, stored, keys in self.contents:
@@ -39,7 +39,7 @@ class ParquetSource(FileSource):
             parts += [_Part(file, footer, constants, groups, n_rows) for groups, n_rows in runs]
             files.append((start, file.name))
             start += footer.num_rows
-        return _ParquetTable(columns.names, parts, files)
+        return _RowGroups(columns.names, parts, files)
 
 
 def _footer(file: File) -> Any:
@@ -80,16 +80,10 @@ class _Part(NamedTuple):
     n_rows: int
 
 
-class _ParquetTable(Table):
+class _RowGroups(Partitions):
     def __init__(self, names: tuple[str, ...], parts: list[_Part], files: list[tuple[int, str]]) -> None:
         self.names, self.parts, self.files = names, parts, files
         self.bounds = [0, *accumulate(part.n_rows for part in parts)]
-
-    def common_range(self, name: str) -> tuple[float, float] | None:
-        ranges = [_range(part.footer, group, name) for part in self.parts for group in part.groups]
-        if not np.isfinite(ranges).all():
-            return None
-        return max(low for low, _ in ranges), min(high for _, high in ranges)
 
     def read(self, part: int) -> Iterator[pd.DataFrame]:
         file, footer, constants, groups, _ = self.parts[part]
@@ -100,15 +94,6 @@ class _ParquetTable(Table):
                 columns = {name: _column(batch, name) for name in stored} | constants
                 yield pd.DataFrame(columns, pd.RangeIndex(start, start + len(batch)), copy=False)
                 start += len(batch)
-
-
-def _range(footer: Any, group: int, name: str) -> tuple[float, float]:
-    """Return a row group's least and greatest value; NaN unless its statistics show numbers and no nulls."""
-    names = footer.schema.names
-    found = footer.row_group(group).column(names.index(name)).statistics if names.count(name) == 1 else None
-    if found is None or not found.has_min_max or found.null_count != 0 or type(found.min) not in (int, float):
-        return np.nan, np.nan
-    return float(found.min), float(found.max)
 
 
 def _column(batch: Any, name: str) -> Any:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.io.files import File, FileSource, check_columns
-from statsmodels_agg.io.table import Columns, Spool, Table, frame_rows
+from statsmodels_agg.io.source import Columns, Partitions, Spool, frame_rows
 from statsmodels_agg.limits import MAX_FACTOR_LEVELS
 
 
@@ -22,7 +22,7 @@ class StataSource(FileSource):
     def names(self) -> list[str]:
         return list(dict.fromkeys(name for names in self.stored.values() for name in names))
 
-    def table(self, columns: Columns) -> Table:
+    def table(self, columns: Columns) -> Partitions:
         for file in self.files:
             check_columns(columns.names, self.stored[file], repr(file.name))
         labels, spool = self._value_labels(columns.names), Spool()

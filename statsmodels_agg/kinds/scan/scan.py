@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -21,19 +20,18 @@ from statsmodels_agg.design.mask import describe
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.schema import offset_source
 from statsmodels_agg.design.selection import Complete, Selection, select
-from statsmodels_agg.io.table import total
+from statsmodels_agg.io.source import total
 from statsmodels_agg.kinds.scan.chunk import Chunk
-from statsmodels_agg.kinds.scan.header import Header
-from statsmodels_agg.kinds.scan.reading import Reading, request_columns
-from statsmodels_agg.kinds.scan.sampling import (
+from statsmodels_agg.kinds.scan.extract import Extract, request_columns
+from statsmodels_agg.kinds.scan.first_pass import (
+    check_finite,
     draw_by_level,
+    first_pass,
     has_thin_levels,
     level_codes,
-    resembles,
     spread_positions,
 )
-from statsmodels_agg.kinds.scan.skim import Misjudged, skim
-from statsmodels_agg.kinds.scan.survey import Survey, check_finite, survey
+from statsmodels_agg.kinds.scan.header import Header
 
 Result = TypeVar("Result")
 
@@ -126,20 +124,16 @@ class FrameScan(Scan):
 class Coder:
     """Turns a frame of a table into chunks. It is what travels to a worker.
 
-    `unread` is as in `Survey`. `carried` maps the columns that join each chunk's variables, such as clusters, to how a
-    message names them.
+    `carried` maps the columns that join each chunk's variables, such as clusters, to how a message names them.
     """
 
     request: Request
     header: Header
-    unread: frozenset[str] = frozenset()
     carried: Mapping[str, str] = field(default_factory=dict)
 
     def whole(self, frame: pd.DataFrame) -> tuple[Chunk, pd.Index]:
         """Return the frame's complete rows, and their positions in the table."""
         rows = Complete.of(frame, self.request)
-        if not self.unread <= rows.finite:
-            raise Misjudged
         mask = rows.sample.mask
         index, y = mask.index, self.header.outcome.codes(rows.outcome)
         factors = self.header.factors if len(index) else {}
@@ -164,17 +158,14 @@ class Coder:
 class TableScan(Scan):
     """Rows that are read again, a frame at a time, on each pass."""
 
-    def __init__(self, reading: Reading, found: Survey) -> None:
-        self.reading, self.header, self.n_rows, self._counts = reading, found.header, found.n_rows, found.counts
-        self.coder = Coder(reading.request, found.header, found.unread)
+    def __init__(self, extract: Extract, offset: Any) -> None:
+        found = first_pass(extract, sample_rows(extract), offset)
+        self.extract, self.header, self.n_rows, self._counts = extract, found.header, found.n_rows, found.counts
+        self.coder = Coder(extract.request, found.header)
         self.held = self.coder.whole(found.sample)[0]
 
-    @classmethod
-    def of(cls, reading: Reading, offset: Any) -> "TableScan":
-        return cls(reading, survey(reading, sample_rows(reading), offset))
-
     def reduce(self, function: Callable[[Chunk], Result], label: str) -> Result:
-        return self.reading.table.reduce(partial(self.coder.apply, function), label)  # type: ignore[return-value]
+        return self.extract.table.reduce(partial(self.coder.apply, function), label)  # type: ignore[return-value]
 
     def level_counts(self) -> dict[str | None, FloatArray]:
         return self._counts
@@ -182,49 +173,32 @@ class TableScan(Scan):
     def carrying(self, value: Any, option: str) -> tuple["TableScan", str | None]:
         """Return a scan whose chunks also hold a per-row option, and its name among their variables."""
         scan = copy(self)
-        scan.reading, name = self.reading.including(value, option)
+        scan.extract, name = self.extract.including(value, option)
         if name is not None:
             scan.coder = replace(self.coder, carried={**self.coder.carried, name: describe(value, option)})
         return scan, name
 
     def chunks(self, label: str) -> Iterator[tuple[Chunk, pd.Index]]:
         """Yield the chunks in order and in this process, each with its rows' positions in the table."""
-        for frame in self.reading.table.frames(label):
+        for frame in self.extract.table.frames(label):
             yield from self.coder.chunks(frame)
 
 
-def sample_rows(reading: Reading) -> int:
+def sample_rows(extract: Extract) -> int:
     """Return how many rows to draw. Growing as the root of the whole, they save as many Newton steps at any size."""
     least, most = _SAMPLE_ROWS
-    return min(max(least, 32 * isqrt(reading.n_rows)), most, _SAMPLE_CELLS // len(reading.columns.names))
+    return min(max(least, 32 * isqrt(extract.n_rows)), most, _SAMPLE_CELLS // len(extract.columns.names))
 
 
 def open_scan(source: Any, request: Request) -> Scan:
     """Learn a request's formula from any source."""
-    opened = _open(source, request)
-    return opened if isinstance(opened, Scan) else TableScan.of(opened, request.offset)
+    if (frame := to_pandas(source, request_columns(request).names)) is not None:
+        return FrameScan(select(frame, request), request.offset)
+    if not (extract := Extract.open(source, request)).is_small:
+        return TableScan(extract, request.offset)
+    with extract.table.naming_files():
+        return FrameScan(extract.select(), request.offset)
 
 
 def build_from(source: Any, request: Request, build: Callable[[Scan], Result]) -> Result:
-    """Return `build(open_scan(source, request))`, but `skim` the source where possible.
-
-    `build` must make a full pass, and rely on the sample for no more than a start. It may be called twice.
-    """
-    opened = _open(source, request)
-    if isinstance(opened, Scan):
-        return build(opened)
-    with suppress(Misjudged):
-        found = skim(opened, sample_rows(opened), request.offset)
-        if found is not None and resembles((scan := TableScan(opened, found)).held, found.counts):
-            return build(scan)
-    return build(TableScan.of(opened, request.offset))
-
-
-def _open(source: Any, request: Request) -> FrameScan | Reading:
-    """Return the scan of rows that are in memory or few enough to load, and otherwise a reading."""
-    if (frame := to_pandas(source, request_columns(request).names)) is not None:
-        return FrameScan(select(frame, request), request.offset)
-    if not (reading := Reading.open(source, request)).is_small:
-        return reading
-    with reading.table.naming_files():
-        return FrameScan(reading.select(), request.offset)
+    return build(open_scan(source, request))

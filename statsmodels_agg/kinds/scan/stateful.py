@@ -13,7 +13,7 @@ from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.selection import Complete
 from statsmodels_agg.design.transforms import Center
 from statsmodels_agg.errors import EstimationError
-from statsmodels_agg.kinds.scan.reading import Reading
+from statsmodels_agg.kinds.scan.extract import Extract
 from statsmodels_agg.limits import check_memory
 
 
@@ -25,10 +25,10 @@ def no_rows(n_rows: int, n_dropped: int | None = None) -> EstimationError:
     )
 
 
-def learn_transforms(reading: Reading) -> dict[str, Expression]:
+def learn_transforms(extract: Extract) -> dict[str, Expression]:
     """Learn all means and deviations in one parallel pass; any other transform is shown the frames in turn."""
-    request, table = reading.request, reading.table
-    stateful = {code: e for code, e in reading.expressions().items() if e.lessons}
+    request, table = extract.request, extract.table
+    stateful = {code: e for code, e in extract.expressions().items() if e.lessons}
     simple = {
         code: e
         for code, e in stateful.items()

@@ -18,7 +18,7 @@ from statsmodels_agg.estimation.moments import ColumnMoments, column_moments
 from statsmodels_agg.inference.covariance import CovarianceSpec, Meat
 from statsmodels_agg.kinds.dataset import CHUNK_ROWS, Dataset, Facts
 from statsmodels_agg.kinds.scan.chunk import Chunk
-from statsmodels_agg.kinds.scan.reading import Reading
+from statsmodels_agg.kinds.scan.extract import Extract
 from statsmodels_agg.kinds.scan.scan import TableScan, design_width, sample_rows
 from statsmodels_agg.kinds.streamed.design import replicate, streamed_meat
 from statsmodels_agg.kinds.streamed.term import StreamedRows
@@ -31,18 +31,18 @@ _DESIGN_CELLS = 1 << 24
 
 def streamed_dataset(data: Any, request: Request, in_memory: Callable[[Selection, Request], Dataset]) -> Dataset:
     """Prepare a source for an exact fit. A small one, or one with brackets, is loaded and given to `in_memory`."""
-    reading = Reading.open(data, request)
-    brackets = any(code.startswith("binned(") for code in reading.expressions())
-    with reading.table.naming_files():
-        if brackets or reading.is_small:
-            selection = reading.select()
+    extract = Extract.open(data, request)
+    brackets = any(code.startswith("binned(") for code in extract.expressions())
+    with extract.table.naming_files():
+        if brackets or extract.is_small:
+            selection = extract.select()
             if brackets or len(selection) * design_width(selection.formula, selection.factors) <= _DESIGN_CELLS:
                 return in_memory(selection, request)
         request.refuse("within", because="these rows have no bins or binned() terms")
-        scan = TableScan.of(reading, request.offset)
+        scan = TableScan(extract, request.offset)
     header = scan.header
     schema = Schema.build(header.formula, header.outcome, header.factors, cuts=request.ordered, offset=request.offset)
-    sample = scan.sample(min(sample_rows(reading), _DESIGN_CELLS // design_width(header.formula, header.factors)))
+    sample = scan.sample(min(sample_rows(extract), _DESIGN_CELLS // design_width(header.formula, header.factors)))
     return StreamedDataset(schema, header.facts("exact"), StreamedRows(scan, schema, sample.rows(schema)))
 
 

@@ -2,15 +2,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from statsmodels_agg.io import table
-from statsmodels_agg.kinds.scan import reading, scan
+from statsmodels_agg.io import source
+from statsmodels_agg.kinds.scan import extract, scan
 
 
 @pytest.fixture
 def chunked(monkeypatch):
     """Make a few thousand rows take the path of a file that is larger than memory."""
-    monkeypatch.setattr(reading, "SMALL_CELLS", 0)
-    monkeypatch.setattr(table, "_FRAME_ROWS", 1000)
+    monkeypatch.setattr(extract, "SMALL_CELLS", 0)
+    monkeypatch.setattr(source, "_FRAME_ROWS", 1000)
     monkeypatch.setattr(scan, "_SAMPLE_ROWS", (600, 600))
 
 

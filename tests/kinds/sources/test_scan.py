@@ -11,7 +11,7 @@ import statsmodels_agg.formula as smaf
 from benchmarks.designs import distance
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.kinds.scan import open_scan
-from statsmodels_agg.kinds.scan.sampling import spread_positions
+from statsmodels_agg.kinds.scan.first_pass import spread_positions
 
 FORMULA = "y ~ x + u + g"
 

@@ -13,7 +13,7 @@ from statsmodels_agg._threads import slices
 from statsmodels_agg.design.namespace import Names
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.io.files import check_columns
-from statsmodels_agg.io.table import Columns, Source, Table, frame_rows, numbered, total
+from statsmodels_agg.io.source import Columns, Partitions, Source, frame_rows, numbered, total
 
 #: The results of this many partitions are added on a worker before they are sent.
 _FAN_IN = 16
@@ -28,12 +28,12 @@ class DaskSource(Source):
     def names(self) -> list[str]:
         return list(self.frame.columns)
 
-    def table(self, columns: Columns) -> Table:
+    def table(self, columns: Columns) -> Partitions:
         check_columns(columns.names, self.names(), "The Dask frame")
-        return _DaskTable(self.frame[list(columns.names)])
+        return _DaskPartitions(self.frame[list(columns.names)])
 
 
-class _DaskTable(Table):
+class _DaskPartitions(Partitions):
     def __init__(self, frame: Any) -> None:
         self.dask = require("dask", "dask")
         self.partitions = frame.to_delayed()

@@ -47,7 +47,7 @@ def numbered(frame: pd.DataFrame, start: int) -> pd.DataFrame:
     return frame
 
 
-class Table(ABC):
+class Partitions(ABC):
     """Rows in parts that can be read independently. Each frame is indexed by its rows' positions in the whole.
 
     Attributes
@@ -66,10 +66,6 @@ class Table(ABC):
 
     @abstractmethod
     def read(self, part: int) -> Iterator[pd.DataFrame]: ...
-
-    def common_range(self, name: str) -> tuple[float, float] | None:
-        """Return the range that all parts share, if they are known to hold only finite numbers or NaN in a column."""
-        return None
 
     def frames(self, label: str) -> Iterator[pd.DataFrame]:
         """Yield all the rows, in order and in this process."""
@@ -124,7 +120,7 @@ def row_of_file(row: int, path: str) -> str:
     return f"row {row} of {path!r} (counting data rows from 0)"
 
 
-class Spool(Table):
+class Spool(Partitions):
     """Frames that are slow to read, or can be read only once, kept in a private temporary file."""
 
     def __init__(self) -> None:
@@ -196,7 +192,7 @@ class Source(ABC):
     def names(self) -> Sequence[str]: ...
 
     @abstractmethod
-    def table(self, columns: Columns) -> Table: ...
+    def table(self, columns: Columns) -> Partitions: ...
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """Leave the rows out of a saved fit, since they would come with every other column."""
@@ -210,5 +206,5 @@ class _Unsaved(Source):
     def names(self) -> Sequence[str]:
         return self._names
 
-    def table(self, columns: Columns) -> Table:
+    def table(self, columns: Columns) -> Partitions:
         raise UnsupportedError("This needs the rows, which are not saved with a fit unless they are in files.")

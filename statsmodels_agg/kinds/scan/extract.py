@@ -17,7 +17,7 @@ from statsmodels_agg.design.selection import Selection, select
 from statsmodels_agg.design.syntax import mentions
 from statsmodels_agg.errors import EstimationError, UnsupportedError
 from statsmodels_agg.io.opening import open_source
-from statsmodels_agg.io.table import Columns, Source, Table, joined
+from statsmodels_agg.io.source import Columns, Partitions, Source, joined
 from statsmodels_agg.limits import check_memory
 
 #: A source with no more values than this in the columns used is loaded, and treated as any frame is.
@@ -40,7 +40,7 @@ def request_columns(request: Request) -> Columns:
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class Extract:
     """The columns of a source that a request uses.
 
     Attributes
@@ -58,13 +58,13 @@ class Reading:
     n_rows: int
     request: Request
     arrays: Mapping[str, Any] = field(default_factory=dict)
-    opened: dict[tuple[str, ...], Table] = field(default_factory=dict)
+    opened: dict[tuple[str, ...], Partitions] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "opened": {}}
 
     @classmethod
-    def open(cls, data: Any, request: Request) -> "Reading":
+    def open(cls, data: Any, request: Request) -> "Extract":
         wanted = request_columns(request)
         source = open_source(data, {name: name not in request.namespace for name in wanted.names})
         present = set(source.names())
@@ -75,17 +75,17 @@ class Reading:
         table = source.table(columns)
         if not len(table):
             raise EstimationError("No rows are left to fit: the data have none.")
-        reading = cls(source, columns, len(table), replace(request, namespace=names), opened={columns.names: table})
+        extract = cls(source, columns, len(table), replace(request, namespace=names), opened={columns.names: table})
         for option in _ROW_OPTIONS:
-            reading, name = reading.including(getattr(request, option), option)
+            extract, name = extract.including(getattr(request, option), option)
             renamed: dict[str, Any] = {option: name}
-            reading = replace(reading, request=replace(reading.request, **renamed))
+            extract = replace(extract, request=replace(extract.request, **renamed))
         for name in [name for name, value in names.items() if getattr(value, "shape", None) == (len(table),)]:
-            reading = replace(reading, arrays={**reading.arrays, name: reading._by_position(names.pop(name), name)})
-        return reading
+            extract = replace(extract, arrays={**extract.arrays, name: extract._by_position(names.pop(name), name)})
+        return extract
 
     @property
-    def table(self) -> Table:
+    def table(self) -> Partitions:
         if (table := self.opened.get(self.columns.names)) is None:
             table = self.opened[self.columns.names] = self.source.table(self.columns)
         if len(table) != self.n_rows:
@@ -102,14 +102,8 @@ class Reading:
         codes = Formula.parse(request.formula, request.scale).codes
         return {code: Expression.parse(code, request.namespace, names) for code in codes}
 
-    def narrowed(self, formula: str) -> "Reading":
-        """Return a reading for a formula that uses fewer of these columns."""
-        request = replace(self.request, formula=formula, scale=None)
-        names = tuple(name for name in request_columns(request).names if name in self.columns.names)
-        return replace(self, request=request, columns=replace(self.columns, names=names))
-
-    def including(self, value: Any, option: str) -> tuple["Reading", str | None]:
-        """Return a reading whose frames hold a per-row option, and the name of its column."""
+    def including(self, value: Any, option: str) -> tuple["Extract", str | None]:
+        """Return an extract whose frames hold a per-row option, and the name of its column."""
         if value is None:
             return self, None
         if not isinstance(value, str):
@@ -163,8 +157,8 @@ def _check_column(name: str, option: str, present: Collection[str]) -> None:
         raise ValueError(f"{option} names {name!r}, which is not a column.{suggestion(name, present)}")
 
 
-class _WithArrays(Table):
-    def __init__(self, table: Table, arrays: Mapping[str, Any]) -> None:
+class _WithArrays(Partitions):
+    def __init__(self, table: Partitions, arrays: Mapping[str, Any]) -> None:
         self.bounds, self.files = table.bounds, table.files
         self.table, self.arrays = table, arrays
 
@@ -176,13 +170,13 @@ class _WithArrays(Table):
 
 @dataclass(frozen=True, eq=False)
 class _FetchingMask(RowMask):
-    reading: Reading | None = None
+    extract: Extract | None = None
 
     def column(self, value: Any, option: str) -> Any:
-        assert self.reading is not None
+        assert self.extract is not None
         if not isinstance(value, str):
-            return super().column(np.asarray(self.reading._by_position(value, option)), option)
+            return super().column(np.asarray(self.extract._by_position(value, option)), option)
         if value not in self.table.columns:
-            frames = self.reading.including(value, option)[0].table.frames("Loading")
+            frames = self.extract.including(value, option)[0].table.frames("Loading")
             self.table[value] = joined([frame[[value]] for frame in frames])[value]
         return super().column(value, option)

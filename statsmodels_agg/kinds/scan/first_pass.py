@@ -1,4 +1,4 @@
-"""Learning a formula from all the rows of a table, a frame at a time."""
+"""The first pass over a source: its levels and totals, and a sample that stands for it however it is sorted."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -16,17 +16,20 @@ from statsmodels_agg.design.outcome import Outcome
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.schema import offset_source
 from statsmodels_agg.design.selection import Complete
-from statsmodels_agg.io.table import joined, mixed_types
+from statsmodels_agg.io.source import joined, mixed_types
+from statsmodels_agg.kinds.scan.chunk import Chunk
+from statsmodels_agg.kinds.scan.extract import Extract
 from statsmodels_agg.kinds.scan.header import Header
 from statsmodels_agg.kinds.scan.probes import check_row_by_row, computed_values, plain, probed_rows
-from statsmodels_agg.kinds.scan.reading import Reading
-from statsmodels_agg.kinds.scan.sampling import header_levels, spread_positions
 from statsmodels_agg.kinds.scan.stateful import learn_transforms, no_rows
 from statsmodels_agg.limits import MAX_FACTOR_LEVELS, MAX_OUTCOME_LEVELS
 
+#: A sample with fewer rows than the first number at some level is drawn again, to expect the second at each.
+_FEW_ROWS, _ENOUGH_ROWS = 8, 32
+
 
 @dataclass(frozen=True, eq=False)
-class Survey:
+class FirstPass:
     """What one pass has shown.
 
     Attributes
@@ -37,40 +40,38 @@ class Survey:
         The rows at each level of each categorical factor, by code, and of the outcome, under None.
     sample : DataFrame
         Rows in use, drawn evenly from the whole table, as they were read.
-    unread : set
-        Columns that were taken to be complete and finite; see `skim`.
     """
 
     header: Header
     n_rows: int
     counts: dict[str | None, FloatArray]
     sample: pd.DataFrame
-    unread: frozenset[str] = frozenset()
 
 
-def survey(reading: Reading, sample_rows: int, offset: Any) -> Survey:
+def first_pass(extract: Extract, sample_rows: int, offset: Any) -> FirstPass:
     """Learn the transforms, then the levels and totals. `offset` is the user's own option."""
-    table, request = reading.table, reading.request
-    learnt = learn_transforms(reading)
+    table, request = extract.table, extract.request
+    learnt = learn_transforms(extract)
     positions = spread_positions(len(table), sample_rows)
-    tally = table.reduce(partial(_tally, request, learnt, positions), "Learning the levels")
-    assert tally is not None
-    if not tally.n_rows:
-        raise no_rows(len(table), tally.n_dropped)
-    probes = joined(tally.probes)
+    findings = table.reduce(partial(_findings, request, learnt, positions), "Learning the levels")
+    assert findings is not None
+    if not findings.n_rows:
+        raise no_rows(len(table), findings.n_dropped)
+    probes = joined(findings.probes)
     rows = Complete.of(probes, request)
     expressions = rows.expressions | learnt
-    check_row_by_row(rows, expressions, tally.computed)
-    factors = {code: _factor(e, rows.value(e), tally.levels.get(code)) for code, e in expressions.items()}
-    coded, weights = tally.totals.coded()
+    check_row_by_row(rows, expressions, findings.computed)
+    factors = {code: _factor(e, rows.value(e), findings.levels.get(code)) for code, e in expressions.items()}
+    coded, weights = findings.totals.coded()
     outcome = Outcome.of(rows.formula.outcome, coded, weights)
     weighting = request.freq_weights is not None, request.sampling_weights is not None
-    totals = weights[weights > 0], tally.nobs, tally.n_dropped
+    totals = weights[weights > 0], findings.nobs, findings.n_dropped
     header = Header(rows.formula, outcome, factors, *totals, *weighting, offset_source(offset))
     counts = {
-        code: np.array([tally.levels[code].weights[x] for x in found]) for code, found in header_levels(header).items()
+        code: np.array([findings.levels[code].weights[x] for x in found])
+        for code, found in header_levels(header).items()
     }
-    return Survey(header, tally.n_rows, counts, probes[probes.index.isin(positions)])
+    return FirstPass(header, findings.n_rows, counts, probes[probes.index.isin(positions)])
 
 
 def check_finite(values: Mapping[str, Value], known: Collection[str], mask: RowMask) -> None:
@@ -83,7 +84,7 @@ def check_finite(values: Mapping[str, Value], known: Collection[str], mask: RowM
 
 
 @dataclass(frozen=True, eq=False)
-class _Levels:
+class _LevelWeights:
     """The weight of each level found. `like` has the levels in order, as long as every frame declares the same."""
 
     like: Coded
@@ -91,15 +92,15 @@ class _Levels:
     floats: bool
 
     @classmethod
-    def of(cls, coded: Coded, weights: FloatArray | None = None) -> "_Levels":
+    def of(cls, coded: Coded, weights: FloatArray | None = None) -> "_LevelWeights":
         counts = coded.counts(weights)
         found = Counter({coded.levels[i]: counts[i] for i in np.flatnonzero(counts)})
         return cls(replace(coded, codes=coded.codes[:0].copy()), found, any(type(x) is float for x in found))
 
-    def __add__(self, other: "_Levels") -> "_Levels":
+    def __add__(self, other: "_LevelWeights") -> "_LevelWeights":
         a, b = self.like, other.like
         agreed = b.declared and a.levels == b.levels and a.ordered == b.ordered
-        return _Levels(
+        return _LevelWeights(
             replace(a, declared=a.declared and agreed), self.weights + other.weights, self.floats or other.floats
         )
 
@@ -114,7 +115,7 @@ class _Levels:
 
 
 @dataclass(frozen=True, eq=False)
-class _Tally:
+class _Findings:
     """The findings in some frames. `computed` has the value of each expression on the `probes`, frame by frame."""
 
     n_dropped: int
@@ -126,13 +127,13 @@ class _Tally:
     computed: Any = None
     outcome: str = ""
 
-    def __add__(self, other: "_Tally") -> "_Tally":
+    def __add__(self, other: "_Findings") -> "_Findings":
         n_dropped = self.n_dropped + other.n_dropped
         if not (self.n_rows and other.n_rows):
             return replace(self if self.n_rows else other, n_dropped=n_dropped)
         for code in self.levels.keys() ^ other.levels.keys():
             raise mixed_types(code)
-        both = _Tally(
+        both = _Findings(
             n_dropped,
             self.n_rows + other.n_rows,
             self.nobs + other.nobs,
@@ -154,28 +155,62 @@ class _Tally:
                 Factor.categorical(Expression.column(code), tuple(levels.weights))
 
 
-def _tally(request: Request, learnt: dict[str, Expression], positions: IntArray, frame: pd.DataFrame) -> _Tally:
+def _findings(request: Request, learnt: dict[str, Expression], positions: IntArray, frame: pd.DataFrame) -> _Findings:
     rows = Complete.of(frame, request)
     sample = rows.sample
     if not len(sample.mask):
-        return _Tally(sample.n_dropped)
+        return _Findings(sample.n_dropped)
     values = {code: rows.value(expression) for code, expression in (rows.expressions | learnt).items()}
     check_finite(values, rows.finite, sample.mask)
-    levels = {code: _Levels.of(v) for code, v in [(None, rows.outcome), *values.items()] if isinstance(v, Coded)}
-    totals = levels[None] if sample.weights is None else _Levels.of(rows.outcome, sample.weights)
+    levels = {code: _LevelWeights.of(v) for code, v in [(None, rows.outcome), *values.items()] if isinstance(v, Coded)}
+    totals = levels[None] if sample.weights is None else _LevelWeights.of(rows.outcome, sample.weights)
     probed, kept = probed_rows(rows, frame, positions), sample.mask.kept
     computed = {code: [plain(take(value, probed))] for code, value in computed_values(rows, values).items()}
     probes = [frame.take(probed if kept is None else kept[probed])]
-    tally = _Tally(
+    findings = _Findings(
         sample.n_dropped, len(sample.mask), sample.nobs, totals, levels, probes, computed, rows.formula.outcome
     )
-    tally.check_limits()
-    return tally
+    findings.check_limits()
+    return findings
 
 
-def _factor(expression: Expression, value: Value, levels: _Levels | None) -> Factor:
+def _factor(expression: Expression, value: Value, levels: _LevelWeights | None) -> Factor:
     if levels is None:
         return Factor.of(expression, value)
     coded, counts = levels.coded()
     found = tuple(level for level, count in zip(coded.levels, counts, strict=True) if count)
     return Factor.categorical(expression, found, coded.contrast)
+
+
+def spread_positions(n_rows: int, size: int) -> IntArray:
+    """Return one position at random from each of `size` equal stretches, in order."""
+    if size >= n_rows:
+        return np.arange(n_rows)
+    edges = np.arange(size + 1) * n_rows // size
+    return edges[:-1] + (np.random.default_rng(0).random(size) * np.diff(edges)).astype(np.intp)
+
+
+def level_codes(chunk: Chunk) -> dict[str | None, IntArray]:
+    """Return the codes of each categorical factor, and under None those of the outcome."""
+    return {None: chunk.y, **{code: value.codes for code, value in chunk.values.items() if isinstance(value, Coded)}}
+
+
+def header_levels(header: Header) -> dict[str | None, tuple[Any, ...]]:
+    """Return the levels behind `level_codes`."""
+    levels: dict[str | None, tuple[Any, ...]] = {None: header.outcome.observed}
+    return levels | {code: factor.levels for code, factor in header.factors.items() if factor.levels}
+
+
+def has_thin_levels(sample: Chunk, header: Header) -> bool:
+    levels = header_levels(header)
+    counts = (np.bincount(codes, minlength=len(levels[key])) for key, codes in level_codes(sample).items())
+    return any(count.min() < _FEW_ROWS for count in counts)
+
+
+def draw_by_level(rate: float, counts: Mapping[str | None, FloatArray], chunk: Chunk) -> list[Chunk]:
+    """Draw each row with probability `rate`, or more at a rare level, and weight it by the inverse."""
+    chance = np.full(len(chunk), rate)
+    for key, codes in level_codes(chunk).items():
+        np.maximum(chance, (_ENOUGH_ROWS / counts[key])[codes], out=chance)
+    drawn = np.flatnonzero(np.random.default_rng(chunk.position).random(len(chunk)) < chance)
+    return [chunk.take(drawn).scaled(1 / np.minimum(chance[drawn], 1.0))]
