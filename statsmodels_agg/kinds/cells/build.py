@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -20,7 +19,7 @@ from statsmodels_agg.kinds.cells.plan import SlicingPlan, check_size, default_ke
 from statsmodels_agg.kinds.cells.reslicing import Origin
 from statsmodels_agg.kinds.cells.slicing import Slicing
 from statsmodels_agg.kinds.cells.summary import FAMILIES, MomentCells
-from statsmodels_agg.kinds.scan import Scan, build_from
+from statsmodels_agg.kinds.scan import Scan, open_scan
 from statsmodels_agg.kinds.scan.header import Header
 
 _LEAST_KEEP = 1000
@@ -86,7 +85,7 @@ def aggregate(
     formulas = [Formula.parse(text) for text in texts]
     options = levels, freq_weights, sampling_weights, offset, subset, missing
     request = Request(_covering(formulas), capture_namespace(eval_env), family, *options)
-    return build_from(source, request, partial(_summarise, formulas, family, keep, Origin.of(source, request)))
+    return _summarise(formulas, family, keep, Origin.of(source, request), open_scan(source, request))
 
 
 @serial_blas()

@@ -22,7 +22,7 @@ from statsmodels_agg.kinds.cells.pilot import Pilot, PilotFit
 from statsmodels_agg.kinds.cells.plan import SlicingPlan, check_size, default_keep, slice_source
 from statsmodels_agg.kinds.cells.slicing import Slicing, SourceCells
 from statsmodels_agg.kinds.scan import Scan, open_scan
-from statsmodels_agg.kinds.scan.reading import request_columns
+from statsmodels_agg.kinds.scan.extract import request_columns
 from statsmodels_agg.likelihood.objective import Likelihood
 
 if TYPE_CHECKING:

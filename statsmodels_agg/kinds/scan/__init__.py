@@ -5,6 +5,6 @@ a `Scan` learns the formula from all its rows, and then makes passes over `Chunk
 """
 
 from statsmodels_agg.kinds.scan.chunk import Chunk
-from statsmodels_agg.kinds.scan.scan import Scan, build_from, open_scan
+from statsmodels_agg.kinds.scan.scan import Scan, open_scan
 
-__all__ = ["Chunk", "Scan", "build_from", "open_scan"]
+__all__ = ["Chunk", "Scan", "open_scan"]

@@ -198,7 +198,3 @@ def open_scan(source: Any, request: Request) -> Scan:
         return TableScan(extract, request.offset)
     with extract.table.naming_files():
         return FrameScan(extract.select(), request.offset)
-
-
-def build_from(source: Any, request: Request, build: Callable[[Scan], Result]) -> Result:
-    return build(open_scan(source, request))
