@@ -13,6 +13,7 @@ from statsmodels_agg.design.schema import Node, Schema
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.estimation.moments import ColumnMoments, column_moments
 from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
+from statsmodels_agg.estimation.restarts import has_rivals, highest_maximum
 from statsmodels_agg.families import Family
 from statsmodels_agg.inference.covariance import Covariance, CovarianceSpec, Meat, Units, covariance, unit_meat
 from statsmodels_agg.inference.folds import split_units
@@ -114,7 +115,10 @@ class Dataset(ABC):
     def maximise(self, family: Family, start: FloatArray | None = None, optimiser: Optimiser = newton) -> Estimate:
         """Fit a family from theta = `start`. Every unpenalised fit goes through here, the refits of tests included."""
         objective = self.objective(family)
-        return optimiser(objective, family.start(self.facts.level_totals) if start is None else start)
+        if start is not None:
+            return optimiser(objective, start)
+        estimate = optimiser(objective, family.start(self.facts.level_totals))
+        return highest_maximum(estimate, optimiser, self.representative) if has_rivals(estimate) else estimate
 
     def null_value(self, family: Family) -> float:
         """Return the objective's maximum with cuts or intercepts alone, and the offset if there is one."""

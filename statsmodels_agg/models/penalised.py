@@ -20,7 +20,7 @@ from statsmodels_agg.estimation.moments import column_names
 from statsmodels_agg.estimation.newton import Estimate, newton
 from statsmodels_agg.estimation.penalised import solver
 from statsmodels_agg.estimation.penalised.problem import Penalty, Problem
-from statsmodels_agg.estimation.penalised.solver import Effort, Solution
+from statsmodels_agg.estimation.penalised.solver import Solution, StoppingRule
 from statsmodels_agg.estimation.penalised.step import ElasticNet
 from statsmodels_agg.estimation.penalised.validation import cross_validate
 from statsmodels_agg.families import Cumulative
@@ -111,11 +111,13 @@ def fit_regularized(
     ['educ', 'selfLR']
     """
     task = _Task(self, Settings(L1_wt, standardize, departures), penalty_weights)
-    effort = Effort(maxiter=whole_number("maxiter", maxiter, 1))
+    stopping = StoppingRule(maxiter=whole_number("maxiter", maxiter, 1))
     if isinstance(alpha, str) and alpha == "cv":
         check_choice("rule", rule, ("min", "1se"))
         splits = task.splits(whole_number("folds", folds, 2), groups, np.random.default_rng(seed))
-        return task.cross_validated(task.grid(None, None) if alphas is None else _checked(alphas), splits, rule, effort)
+        return task.cross_validated(
+            task.grid(None, None) if alphas is None else _checked(alphas), splits, rule, stopping
+        )
     if not (isinstance(alpha, Real) and 0 <= float(alpha) < np.inf):
         raise ValueError(
             f"alpha must be 'cv' or one finite number, at least 0, not {alpha!r}. Use penalty_weights= to vary it by "
@@ -124,7 +126,7 @@ def fit_regularized(
     if alphas is not None or groups is not None:
         raise ValueError("alphas= and groups= go with alpha='cv'.")
     guess = None if start_params is None else _start_theta(self, start_params)
-    return task.results(*task.fit(float(alpha), guess, effort))
+    return task.results(*task.fit(float(alpha), guess, stopping))
 
 
 @strict_keywords
@@ -220,19 +222,19 @@ class _Task:
         check_memory(16 * whole_number("n_alphas", count, 1) * self.model.family.size, "The path", "Use fewer alphas.")
         return np.geomspace(first, last, count)
 
-    def fit(self, alpha: float, guess: FloatArray | None, effort: Effort) -> tuple[Solution, Assessment]:
+    def fit(self, alpha: float, guess: FloatArray | None, stopping: StoppingRule) -> tuple[Solution, Assessment]:
         """Fit at one alpha. Data that approximate the rows may refine themselves on the way, or refuse."""
         dataset, family = self.model.dataset, self.model.family
         if alpha == 0 or self.problem.weights.free.all():
-            estimate = dataset.maximise(family, guess, partial(newton, maxiter=effort.maxiter))
+            estimate = dataset.maximise(family, guess, partial(newton, maxiter=stopping.maxiter))
         elif dataset.exact_rows is not None:
-            return solver.solve(self.problem, alpha, self.null, guess, effort), Assessment()
+            return solver.solve(self.problem, alpha, self.null, guess, stopping), Assessment()
         else:
 
             def optimiser(objective: Objective, start: FloatArray) -> Estimate:
                 problem = replace(self.problem, objective=objective)
                 warm = start if start[family.positions("slope")].any() else None
-                return solver.solve(problem, alpha, self.null, warm, effort).as_estimate(objective)
+                return solver.solve(problem, alpha, self.null, warm, stopping).as_estimate(objective)
 
             estimate = dataset.maximise(family, guess, optimiser)
         solution = Solution(alpha, estimate.theta, estimate.value, estimate.iterations, estimate.converged)
@@ -240,7 +242,7 @@ class _Task:
 
     def path(self, grid: FloatArray, *, skip: bool) -> list[PenalisedResults]:
         """Fit each alpha; with `skip`, leave out those that the data refuse, unless they refuse all."""
-        solutions = solver.solve_path(self.problem, grid, self.null, Effort(solver.PATH_TOLERANCE))
+        solutions = solver.solve_path(self.problem, grid, self.null, StoppingRule(solver.PATH_TOLERANCE))
         fits, refused = [], []
         for solution in progress_bar(solutions, label="Path", unit="fit", total=grid.size):
             try:
@@ -261,7 +263,7 @@ class _Task:
             assessment = dataset.assess(solution.as_estimate(self.problem.objective))
             if assessment.figures.get("distance", 0.0) <= _CLOSE_TO_ROWS:
                 return solution, assessment
-        return self.fit(solution.alpha, solution.theta, Effort())
+        return self.fit(solution.alpha, solution.theta, StoppingRule())
 
     def splits(self, folds: int, groups: Any, rng: np.random.Generator) -> Iterator[tuple[Term, Term]]:
         """Return the training and held-out term of each fold, or refuse data whose observations cannot be parted."""
@@ -275,13 +277,13 @@ class _Task:
         return progress_bar(splits, label="Cross-validation", unit="fold", total=folds)
 
     def cross_validated(
-        self, grid: FloatArray, splits: Iterator[tuple[Term, Term]], rule: str, effort: Effort
+        self, grid: FloatArray, splits: Iterator[tuple[Term, Term]], rule: str, stopping: StoppingRule
     ) -> PenalisedResults:
         validation = cross_validate(self.problem, grid, self.null, splits)
         chosen = validation.choose(rule)
         table = pd.DataFrame({"loss": validation.loss, "se": validation.error}, pd.Index(grid, name="alpha"))
         cv = CrossValidation(table, float(grid[chosen]), rule, validation.folds)
-        return self.results(*self.fit(cv.alpha, None, effort), cv)
+        return self.results(*self.fit(cv.alpha, None, stopping), cv)
 
     def crossing(self, theta: FloatArray) -> str:
         family = self.model.family

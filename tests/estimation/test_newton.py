@@ -189,3 +189,15 @@ def test_complete_separation_of_a_small_multinomial_is_never_taken_for_convergen
         if np.ptp(y := (x @ rng.normal(size=(p + 1, k))).argmax(axis=1)):
             with pytest.raises(sma.SeparationError):
                 sma.MultinomialLogit(y, x).fit()
+
+
+@pytest.mark.parametrize(("n", "far"), [(40, 30), (300, 1e3), (3000, 1e5), (100_000, 1e8)])
+@pytest.mark.parametrize("seed", range(4))
+def test_cauchit_finds_the_maximum_that_writes_off_a_gross_outlier(n, far, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(n, 2))
+    y = np.digitize(x @ [2, -1] + rng.standard_cauchy(n), [-1, 1])
+    x[np.flatnonzero(y == 0)[0], 0] = far
+    model = sma.CumulativeLogit(y, x, link="cauchit")
+    best = max(model.fit(start_params=start).llf for start in ([2, -1, -1, 1], [0, 0, -1, 1]))
+    assert model.fit().llf > best - 1e-6

@@ -32,7 +32,7 @@ _RIDGE_START = 100.0
 
 
 @dataclass(frozen=True)
-class Effort:
+class StoppingRule:
     tolerance: float = FIT_TOLERANCE
     maxiter: int = MAX_ITERATIONS
 
@@ -97,23 +97,27 @@ def alpha_range(problem: Problem, null: FloatArray, spreads: FloatArray, ratio: 
     return max(float((pull / lasso).max()) * (1 + 1e-9), 2 * float(lowest)), float(lowest)
 
 
-def solve_path(problem: Problem, alphas: Iterable[float], start: FloatArray, effort: Effort) -> Iterator[Solution]:
+def solve_path(
+    problem: Problem, alphas: Iterable[float], start: FloatArray, stopping: StoppingRule
+) -> Iterator[Solution]:
     """Yield the solution at each alpha, each started from the one before and the first from theta = `start`."""
     if wide.is_wide(problem) and problem.weights.lasso.any():
-        return _screened_path(problem, alphas, start, effort)
+        return _screened_path(problem, alphas, start, stopping)
     if wide.is_wide(problem) and (rotation := wide.Rotation.of(problem)) is not None:
-        path = _plain_path(rotation.smaller, alphas, rotation.reduce(start), effort)
+        path = _plain_path(rotation.smaller, alphas, rotation.reduce(start), stopping)
         return (replace(solution, theta=rotation.restore(solution.theta)) for solution in path)
-    return _plain_path(problem, alphas, start, effort)
+    return _plain_path(problem, alphas, start, stopping)
 
 
-def solve(problem: Problem, alpha: float, null: FloatArray, guess: FloatArray | None, effort: Effort) -> Solution:
+def solve(
+    problem: Problem, alpha: float, null: FloatArray, guess: FloatArray | None, stopping: StoppingRule
+) -> Solution:
     """Solve at one alpha, from `guess` or else the solution on the pilot, unless `null` is a better start."""
     if guess is None and (pilot := problem.objective.pilot()) is not None:
         rough = Problem(pilot, problem.penalty, pilot.total_weight)
-        guess = solve(rough, alpha, null, None, Effort(_PILOT_TOLERANCE, _PILOT_ITERATIONS)).theta
+        guess = solve(rough, alpha, null, None, StoppingRule(_PILOT_TOLERANCE, _PILOT_ITERATIONS)).theta
     better = guess is not None and _total(problem, alpha, guess) < _total(problem, alpha, null)
-    return next(solve_path(problem, [alpha], guess if guess is not None and better else null, effort))
+    return next(solve_path(problem, [alpha], guess if guess is not None and better else null, stopping))
 
 
 def _total(problem: Problem, alpha: float, theta: FloatArray) -> float:
@@ -127,33 +131,37 @@ def _expand_start(problem: Problem, coefficients: FloatArray) -> Quadratic:
     return local
 
 
-def _plain_path(problem: Problem, alphas: Iterable[float], start: FloatArray, effort: Effort) -> Iterator[Solution]:
+def _plain_path(
+    problem: Problem, alphas: Iterable[float], start: FloatArray, stopping: StoppingRule
+) -> Iterator[Solution]:
     local = _expand_start(problem, problem.coefficients(start))
     for alpha in alphas:
-        local, iterations, converged = _minimise(problem, problem.weights.times(alpha), local, effort)
+        local, iterations, converged = _minimise(problem, problem.weights.times(alpha), local, stopping)
         yield Solution(
             alpha, problem.theta(local.coefficients), -local.loss * problem.total_weight, iterations, converged
         )
 
 
 @serial_blas()
-def _minimise(problem: Problem, penalty: ElasticNet, local: Quadratic, effort: Effort) -> tuple[Quadratic, int, bool]:
+def _minimise(
+    problem: Problem, penalty: ElasticNet, local: Quadratic, stopping: StoppingRule
+) -> tuple[Quadratic, int, bool]:
     previous = np.nan
-    for iteration in range(1, effort.maxiter + 1):
+    for iteration in range(1, stopping.maxiter + 1):
         here = local.coefficients
         size = local.loss + penalty.value(here) + _LEAST_SIZE
-        target = proximal_target(here, local.gradient, local.curvature, penalty, 1e-2 * effort.tolerance * size)
+        target = proximal_target(here, local.gradient, local.curvature, penalty, 1e-2 * stopping.tolerance * size)
         step = target - here
         length = float(step @ (local.curvature @ step + penalty.ridge * step)) / size
         # Convergence is quadratic, so the step after this one can be foreseen from the last two.
-        foreseen = length * (length / previous) ** 2 if length < _TRUSTED * effort.tolerance**0.5 else np.inf
-        if length <= effort.tolerance or foreseen <= effort.tolerance:
+        foreseen = length * (length / previous) ** 2 if length < _TRUSTED * stopping.tolerance**0.5 else np.inf
+        if length <= stopping.tolerance or foreseen <= stopping.tolerance:
             return local.moved(target), iteration, True
         following, share = _advance(problem, penalty, local, target, length * size)
         if following is None:
             return local, iteration, False
         local, previous = following, length if share == 1 else np.nan
-    return local, effort.maxiter, False
+    return local, stopping.maxiter, False
 
 
 def _advance(
@@ -169,7 +177,9 @@ def _advance(
     return None, 0.0
 
 
-def _screened_path(problem: Problem, alphas: Iterable[float], start: FloatArray, effort: Effort) -> Iterator[Solution]:
+def _screened_path(
+    problem: Problem, alphas: Iterable[float], start: FloatArray, stopping: StoppingRule
+) -> Iterator[Solution]:
     """Solve in a working set of columns, and enlarge it until the full gradient shows that no other would enter."""
     coefficients, lasso = problem.coefficients(start), problem.weights.lasso
     gradient = problem.gradient(problem.objective.evaluate(start, 1))
@@ -180,7 +190,7 @@ def _screened_path(problem: Problem, alphas: Iterable[float], start: FloatArray,
             keep = keep | wide.likeliest_columns(problem, np.abs(gradient) / alpha, keep)
             part, inside = wide.restricted(problem, keep)
             local = _expand_start(part, coefficients[inside])
-            local, count, converged = _minimise(part, part.weights.times(alpha), local, effort)
+            local, count, converged = _minimise(part, part.weights.times(alpha), local, stopping)
             coefficients[inside], iterations = local.coefficients, iterations + count
             theta = problem.theta(coefficients)
             evaluation = problem.objective.evaluate(theta, 1)

@@ -8,12 +8,12 @@ import numpy as np
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import EstimationError
 from statsmodels_agg.estimation.penalised.problem import Problem
-from statsmodels_agg.estimation.penalised.solver import Effort, solve_path
+from statsmodels_agg.estimation.penalised.solver import StoppingRule, solve_path
 from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.term import Term
 
 #: Held-out losses differ by far more than the error that this leaves.
-_EFFORT = Effort(tolerance=1e-9)
+_STOPPING = StoppingRule(tolerance=1e-9)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,7 @@ def cross_validate(
     family, losses, weights = problem.family, [], []
     for training, held_out in splits:
         path = solve_path(
-            Problem(Likelihood(family, training), problem.penalty, training.total_weight), alphas, null, _EFFORT
+            Problem(Likelihood(family, training), problem.penalty, training.total_weight), alphas, null, _STOPPING
         )
         test = Likelihood(family, held_out)
         weights.append(held_out.total_weight)
