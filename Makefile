@@ -7,7 +7,7 @@ BUILD_INPUTS := pyproject.toml setup.py $(wildcard $(addprefix statsmodels_agg/_
 .PHONY: demo test lint docs notebooks benchmark
 .PRECIOUS: $(VENV)/installed-%
 
-demo: $(VENV)/installed-core
+demo: $(VENV)/built
 	$(BIN)/python docs/demo.py
 
 test: $(VENV)/installed-test
@@ -31,6 +31,11 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install -q --upgrade pip
 
-$(VENV)/installed-%: $(BUILD_INPUTS) | $(BIN)/python
-	$(BIN)/python -m pip install -q --editable ".$(if $(filter core,$*),,[$*])" $(PINS)
+$(VENV)/built: $(BUILD_INPUTS) | $(BIN)/python
+	$(BIN)/python -m pip install -q --editable .
+	touch $@
+
+# By its name the package is already installed, so pip adds the extra's dependencies and compiles nothing.
+$(VENV)/installed-%: $(VENV)/built
+	$(BIN)/python -m pip install -q "statsmodels_agg[$*]"
 	touch $@
