@@ -1,6 +1,6 @@
 # log(F(a) - F(b)) and its derivatives for the five links, exact in both tails. Include tile.pxi first.
 
-cdef enum:  # as in likelihood.laws.LINKS
+cdef enum:  # as in families.laws.LINKS
     LOGIT, PROBIT, CLOGLOG, LOGLOG, CAUCHIT
 
 
@@ -26,6 +26,7 @@ cdef struct Interval:
     double[STRIDE] dbb
     Tail upper
     Tail lower
+    double[STRIDE] p  # see `join_tails`
 
 
 cdef void tail(Tail* out, int link, const double* t, Py_ssize_t n) noexcept nogil:
@@ -70,8 +71,6 @@ cdef void infinite_tail(Tail* out, double side, Py_ssize_t n) noexcept nogil:
 
 
 cdef void any_interval(Interval* v, int link, bint has_upper, bint has_lower, Py_ssize_t n) noexcept nogil:
-    cdef Py_ssize_t r
-    cdef double base, ea, eb, p, da, db
     if has_upper:
         tail(&v.upper, link, v.a, n)
     else:
@@ -80,6 +79,13 @@ cdef void any_interval(Interval* v, int link, bint has_upper, bint has_lower, Py
         tail(&v.lower, link, v.b, n)
     else:
         infinite_tail(&v.lower, 1, n)
+    join_tails(v, n)
+
+
+cdef void join_tails(Interval* v, Py_ssize_t n) noexcept nogil:
+    """Fill in `v` from its tails. Each exponent gives way to its exponential, in the units in which P is `v.p`."""
+    cdef Py_ssize_t r
+    cdef double base, ea, eb, p, da, db
     for r in range(n):
         # With both ends in one tail, the nearer end's exponent is factored out, so that nothing underflows.
         ea, eb = v.upper.exponent[r], v.lower.exponent[r]
@@ -90,6 +96,7 @@ cdef void any_interval(Interval* v, int link, bint has_upper, bint has_lower, Py
         p -= v.lower.side[r] * v.lower.mass[r] * eb
         p = 0.0 if v.upper.side[r] > v.lower.side[r] else p  # the ends are out of order, on either side of zero
         v.log_p[r] = base + sma_log(p)
+        v.upper.exponent[r], v.lower.exponent[r], v.p[r] = ea, eb, p
         p = 1 / p
         da, db = v.upper.density[r] * ea * p, -v.lower.density[r] * eb * p
         v.da[r], v.db[r], v.dab[r] = da, db, -da * db

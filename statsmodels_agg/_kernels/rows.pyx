@@ -3,6 +3,7 @@
 include "tile.pxi"
 include "links.pxi"
 include "chain.pxi"
+include "shift.pxi"
 include "softmax.pxi"
 
 cdef enum:
@@ -254,6 +255,25 @@ def link_values(int link, const double[::1] t, double[:, ::1] out):
                 cdf[r], sf[r] = mass if v.side[r] > 0 else 1 - mass, 1 - mass if v.side[r] > 0 else mass
             for r in range(n):
                 out[2, start + r], out[3, start + r] = v.density[r], v.density[r] * v.slope[r]
+            start += n
+
+
+def interval_derivatives(int link, const double[::1] upper, const double[::1] lower, double[:, ::1] out):
+    """Fill the rows of `out` with the fields of `families.links.IntervalDerivatives`."""
+    cdef Scratch memory = Scratch(sizeof(Shifted))
+    cdef Shifted* v = <Shifted*>memory.start
+    cdef double* fields[13]
+    cdef Py_ssize_t j, n, start = 0
+    fields[:] = [v.ends.log_p, v.ends.da, v.ends.db, v.ends.daa, v.ends.dab, v.ends.dbb, v.first, v.second, v.third,
+                 v.first_a, v.first_b, v.second_a, v.second_b]
+    with nogil:
+        while start < upper.shape[0]:
+            n = min(<Py_ssize_t>TILE, upper.shape[0] - start)
+            memcpy(v.ends.a, &upper[start], n * sizeof(double))
+            memcpy(v.ends.b, &lower[start], n * sizeof(double))
+            shifted_interval(v, link, n)
+            for j in range(13):
+                memcpy(&out[j, start], fields[j], n * sizeof(double))
             start += n
 
 

@@ -4,17 +4,17 @@ import numpy as np
 
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import listing
-from statsmodels_agg.families import Cumulative
+from statsmodels_agg.families import Family
 from statsmodels_agg.likelihood.rows import Rows
 
 _BLOCK_CELLS = 1 << 18
 
 
-def crossing(family: Cumulative, theta: FloatArray, rows: Rows) -> str:
+def crossing(family: Family, theta: FloatArray, rows: Rows) -> str:
     """Return a sentence on where the fitted curves cross among these rows, or "" if they never do."""
-    if not family.free.any():
+    if not family.can_cross:
         return ""
-    slope_gaps, cut_gaps = np.diff(theta[family.slope_positions], axis=0), np.diff(theta[family.positions("cut")])
+    slope_gaps, cut_gaps = np.diff(theta[family.slope_positions], axis=0), np.diff(family.cuts(theta))
     cut_gaps += slope_gaps @ family.centre
     low, high = rows.column_ranges
     # Only neighbours that cross at some corner of the columns' ranges can cross at a row.

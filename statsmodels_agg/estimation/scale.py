@@ -11,7 +11,7 @@ import numpy as np
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import EstimationError, listing
 from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
-from statsmodels_agg.families import Cumulative, Family
+from statsmodels_agg.families import Family, ParameterMap
 from statsmodels_agg.likelihood.objective import Derived, Objective
 from statsmodels_agg.likelihood.term import Evaluation
 
@@ -28,7 +28,7 @@ class ScaleCentring:
 
     @classmethod
     def of(cls, family: Family) -> "ScaleCentring | None":
-        if not isinstance(family, Cumulative) or not any(family.scale_centre):
+        if not any(family.scale_centre):
             return None
         centre, location = np.zeros(family.size), np.ones(family.size)
         centre[family.positions("scale")], location[family.positions("scale")] = family.scale_centre, 0.0
@@ -46,12 +46,12 @@ class ScaleCentring:
         """Restate an evaluation at the plain `theta` in the centred parameters."""
         if not plain.score.size or not np.isfinite(plain.value):
             return plain
-        jacobian = self.jacobian(theta)
+        linear = plain.pulled(ParameterMap(self.jacobian(theta), theta.size))
         if not plain.hessian.size:
-            return replace(plain, score=plain.score @ jacobian)
+            return linear
         pull = self.location * plain.score
         bend = np.outer(pull * self.factors(theta) + (pull @ theta) * self.centre / 2, self.centre)
-        return Evaluation(plain.value, plain.score @ jacobian, jacobian.T @ plain.hessian @ jacobian + bend + bend.T)
+        return replace(linear, hessian=linear.hessian + bend + bend.T)
 
 
 @dataclass(frozen=True, eq=False)

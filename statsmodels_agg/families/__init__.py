@@ -1,5 +1,21 @@
 """Models for the outcome given the covariates: their parameters, probabilities and derivatives."""
 
-from statsmodels_agg.families.base import Cumulative, Family, Multinomial, Nominal, OneVsRest, Parameter, Part
+from statsmodels_agg.families.base import Family, Parameter, Part
+from statsmodels_agg.families.cumulative import Cumulative
+from statsmodels_agg.families.multinomial import Multinomial
+from statsmodels_agg.families.nominal import Nominal
+from statsmodels_agg.families.one_vs_rest import OneVsRest
+from statsmodels_agg.families.ordered import Ordered
+from statsmodels_agg.families.parameter_map import ParameterMap
 
-__all__ = ["Cumulative", "Family", "Multinomial", "Nominal", "OneVsRest", "Parameter", "Part"]
+__all__ = [
+    "Cumulative",
+    "Family",
+    "Multinomial",
+    "Nominal",
+    "OneVsRest",
+    "Ordered",
+    "Parameter",
+    "ParameterMap",
+    "Part",
+]

@@ -1,4 +1,4 @@
-"""Families: the parameters' order and names, the laws they feed, and probabilities.
+"""What every family answers: its parameters, the laws that they feed, probabilities, and what it supports.
 
 Estimation works on *theta*, the parameters of the model in ``x - centre``, because a column far from zero (a year, a
 timestamp) would otherwise cost most of the Hessian's digits. Theta differs from the reported parameters only in the
@@ -6,19 +6,22 @@ cuts or intercepts; `Family.to_params` maps it back.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from itertools import pairwise
-from typing import ClassVar, Literal, NamedTuple, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import numpy as np
-from scipy import special
 
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
-from statsmodels_agg.families import links
-from statsmodels_agg.families.laws import LINKS, IntervalLaw, Law, SoftmaxLaw
+from statsmodels_agg.errors import UnsupportedError
+from statsmodels_agg.families.laws import Law
+from statsmodels_agg.families.parameter_map import ParameterMap
+from statsmodels_agg.families.surface import Covariates, GeneralSurface, Surface
 
 Self = TypeVar("Self", bound="Family")
+
+_BY_KEY: dict[str, type["Family"]] = {}
 
 
 class Parameter(NamedTuple):
@@ -35,17 +38,51 @@ class Parameter(NamedTuple):
 
 
 class Part(NamedTuple):
-    """A law and, for each of its coefficients, the position in theta; -1 holds a coefficient at zero."""
+    """A law, and the map from theta to its coefficients. Parts may share parameters."""
 
     law: Law
-    positions: IntArray
+    coefficients: ParameterMap
 
-    def coefficients(self, theta: FloatArray) -> FloatArray:
-        return np.append(theta, 0.0)[self.positions]
+
+class LogDerivatives(NamedTuple):
+    """The derivatives of each level's log-probability in the predictors.
+
+    `first` has the axes level, equation and row. `second` takes a direction, by equation and row, and returns the
+    derivative of `first` along it; its level axis may have length one.
+    """
+
+    first: FloatArray
+    second: Callable[[FloatArray], FloatArray]
+
+
+class Traits:
+    """What other packages ask of a family, in place of its class."""
+
+    #: The name by which summaries and saved fits know the family.
+    key: ClassVar[str]
+    #: Whether the levels have an order, and cuts between them take the place of an intercept.
+    ordered: ClassVar[bool] = False
+    #: Whether each equation models P(y <= k), so that the cuts must increase and each is a binary model of all rows.
+    cumulative: ClassVar[bool] = False
+    #: Whether each equation compares a level with the first.
+    has_base_level: ClassVar[bool] = False
+    #: The choices of ``predict(which=)``.
+    predictions: ClassVar[tuple[str, ...]] = ("prob", "linear")
+    #: The sign with which x'beta enters the predictors.
+    sign: ClassVar[float] = 1.0
+
+    link: str = "logit"
+    #: Which columns of x have a slope in each equation.
+    free: BoolArray
+    #: The names of the columns of z, and the middle of each that lies far from zero; see `estimation.scale`.
+    scale_columns: tuple[str, ...] = ()
+    scale_centre: tuple[float, ...] = ()
+    #: The constraint on the cuts. Unless it is "flexible", they cannot reproduce the levels' shares.
+    spacing: str = "flexible"
 
 
 @dataclass(frozen=True, eq=False)
-class Family(ABC):
+class Family(Traits, ABC):
     """A model for the outcome given the covariates. Its log-likelihood is the sum over its `parts`.
 
     Attributes
@@ -65,8 +102,26 @@ class Family(ABC):
     centre: FloatArray
     typical_offset: float = field(default=0.0, kw_only=True)
 
-    #: The name that `sma.aggregate(family=)` takes.
-    key: ClassVar[str]
+    def __init_subclass__(cls) -> None:
+        if "key" in vars(cls):
+            _BY_KEY[cls.key] = cls
+
+    @staticmethod
+    def named(key: str) -> type["Family"]:
+        """Return the class with this `key`."""
+        if key not in _BY_KEY:
+            raise UnsupportedError(f"There is no family {key!r}; the families are {', '.join(_BY_KEY)}.")
+        return _BY_KEY[key]
+
+    def state(self) -> dict[str, Any]:
+        """Return the key and the fields as plain values and arrays, for `from_state`."""
+        values = {entry.name: getattr(self, entry.name) for entry in fields(self)}
+        return {"key": self.key} | {name: list(v) if isinstance(v, tuple) else v for name, v in values.items()}
+
+    @staticmethod
+    def from_state(state: Mapping[str, Any]) -> "Family":
+        values: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in state.items()}
+        return Family.named(values.pop("key"))(**values)
 
     @property
     @abstractmethod
@@ -83,7 +138,7 @@ class Family(ABC):
 
     @abstractmethod
     def start(self, level_totals: FloatArray) -> FloatArray:
-        """Return the theta with zero slopes that reproduces the levels' shares."""
+        """Return the theta with zero slopes that reproduces the levels' shares, as nearly as the cuts allow."""
 
     @abstractmethod
     def probabilities(
@@ -91,15 +146,41 @@ class Family(ABC):
     ) -> FloatArray:
         """Return P(y = k), a row per row of x. A row is NaN where the curves of a non-parallel model cross."""
 
+    @abstractmethod
+    def log_derivatives(self, predictors: FloatArray) -> LogDerivatives:
+        """Differentiate the log of `probabilities` in the `predictors`, given here with a row per equation."""
+
+    @abstractmethod
+    def with_columns(self: Self, keep: IntArray) -> Self:
+        """Return the family of these columns of x alone."""
+
+    @abstractmethod
+    def with_constant(self: Self) -> Self:
+        """Return the family with one more column, last and uncentred, that has a slope in each equation."""
+
+    def with_free(self: Self, free: BoolArray, theta: FloatArray) -> tuple[Self, FloatArray]:
+        """Return the family in which these columns have a slope per cut, and `theta` carried over to it."""
+        raise UnsupportedError("Parallel slopes are an assumption of the ordered models, such as ologit.")
+
     @property
     def is_likelihood(self) -> bool:
         """Whether the parts multiply to a probability of the outcome, as AIC and LR tests need."""
-        return len(self.parts) == 1
+        return True
 
-    @cached_property
-    def is_its_law(self) -> bool:
-        """Whether there is one part, whose coefficients begin with theta in order, so that nothing needs sorting."""
-        return len(self.parts) == 1 and np.array_equal(self.parts[0].positions[: self.size], np.arange(self.size))
+    @property
+    def single_index(self) -> bool:
+        """Whether x acts on every equation through the same x'beta."""
+        return len(self.equations) == 1 or not self.free.any()
+
+    @property
+    def can_cross(self) -> bool:
+        """Whether non-parallel curves can cross, which would make a probability negative."""
+        return self.cumulative and not self.single_index
+
+    @property
+    def likelihoods(self) -> tuple[tuple["Family", IntArray], ...]:
+        """The true likelihoods that the objective adds up, each with the positions of its parameters in theta."""
+        return ((self, np.arange(self.size)),)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -123,16 +204,22 @@ class Family(ABC):
         return table
 
     @cached_property
+    def centring(self) -> ParameterMap:
+        """The map T from theta to the reported parameters. Its inverse is 2I - T."""
+        if not self.centre.any():
+            return ParameterMap.identity(self.size)
+        matrix = np.eye(self.size)
+        for position in self.positions("cut", "intercept"):
+            matrix[position, self.slope_positions[self.parameters[position].equation]] -= self.sign * self.centre
+        return ParameterMap(matrix, self.size)
+
+    @property
     def basis(self) -> FloatArray:
-        """The matrix T with params = T @ theta. Its inverse is 2I - T."""
-        basis = np.eye(self.size)
-        if self.centre.any():
-            for position, slopes in zip(self.positions("cut", "intercept"), self.slope_positions, strict=True):
-                basis[position, slopes] += self.centre if self.parameters[position].role == "cut" else -self.centre
-        return basis
+        """The matrix of `centring`."""
+        return self.centring.matrix
 
     def to_params(self, theta: FloatArray) -> FloatArray:
-        return self.basis @ theta if self.centre.any() else theta
+        return self.centring(theta) if self.centre.any() else theta
 
     def to_theta(self, params: FloatArray) -> FloatArray:
         return 2 * params - self.to_params(params)
@@ -141,160 +228,59 @@ class Family(ABC):
         """Return the family whose theta is the reported parameters."""
         return replace(self, centre=np.zeros_like(self.centre)) if self.centre.any() else self
 
+    def centred(self, x: FloatArray) -> FloatArray:
+        return x - self.centre if self.centre.any() else x
+
     def indices(self, theta: FloatArray, x: FloatArray, offset: FloatArray | None = None) -> FloatArray:
         """Return (x - centre)'beta + offset with a column per equation."""
-        index = (theta[self.slope_positions] @ (x - self.centre if self.centre.any() else x).T).T
+        index = (theta[self.slope_positions] @ self.centred(x).T).T
         return index if offset is None else index + offset[:, None]
 
-
-@dataclass(frozen=True, eq=False)
-class Cumulative(Family):
-    """P(y <= k) = F((cut_k - x'beta_k - offset) / exp(z'gamma)); the columns marked `free` have a slope per cut.
-
-    `scale_centre` is the middle of each column of z that lies far from zero. See `estimation.scale`.
-    """
-
-    free: BoolArray
-    link: str = "logit"
-    scale_columns: tuple[str, ...] = ()
-    scale_centre: tuple[float, ...] = ()
-
-    key = "cumulative"
-
-    @cached_property
-    def equations(self) -> tuple[str, ...]:
-        return tuple(f"{low}|{high}" for low, high in pairwise(self.levels))
-
-    @cached_property
-    def parameters(self) -> tuple[Parameter, ...]:
-        cuts = list(enumerate(self.equations))
-        parameters = []
-        for j, column in enumerate(self.columns):
-            if self.free[j]:
-                parameters += [Parameter(f"{column}[{cut}]", "slope", j, k) for k, cut in cuts]
-            else:
-                parameters.append(Parameter(column, "slope", j, None))
-        parameters += [Parameter(f"scale[{column}]", "scale", j, None) for j, column in enumerate(self.scale_columns)]
-        parameters += [Parameter(f"cut[{cut}]", "cut", None, k) for k, cut in cuts]
-        return tuple(parameters)
-
-    @cached_property
-    def parts(self) -> tuple[Part, ...]:
-        classes = np.arange(len(self.levels), dtype=np.int32)
-        law = IntervalLaw(LINKS.index(self.link), classes, self.free, len(self.scale_columns), self.centre)
-        by_cut = np.column_stack([self.positions("cut"), self.slope_positions[:, self.free]])
-        positions = np.concatenate([self.slope_positions[0, ~self.free], self.positions("scale"), by_cut.ravel()])
-        return (Part(law, positions),)
-
-    def start(self, level_totals: FloatArray) -> FloatArray:
-        theta = np.zeros(self.size)
-        shares = np.cumsum(level_totals[:-1]) / level_totals.sum()
-        theta[self.positions("cut")] = links.quantile(self.link, shares) + self.typical_offset
-        return theta
-
-    def with_free(self, free: BoolArray, theta: FloatArray) -> tuple["Cumulative", FloatArray]:
-        """Return the family with these columns free, and `theta` carried over to it.
-
-        The probabilities stay the same provided that no free column becomes common.
-        """
-        family = replace(self, free=free)
-        carried = np.empty(family.size)
-        carried[family.slope_positions] = theta[self.slope_positions]
-        carried[family.positions("scale", "cut")] = theta[self.positions("scale", "cut")]
-        return family, carried
+    def cuts(self, theta: FloatArray) -> FloatArray:
+        """Return the cut of each equation; zeros where the family has intercepts instead."""
+        return np.zeros(len(self.equations))
 
     def thresholds(
         self, theta: FloatArray, x: FloatArray, z: FloatArray | None = None, offset: FloatArray | None = None
     ) -> FloatArray:
-        """Return the argument of F with a column per cut."""
-        thresholds = theta[self.positions("cut")] - self.indices(theta, x, offset)
-        if z is not None and self.scale_columns:
-            thresholds *= np.exp(-(z @ theta[self.positions("scale")]))[:, None]
-        return thresholds
+        """Return the predictors, on which alone a row's probabilities depend, with a column per equation.
 
-    def probabilities(
-        self, theta: FloatArray, x: FloatArray, z: FloatArray | None = None, offset: FloatArray | None = None
-    ) -> FloatArray:
-        return links.level_probabilities(self.link, self.thresholds(theta, x, z, offset))
+        In an ordered model they are (cut - x'beta - offset) / exp(z'gamma), and otherwise the `indices`.
+        """
+        return self.indices(theta, x, offset)
 
-
-@dataclass(frozen=True, eq=False)
-class Nominal(Family):
-    """An equation per level, each with all the columns. `intercept` is the position of the column of ones, if any."""
-
-    intercept: int | None
+    def features(self, x: FloatArray) -> FloatArray:
+        """Return the gradient of an unscaled predictor in its own coefficients, with a column per row of x."""
+        return self.centred(x).T
 
     @cached_property
-    def parameters(self) -> tuple[Parameter, ...]:
-        return tuple(
-            Parameter(f"{column}[{level}]", "intercept" if j == self.intercept else "slope", j, k)
-            for k, level in enumerate(self.equations)
-            for j, column in enumerate(self.columns)
-        )
+    def by_equation(self) -> ParameterMap:
+        """The map from theta to the coefficients of the `features`, one equation after another."""
+        return ParameterMap(self.slope_positions.ravel(), self.size)
 
-    def _binary_part(self, level: int, equation: int) -> Part:
-        classes = (np.arange(len(self.levels)) == level).astype(np.int32)
-        law = IntervalLaw(LINKS.index("logit"), classes, np.zeros(len(self.columns), dtype=bool), 0, self.centre)
-        return Part(law, np.append(self.slope_positions[equation], -1))
+    def predict(
+        self, which: str, theta: FloatArray, x: FloatArray, z: FloatArray | None, offset: FloatArray | None
+    ) -> FloatArray:
+        """Return one of the `predictions`. Those that are sums of probabilities are left for the caller to add up."""
+        return self.indices(theta, x, offset) if which == "linear" else self.probabilities(theta, x, z, offset)
 
-    def _with_intercepts(self, intercepts: FloatArray) -> FloatArray:
-        theta = np.zeros(self.size)
-        if self.intercept is not None:
-            theta[self.positions("intercept")] = intercepts - self.typical_offset
-        return theta
-
-
-@dataclass(frozen=True, eq=False)
-class Multinomial(Nominal):
-    """log P(k) / P(first level) = x'beta_k + offset."""
-
-    key = "multinomial"
+    def surface(self, theta: FloatArray, covariates: Covariates, offset: FloatArray | None) -> Surface:
+        """Return the probabilities' derivatives in x, z and theta around some rows."""
+        return GeneralSurface(self, theta, covariates, offset)
 
     @property
-    def equations(self) -> tuple[str, ...]:
-        return self.levels[1:]
+    def surface_width(self) -> int:
+        """The numbers per row in a surface's largest temporaries."""
+        return len(self.equations) * (4 * len(self.levels) + len(self.columns))
 
-    @cached_property
-    def parts(self) -> tuple[Part, ...]:
-        if len(self.levels) == 2:
-            return (self._binary_part(1, 0),)
-        return (Part(SoftmaxLaw(len(self.levels), self.centre), np.arange(self.size)),)
-
-    def start(self, level_totals: FloatArray) -> FloatArray:
-        return self._with_intercepts(np.log(level_totals[1:] / level_totals[0]))
-
-    def probabilities(
-        self, theta: FloatArray, x: FloatArray, z: FloatArray | None = None, offset: FloatArray | None = None
-    ) -> FloatArray:
-        return special.softmax(np.vstack([np.zeros(len(x)), self.indices(theta, x, offset).T]), axis=0).T
-
-
-@dataclass(frozen=True, eq=False)
-class OneVsRest(Nominal):
-    """logit P(y = k) = x'beta_k + offset for each level; with two levels, for the second alone."""
-
-    key = "ovr"
-
-    @property
-    def equations(self) -> tuple[str, ...]:
-        return self.levels[1:] if len(self.levels) == 2 else self.levels
-
-    @cached_property
-    def parts(self) -> tuple[Part, ...]:
-        first = len(self.levels) - len(self.equations)
-        return tuple(self._binary_part(first + k, k) for k in range(len(self.equations)))
-
-    def start(self, level_totals: FloatArray) -> FloatArray:
-        return self._with_intercepts(special.logit(level_totals / level_totals.sum())[-len(self.equations) :])
-
-    def log_binary_probabilities(
-        self, theta: FloatArray, x: FloatArray, offset: FloatArray | None = None
-    ) -> FloatArray:
-        """Return each level's log-probability against the rest; the rows need not sum to one."""
-        index = self.indices(theta, x, offset)
-        return special.log_expit(np.column_stack([-index, index]) if len(self.levels) == 2 else index)
-
-    def probabilities(
-        self, theta: FloatArray, x: FloatArray, z: FloatArray | None = None, offset: FloatArray | None = None
-    ) -> FloatArray:
-        return special.softmax(self.log_binary_probabilities(theta, x, offset), axis=1)
+    def simulate(
+        self,
+        rng: np.random.Generator,
+        theta: FloatArray,
+        x: FloatArray,
+        z: FloatArray | None = None,
+        offset: FloatArray | None = None,
+    ) -> IntArray:
+        """Draw a level for each row, at which the curves must not cross."""
+        below = self.probabilities(theta, x, z, offset)[:, :-1].cumsum(axis=1)
+        return (rng.random(len(x))[:, None] >= below).sum(axis=1, dtype=np.int32)

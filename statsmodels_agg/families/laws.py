@@ -1,11 +1,11 @@
-"""The two probability laws that the kernels know. Every family is made of them.
+"""The probability laws that the kernels know. Every family is made of them.
 
-A kind of data implements these two laws and so serves every family. Both take their index from ``x - centre``.
+A kind of data that implements a law serves every family made of it. All take their index from ``x - centre``.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 
@@ -16,8 +16,8 @@ LINKS = ("logit", "probit", "cloglog", "loglog", "cauchit")
 
 
 @dataclass(frozen=True, eq=False)
-class IntervalLaw:
-    """P(class <= k) = F((cut_k - x'beta_k - offset) / exp(z'gamma)).
+class ThresholdLaw:
+    """A law of ordered classes in the thresholds t_k = (cut_k - x'beta_k - offset) / exp(z'gamma).
 
     The coefficients are laid out as the common slopes, gamma, then for each cut the cut itself and its free slopes.
 
@@ -41,6 +41,9 @@ class IntervalLaw:
     n_scale: int
     centre: FloatArray
 
+    #: The module and function in `_kernels` that evaluate the law on rows.
+    kernel: ClassVar[tuple[str, str]]
+
     @cached_property
     def n_cuts(self) -> int:
         return int(self.classes.max())
@@ -57,12 +60,20 @@ class IntervalLaw:
         return coefficients[:n_common], coefficients[n_common : n_common + self.n_scale], by_cut[:, 0], by_cut[:, 1:]
 
 
+class IntervalLaw(ThresholdLaw):
+    """P(class <= k) = F(t_k)."""
+
+    kernel = "rows", "interval_pass"
+
+
 @dataclass(frozen=True, eq=False)
 class SoftmaxLaw:
     """log P(level k) / P(level 0) = x'beta_k + offset, with the coefficients laid out level by level from k = 1."""
 
     n_levels: int
     centre: FloatArray
+
+    kernel = "rows", "softmax_pass"
 
     @property
     def classes(self) -> IntArray:
@@ -73,4 +84,4 @@ class SoftmaxLaw:
         return (self.n_levels - 1) * self.centre.size
 
 
-Law: TypeAlias = IntervalLaw | SoftmaxLaw
+Law: TypeAlias = ThresholdLaw | SoftmaxLaw

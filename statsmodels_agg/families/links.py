@@ -1,4 +1,4 @@
-"""The links' distribution functions on arrays, for prediction and starting values."""
+"""The links' distribution functions on arrays, and the derivatives of an interval's log-probability."""
 
 from typing import NamedTuple
 
@@ -26,6 +26,36 @@ def values(link: str, t: FloatArray) -> LinkValues:
     out = np.empty((4, t.size))
     _kernels.load("rows").link_values(LINKS.index(link), np.ascontiguousarray(t, dtype=float).ravel(), out)
     return LinkValues(*out.reshape(4, *t.shape))
+
+
+class IntervalDerivatives(NamedTuple):
+    """log(F(a) - F(b)) and its derivatives, each accurate in both tails.
+
+    `first`, `second` and `third` are those along a shift of both ends, so those in x'beta are these times (-s) ** order
+    with s = exp(-z'gamma). A final a or b is a further derivative in that end alone.
+    """
+
+    log_p: FloatArray
+    da: FloatArray
+    db: FloatArray
+    daa: FloatArray
+    dab: FloatArray
+    dbb: FloatArray
+    first: FloatArray
+    second: FloatArray
+    third: FloatArray
+    first_a: FloatArray
+    first_b: FloatArray
+    second_a: FloatArray
+    second_b: FloatArray
+
+
+def interval_derivatives(link: str, upper: FloatArray, lower: FloatArray) -> IntervalDerivatives:
+    """Evaluate intervals whose ends, in arrays of one shape, may be infinite. log_p is -inf unless upper > lower."""
+    out = np.empty((len(IntervalDerivatives._fields), upper.size))
+    ends = (np.ascontiguousarray(end, dtype=float).ravel() for end in (upper, lower))
+    _kernels.load("rows").interval_derivatives(LINKS.index(link), *ends, out)
+    return IntervalDerivatives(*out.reshape(len(out), *upper.shape))
 
 
 def quantile(link: str, p: FloatArray) -> FloatArray:

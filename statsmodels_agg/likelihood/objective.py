@@ -75,18 +75,11 @@ class Likelihood(Objective):
 
     def score_blocks(self, theta: FloatArray) -> Iterator[tuple[FloatArray, FloatArray]]:
         """Yield the units' unweighted scores and their weights, in order and in bounded memory."""
-        size, parts = self.family.size, self.family.parts
 
         def block_scores(block: Term) -> tuple[FloatArray, FloatArray]:
-            weights = block.unit_weights
-            if self.family.is_its_law:
-                return block.scores(parts[0].law, parts[0].coefficients(theta))[:, :size], weights
-            scores = np.empty((size + 1, weights.size))
-            for part in parts:
-                scores[part.positions] = block.scores(part.law, part.coefficients(theta)).T
-            return scores[:-1].T, weights
+            return block.family_scores(self.family, theta), block.unit_weights
 
-        blocks = self.term.blocks(max(1024, _SCORE_BLOCK_CELLS // size))
+        blocks = self.term.blocks(max(1024, _SCORE_BLOCK_CELLS // self.family.size))
         # A single block is not worth a thread.
         first = list(islice(blocks, 2))
         return ordered_map(block_scores, first if len(first) < 2 else chain(first, blocks))

@@ -10,8 +10,9 @@ import numpy as np
 from statsmodels_agg import _kernels
 from statsmodels_agg._threads import ordered_map, ordered_sum, slices
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
-from statsmodels_agg.families.laws import IntervalLaw, Law
-from statsmodels_agg.likelihood.term import Evaluation, Term
+from statsmodels_agg.families import Family
+from statsmodels_agg.families.laws import Law, ThresholdLaw
+from statsmodels_agg.likelihood.term import Evaluation, Sum, Term
 
 #: Multiply-adds in one thread's piece of a pass: a millisecond, which outweighs a hand-over, and at most a hundred.
 _PIECE_WORK, _LONGEST_PIECE_WORK = 40_000_000, 5_000_000_000
@@ -83,6 +84,23 @@ class Rows(Term):
         replace(self, weights=None)._run(law, coefficients, scores=scores)
         return scores.T
 
+    def serves(self, family: Family) -> bool:
+        return True
+
+    def at_levels(self, shares: FloatArray) -> Term:
+        """Return these covariates with every outcome, weighted by `shares`, which have a column per level."""
+        outcomes = (replace(self, y=np.full(len(self), k, dtype=np.int32)) for k in range(shares.shape[1]))
+        return Sum(tuple(rows.reweighted(self.unit_weights * s) for rows, s in zip(outcomes, shares.T, strict=True)))
+
+    def information(self, family: Family, theta: FloatArray) -> FloatArray:
+        """Return the expected information. Rows at which the curves cross add nothing."""
+
+        def expected(block: Rows) -> FloatArray:
+            shares = np.nan_to_num(family.probabilities(theta, block.x, block.z, block.offset))
+            return -block.at_levels(shares).evaluate_family(family, theta, 2).hessian
+
+        return ordered_sum(expected, list(self.blocks(_SCAN_CELLS // 32)))
+
     def blocks(self, size: int) -> Iterator["Rows"]:
         return iter([self]) if len(self) <= size else map(self.take, slices(len(self), size))
 
@@ -103,7 +121,7 @@ class Rows(Term):
         fewest, ample = (rows * law.centre.size for rows in _SKETCH_ROWS_PER_COLUMN)
         size = min(max(len(self) // max(2 * hessian // score, 8), ample, 256), len(self) // 3)
         # The softmax's Hessian does not depend on the outcome.
-        by_level = isinstance(law, IntervalLaw)
+        by_level = isinstance(law, ThresholdLaw)
         return (self._sample(size, rare=4, by_level=by_level) if size >= fewest else None) or self
 
     def _sample(self, size: int, *, rare: int, by_level: bool = True) -> "Rows | None":
@@ -127,8 +145,7 @@ class Rows(Term):
         return sample.reweighted(sample.unit_weights * np.where(kept[index], 1.0, len(self) / size))
 
     def _run(self, law: Law, coefficients: FloatArray, **outputs: FloatArray) -> float:
-        kernels = _kernels.load("rows")
-        kernel = kernels.interval_pass if isinstance(law, IntervalLaw) else kernels.softmax_pass
+        kernel = getattr(_kernels.load(law.kernel[0]), law.kernel[1])
         return kernel(self, law, np.ascontiguousarray(coefficients, dtype=float), **outputs)
 
 
@@ -149,7 +166,7 @@ def evaluated(kernel: Callable[..., float | None], size: int, order: int) -> Eva
 def _row_work(law: Law) -> tuple[int, int]:
     """Return the time that a row's score takes and the further time for its Hessian, in vector multiply-adds."""
     p = law.centre.size
-    if isinstance(law, IntervalLaw):
+    if isinstance(law, ThresholdLaw):
         width = p + law.n_scale + 2 + int(law.free.sum()) * (law.n_cuts > 1)
         return 150 + 20 * width, width**2 // 2
     return 25 * p + 4 * law.size + 30 * law.n_levels, law.n_levels * (law.n_levels - 1) * p * (p + 1) // 4

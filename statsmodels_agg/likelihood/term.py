@@ -8,8 +8,8 @@ import numpy as np
 
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import UnsupportedError
-from statsmodels_agg.families import Family
-from statsmodels_agg.families.laws import Law
+from statsmodels_agg.families import Family, ParameterMap
+from statsmodels_agg.families.laws import IntervalLaw, Law, SoftmaxLaw
 
 _EMPTY: FloatArray = np.zeros(0)
 
@@ -29,18 +29,17 @@ class Evaluation:
     def zeros(cls, size: int, order: int, value: float = 0.0) -> "Evaluation":
         return cls(value, np.zeros(size) if order >= 1 else _EMPTY, np.zeros((size, size)) if order >= 2 else _EMPTY)
 
-    def leading(self, size: int) -> "Evaluation":
-        """Return the derivatives in the first `size` coefficients."""
-        return Evaluation(
-            self.value, self.score[:size], self.hessian[:size, :size] if self.hessian.ndim == 2 else _EMPTY
-        )
+    def pulled(self, coefficients: ParameterMap) -> "Evaluation":
+        """Restate derivatives in a map's coefficients as derivatives in its parameters."""
+        score = coefficients.pull(self.score) if self.score.size else _EMPTY
+        return Evaluation(self.value, score, coefficients.pull_hessian(self.hessian) if self.hessian.size else _EMPTY)
 
     def __add__(self, other: "Evaluation") -> "Evaluation":
         return Evaluation(self.value + other.value, self.score + other.score, self.hessian + other.hessian)
 
 
 class Term(ABC):
-    """What one kind of data adds to the log-likelihood, for either law.
+    """What one kind of data adds to the log-likelihood.
 
     Most terms are a weighted sum over *units* (rows, or the cells of a table) and implement every method. The
     others implement `evaluate` and `total_weight`, and their dataset supplies the sandwich.
@@ -84,20 +83,37 @@ class Term(ABC):
 
     def evaluate_family(self, family: Family, theta: FloatArray, order: int) -> Evaluation:
         """Sum `evaluate` over the family's parts. Terms for which a pass is costly override this to make just one."""
-        if family.is_its_law:
-            part = family.parts[0]
-            return self.evaluate(part.law, part.coefficients(theta), order).leading(family.size)
-        # The extra last entry takes the derivatives of coefficients held at zero, whose position is -1.
-        total = Evaluation.zeros(family.size + 1, order)
-        value = 0.0
-        for part in family.parts:
-            piece = self.evaluate(part.law, part.coefficients(theta), order)
+        if len(family.parts) == 1:
+            law, coefficients = family.parts[0]
+            return self.evaluate(law, coefficients(theta), order).pulled(coefficients)
+        total, value = Evaluation.zeros(family.size, order), 0.0
+        for law, coefficients in family.parts:
+            piece, used, pull = self.evaluate(law, coefficients(theta), order), coefficients.used, coefficients.pull_used
             value += piece.value
             if order >= 1:
-                total.score[part.positions] += piece.score
+                total.score[used] += pull(piece.score)
             if order >= 2:
-                total.hessian[part.positions[:, None], part.positions] += piece.hessian
-        return Evaluation(value, total.score, total.hessian).leading(family.size)
+                total.hessian[used[:, None], used] += pull(pull(piece.hessian).T)
+        return Evaluation(value, total.score, total.hessian)
+
+    def family_scores(self, family: Family, theta: FloatArray) -> FloatArray:
+        """Return each unit's unweighted score in theta, as a row."""
+        if len(family.parts) == 1:
+            law, coefficients = family.parts[0]
+            return coefficients.pull(self.scores(law, coefficients(theta)))
+        scores = np.zeros((family.size, self.unit_weights.size))
+        for law, coefficients in family.parts:
+            scores[coefficients.used] += coefficients.pull_used(self.scores(law, coefficients(theta))).T
+        return scores.T
+
+    def serves(self, family: Family) -> bool:
+        """Whether `evaluate_family` is right for this family.
+
+        By default a term knows the interval and softmax laws. It may average each part over unseen covariates, and a
+        product of averages is no average of the product, so the parts must not be factors of one probability.
+        """
+        known = all(isinstance(part.law, IntervalLaw | SoftmaxLaw) for part in family.parts)
+        return known and len(family.parts) == len(family.likelihoods)
 
     @staticmethod
     def _no_units() -> UnsupportedError:
@@ -113,6 +129,9 @@ class Sum(Term):
     def evaluate(self, law: Law, coefficients: FloatArray, order: int) -> Evaluation:
         pieces = (term.evaluate(law, coefficients, order) for term in self.terms)
         return sum(pieces, Evaluation.zeros(law.size, order))
+
+    def serves(self, family: Family) -> bool:
+        return all(term.serves(family) for term in self.terms)
 
     @property
     def unit_weights(self) -> FloatArray:

@@ -16,7 +16,7 @@ from statsmodels_agg.design.frames import to_pandas
 from statsmodels_agg.design.mask import RowMask
 from statsmodels_agg.design.schema import Node, Schema
 from statsmodels_agg.errors import UnsupportedError, warn
-from statsmodels_agg.families import Cumulative, Family, OneVsRest
+from statsmodels_agg.families import Family
 from statsmodels_agg.kinds.dataset import CHUNK_ROWS, Dataset
 
 
@@ -91,22 +91,14 @@ def predict_nodes(family: Family, theta: FloatArray, batch: Batch, which: str = 
     for share, (x, z) in batch.nodes:
         complete &= np.isfinite(x).all(axis=1) if z is None else np.isfinite(x).all(axis=1) & np.isfinite(z).all(axis=1)
         with np.errstate(invalid="ignore"):
-            if which == "linear":
-                values = family.indices(theta, x, batch.offset)
-                if isinstance(family, Cumulative):
-                    values = values + theta[family.slope_positions] @ family.centre
-            elif isinstance(family, OneVsRest) and which == "binary":
-                values = np.exp(family.log_binary_probabilities(theta, x, batch.offset))
-            else:
-                values = family.probabilities(theta, x, z, batch.offset)
+            values = family.predict(which, theta, x, z, batch.offset)
         total = total + np.reshape(share, (-1, 1)) * values
     total[~complete] = np.nan
     return total, int((np.isnan(total[:, 0]) & complete).sum())
 
 
 def check_which(family: Family, which: str) -> None:
-    extra = ("binary",) if isinstance(family, OneVsRest) else ("cumprob",) if isinstance(family, Cumulative) else ()
-    check_choice("which", which, ("prob", "linear", *extra))
+    check_choice("which", which, family.predictions)
 
 
 def warn_of_crossing(count: int) -> None:

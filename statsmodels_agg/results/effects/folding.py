@@ -5,15 +5,14 @@ of a factor with L levels cost L passes over the other columns, instead of L pas
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.design import Coded
 from statsmodels_agg.design.schema import Schema
-from statsmodels_agg.families import Cumulative, Family
-from statsmodels_agg.results.effects.derivatives import Surface
+from statsmodels_agg.families import Family
+from statsmodels_agg.families.surface import Surface
 from statsmodels_agg.results.effects.scenarios import Scenario
 
 
@@ -57,10 +56,7 @@ class Fold:
         schema = replace(
             schema, design=replace(design, columns=columns, recipes=(*(design.recipes[j] for j in rest), ()))
         )
-        own: dict[str, Any] = (
-            {"free": np.append(full.free[rest], True)} if isinstance(full, Cumulative) else {"intercept": None}
-        )
-        family = replace(full, columns=columns, centre=np.append(full.centre[rest], 0.0), **own)
+        family = full.with_columns(rest).with_constant()
         kept = np.array(
             [
                 np.append(family.slope_positions[:, :-1], family.positions("scale", "cut")),
@@ -81,7 +77,7 @@ class Fold:
         """Return the surface at a scenario that holds the factor at one level."""
         theta = self.theta.copy()
         theta[self.family.slope_positions[:, -1]] = self.slopes @ self._row(scenario)
-        return Surface.of(self.family, theta, *replace(scenario, schema=self.schema).arrays())
+        return self.family.surface(theta, *replace(scenario, schema=self.schema).arrays())
 
     def unfold(self, gradient: FloatArray, scenario: Scenario) -> FloatArray:
         """Return that surface's gradient in the full theta."""

@@ -11,7 +11,7 @@ from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import UnsupportedError, listing, warn
 from statsmodels_agg.limits import check_memory
 from statsmodels_agg.results.effects.delta import delta_covariance
-from statsmodels_agg.results.effects.derivatives import Surface, Total
+from statsmodels_agg.families.surface import Surface, Total
 from statsmodels_agg.results.effects.folding import Fold
 from statsmodels_agg.results.effects.margins import MarginalEffects
 from statsmodels_agg.results.effects.population import Population, population_of, targets_of
@@ -206,7 +206,7 @@ def _totals(results: "LogitResults", scenario: Scenario, effects: Sequence[Slope
         if isinstance(effect, Changes):
             yield from effect.totals(scenario, logged)
             continue
-        here = here or Surface.of(results.family, results.theta, *scenario.arrays())
+        here = here or results.family.surface(results.theta, *scenario.arrays())
         weights = row_weights(scenario, here)
         scaled = weights * scenario.pool(scenario.numbers(effect.name)) if method.endswith("ex") else weights
         tangents = scenario.tangents(effect.name, effect.spread)

@@ -17,7 +17,7 @@ from statsmodels_agg.errors import warn
 from statsmodels_agg.families import Family
 from statsmodels_agg.results import prediction
 from statsmodels_agg.results.effects.delta import delta_covariance, standard_errors
-from statsmodels_agg.results.effects.derivatives import Gradient, Surface
+from statsmodels_agg.families.surface import Gradient, Surface
 from statsmodels_agg.results.effects.population import Population
 from statsmodels_agg.results.effects.scenarios import Scenario
 from statsmodels_agg.results.effects.sums import Totals, row_weights, sum_over
@@ -150,7 +150,7 @@ def probability_curves(
 
     def totals(scenario: Scenario) -> Totals:
         for value in grid:
-            surface = Surface.of(family, results.theta, *scenario.set({target: value}).arrays())
+            surface = family.surface(results.theta, *scenario.set({target: value}).arrays())
             weights = row_weights(scenario, surface)
             yield *surface.level(weights), weights.sum()
 
@@ -199,7 +199,7 @@ def _piece(batch: Batch, rows: slice) -> Batch:
 
 def _gradients(family: Family, theta: FloatArray, batch: Batch, which: str) -> Iterator[Gradient]:
     """Yield the gradient of each column of a batch's predictions."""
-    surfaces = [(share, Surface.of(family, theta, arrays, batch.offset)) for share, arrays in batch.nodes]
+    surfaces = [(share, family.surface(theta, arrays, batch.offset)) for share, arrays in batch.nodes]
     for k in range(len(family.equations if which == "linear" else family.levels)):
         total: Any = 0.0
         for share, surface in surfaces:

@@ -12,7 +12,7 @@ from statsmodels_agg.design import Coded, Design, Factor, Value
 from statsmodels_agg.design.schema import Arrays, Schema
 from statsmodels_agg.design.values import to_numbers
 from statsmodels_agg.errors import UnsupportedError
-from statsmodels_agg.results.effects.derivatives import Tangent
+from statsmodels_agg.families.surface import Tangent
 
 #: The first step of a numerical derivative as a share of the variable's range, and how later steps shrink.
 _FIRST_STEP, _SHRINK, _MAX_STEPS = 1e-5, 16.0, 9

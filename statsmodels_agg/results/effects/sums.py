@@ -10,7 +10,7 @@ import numpy as np
 from statsmodels_agg._threads import ordered_sum
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.families import Family
-from statsmodels_agg.results.effects.derivatives import Surface
+from statsmodels_agg.families.surface import Surface
 from statsmodels_agg.results.effects.population import Population
 from statsmodels_agg.results.effects.scenarios import Chunk, Scenario
 

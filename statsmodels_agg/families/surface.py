@@ -1,0 +1,170 @@
+"""Analytic derivatives of the levels' probabilities, in the covariates and in theta, for the delta method.
+
+Arrays here have a row per level or equation and a column per observation, so that sums over observations are matrix
+products. Weights are a vector, or a matrix with a row per level.
+"""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+import numpy as np
+
+from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
+from statsmodels_agg.errors import UnsupportedError
+from statsmodels_agg.families.parameter_map import ParameterMap
+
+if TYPE_CHECKING:
+    from statsmodels_agg.families.base import Family
+
+#: The matrices x and z.
+Covariates: TypeAlias = tuple[FloatArray, FloatArray | None]
+
+#: Numbers in a block's largest temporaries, few enough to stay in cache and many enough to hide Python.
+_BLOCK_NUMBERS = 1 << 20
+_MAX_NUMBERS = 1 << 22
+
+
+class Tangent(NamedTuple):
+    """The derivative of some columns of a design: a row each, of length one where it is the same for all rows."""
+
+    columns: IntArray
+    rates: FloatArray
+
+    def weighted(self, weights: FloatArray) -> FloatArray:
+        """Return each column's total under each row of weights."""
+        return (weights.sum(axis=1, keepdims=True) if self.rates.shape[1] == 1 else weights) @ self.rates.T
+
+    def index_rates(self, coefficients: FloatArray) -> FloatArray:
+        return np.dot(coefficients[..., self.columns], self.rates)
+
+
+class Total(NamedTuple):
+    """A weighted sum for each level, and its gradient in theta as a row."""
+
+    value: FloatArray
+    gradient: FloatArray
+
+
+class Gradient(NamedTuple):
+    """The gradient of one output on each observation, over the `positions` in theta that it depends on."""
+
+    positions: IntArray
+    rows: FloatArray
+
+    @classmethod
+    def through(cls, coefficients: ParameterMap, rows: FloatArray) -> "Gradient":
+        """Return the gradient in theta, given that in some coefficients."""
+        return cls(coefficients.used, coefficients.pull_used(rows.T).T)
+
+
+class Surface(ABC):
+    """A family's probabilities around a block of observations."""
+
+    def __init__(self, family: "Family", theta: FloatArray, arrays: Covariates, offset: FloatArray | None) -> None:
+        self.family, self.theta, self.arrays, self.offset = family, theta, arrays, offset
+        self.slopes = theta[family.slope_positions]
+
+    @staticmethod
+    def block_rows(family: "Family") -> int:
+        """Return how many observations to take at a time."""
+        # Each block also makes dense gradients, which must not outweigh its rows.
+        return max(256, min(4 * family.size, _MAX_NUMBERS // family.size), _BLOCK_NUMBERS // family.surface_width)
+
+    @cached_property
+    def probabilities(self) -> FloatArray:
+        """P(y = k), with ones in place of NaN where the curves cross, since those observations get no weight."""
+        probabilities = self.family.probabilities(self.theta, *self.arrays, self.offset).T
+        return probabilities if self.valid is None else np.where(self.valid, probabilities, 1.0)
+
+    @property
+    def valid(self) -> BoolArray | None:
+        """Where the curves do not cross; None if they cross nowhere."""
+        return None
+
+    @abstractmethod
+    def gradient(self, weights: FloatArray) -> FloatArray:
+        """Return the gradient of each level's weighted sum of probabilities."""
+
+    @abstractmethod
+    def rates(self, dx: Tangent, dz: Tangent) -> FloatArray:
+        """Return the derivative of each probability as x and z move along these tangents."""
+
+    @abstractmethod
+    def slope(self, weights: FloatArray, dx: Tangent, dz: Tangent) -> Total:
+        """Return the weighted sum of `rates`."""
+
+    @abstractmethod
+    def row_gradient(self, which: str, k: int) -> Gradient:
+        """Return the gradient of column k of a prediction; `which` is as for `predict`."""
+
+    def index_gradient(self, k: int) -> Gradient:
+        """Return the gradient of equation k's linear prediction, of which a cut is no part."""
+        x = self.arrays[0]
+        return Gradient(self.family.slope_positions[k], (x if self.family.ordered else self.family.centred(x)).T)
+
+    def level(self, weights: FloatArray) -> Total:
+        return Total(self.probabilities @ weights, self.gradient(weights))
+
+    def log_level(self, weights: FloatArray) -> Total:
+        return Total(np.log(self.probabilities) @ weights, self.gradient(weights / self.probabilities))
+
+    def log_slope(self, weights: FloatArray, dx: Tangent, dz: Tangent) -> Total:
+        """Return `slope` for the logarithm of the probabilities."""
+        relative = weights / self.probabilities
+        value, gradient = self.slope(relative, dx, dz)
+        return Total(value, gradient - self.gradient(relative * (self.rates(dx, dz) / self.probabilities)))
+
+
+class GeneralSurface(Surface):
+    """The surface of any family with no scale effects, from its `log_derivatives` by the chain rule."""
+
+    def __init__(self, family: "Family", theta: FloatArray, arrays: Covariates, offset: FloatArray | None) -> None:
+        if family.scale_columns:
+            raise UnsupportedError(f"The {family.key} family gives no derivatives for its scale effects.")
+        super().__init__(family, theta, arrays, offset)
+        self.features = family.features(arrays[0])
+        self.logs = family.log_derivatives(family.thresholds(theta, *arrays, offset).T)
+        #: The derivatives of the probabilities in the predictors, by level, equation and row.
+        self.jacobian = self.probabilities[:, None] * self.logs.first
+
+    def _by_coefficient(self, weighted: FloatArray) -> FloatArray:
+        """Sum derivatives in the predictors over the rows, by level, equation and feature."""
+        return np.tensordot(weighted, self.features, (2, 1))
+
+    def _in_theta(self, by_coefficient: FloatArray) -> FloatArray:
+        return self.family.by_equation.pull(by_coefficient.reshape(len(by_coefficient), -1))
+
+    def gradient(self, weights: FloatArray) -> FloatArray:
+        return self._in_theta(self._by_coefficient(weights[..., None, :] * self.jacobian))
+
+    def _predictor_rates(self, dx: Tangent) -> FloatArray:
+        return np.broadcast_to(self.family.sign * dx.index_rates(self.slopes), self.jacobian.shape[1:])
+
+    def rates(self, dx: Tangent, dz: Tangent) -> FloatArray:
+        return np.einsum("kjn,jn->kn", self.jacobian, self._predictor_rates(dx))
+
+    def slope(self, weights: FloatArray, dx: Tangent, dz: Tangent) -> Total:
+        rates, shares = weights * self.rates(dx, dz), weights * self.probabilities
+        bend = rates[:, None] * self.logs.first + shares[:, None] * self.logs.second(self._predictor_rates(dx))
+        sums = self._by_coefficient(bend)
+        direct = dx.weighted((weights[..., None, :] * self.jacobian).reshape(sums.shape[0] * sums.shape[1], -1))
+        columns = len(self.features) - self.slopes.shape[1] + dx.columns
+        sums[:, :, columns] += self.family.sign * direct.reshape(*sums.shape[:2], columns.size)
+        return Total(rates.sum(axis=1), self._in_theta(sums))
+
+    def row_gradient(self, which: str, k: int) -> Gradient:
+        if which == "linear":
+            return self.index_gradient(k)
+        by_predictor = self.jacobian[k]
+        if which == "cumprob":
+            # The smaller side keeps its digits.
+            low = self.probabilities[: k + 1].sum(axis=0) < 0.5
+            by_predictor = np.where(low, self.jacobian[: k + 1].sum(axis=0), -self.jacobian[k + 1 :].sum(axis=0))
+        return Gradient.through(self.family.by_equation, by_feature(by_predictor, self.features))
+
+
+def by_feature(by_equation: FloatArray, features: FloatArray) -> FloatArray:
+    """Multiply each equation's row by each feature's, in the order of `Family.by_equation`."""
+    products = np.multiply(by_equation[:, None], features, order="C")
+    return products.reshape(len(by_equation) * len(features), features.shape[1])
