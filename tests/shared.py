@@ -67,3 +67,28 @@ def case_series(case, key):
             for rest, value in entry.items() if isinstance(entry, dict) else [(None, entry)]:
                 values[case_name(case, (block, first, rest))] = value
     return pd.Series(values)
+
+
+def calls(folder):
+    """Return a folder's "call and result" cases, to parametrize a test with."""
+    paths = sorted((REFERENCE / folder).glob("*.json"))
+    return [pytest.param(json.loads(path.read_text()), id=path.stem) for path in paths]
+
+
+def run_call(case, frame=None):
+    """Make a case's call, on its own data unless others are given."""
+    frame = read(case["data"]) if frame is None else frame
+    model = getattr(smaf, case["function"])(case["formula"], frame, eval_env={"np": np}, **case["options"])
+    return model.fit(**case["fit"])
+
+
+def check_call(case, results=None):
+    """Compare results, by default those of `run_call`, with the case's own, and return them."""
+    results, tolerance = run_call(case) if results is None else results, case["tolerance"]
+    params, bse = pd.Series(case["params"], dtype=float), pd.Series(case["bse"], dtype=float).dropna()
+    gaps = (results.params[params.index] - params).abs() / bse.reindex(params.index).fillna(1.0)
+    assert (gaps <= tolerance).all(), gaps[~(gaps <= tolerance)]
+    np.testing.assert_allclose(results.bse[bse.index], bse, rtol=tolerance)
+    if case["llf"] is not None:
+        assert abs(results.llf - case["llf"]) <= tolerance, (results.llf, case["llf"])
+    return results

@@ -6,6 +6,7 @@ from typing import Any
 
 from statsmodels_agg._keywords import check_choice
 from statsmodels_agg.errors import UnsupportedError
+from statsmodels_agg.families import Family
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ class Request:
     @property
     def ordered(self) -> bool:
         """Whether the model has cuts in place of an intercept, and needs the levels' order."""
-        return self.family == "cumulative"
+        return self.family is not None and Family.named(self.family).ordered
 
     def refuse(self, *options: str, because: str) -> None:
         """Raise if one of these options was given."""

@@ -28,7 +28,7 @@ _GAIN = 1e-9
 def has_rivals(estimate: Estimate) -> bool:
     """Whether a converged fit may be only a local maximum."""
     family = estimate.objective.family
-    heavy_tailed = getattr(family, "link", None) == "cauchit"
+    heavy_tailed = family.link == "cauchit"
     return heavy_tailed and bool(family.columns) and estimate.converged and not estimate.penalised
 
 

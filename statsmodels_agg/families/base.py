@@ -72,6 +72,8 @@ class Traits:
     sign: ClassVar[float] = 1.0
 
     link: str = "logit"
+    #: The position of the column of ones, if there is one.
+    intercept: int | None = None
     #: Which columns of x have a slope in each equation.
     free: BoolArray
     #: The names of the columns of z, and the middle of each that lies far from zero; see `estimation.scale`.

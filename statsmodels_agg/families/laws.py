@@ -44,6 +44,10 @@ class ThresholdLaw:
     #: The module and function in `_kernels` that evaluate the law on rows.
     kernel: ClassVar[tuple[str, str]]
 
+    @property
+    def n_levels(self) -> int:
+        return self.classes.size
+
     @cached_property
     def n_cuts(self) -> int:
         return int(self.classes.max())

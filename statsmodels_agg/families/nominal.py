@@ -18,9 +18,9 @@ Self = TypeVar("Self", bound="Nominal")
 
 @dataclass(frozen=True, eq=False)
 class Nominal(Family):
-    """A family with a slope for each column in each equation. `intercept` is the column of ones, if any."""
+    """A family with a slope for each column in each equation."""
 
-    intercept: int | None
+    intercept: int | None = None
 
     @cached_property
     def free(self) -> BoolArray:  # type: ignore[override]

@@ -9,7 +9,7 @@ from scipy.linalg import block_diag
 from statsmodels_agg._threads import ordered_sum
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.estimation.linalg import inverse
-from statsmodels_agg.families import Cumulative, Part, links
+from statsmodels_agg.families import Cumulative, Family, ParameterMap, Part, links
 from statsmodels_agg.families.laws import LINKS, IntervalLaw
 from statsmodels_agg.inference.covariance import Covariance
 from statsmodels_agg.likelihood.rows import Rows
@@ -23,7 +23,7 @@ class SeparateCuts(Cumulative):
     """The parameters of the fully non-parallel model, with each cut fitted as its own binary model."""
 
     @classmethod
-    def like(cls, family: Cumulative) -> "SeparateCuts":
+    def like(cls, family: Family) -> "SeparateCuts":
         free = np.ones_like(family.free)
         return cls(
             family.columns, family.levels, family.centre, free, family.link, typical_offset=family.typical_offset
@@ -35,7 +35,7 @@ class SeparateCuts(Cumulative):
         return tuple(
             Part(
                 IntervalLaw(LINKS.index(self.link), (levels > k).astype(np.int32), common, 0, self.centre),
-                np.append(self.slope_positions[k], cut),
+                ParameterMap(np.append(self.slope_positions[k], cut), self.size),
             )
             for k, cut in enumerate(self.positions("cut"))
         )
@@ -60,5 +60,5 @@ def brant_covariance(family: SeparateCuts, theta: FloatArray, rows: Term) -> Cov
     cut = np.repeat(np.arange(n_cuts), width)
     meat = np.where(cut[:, None] <= cut, meat, meat.T)
     bread = block_diag(*(inverse(meat[np.ix_(cut == k, cut == k)]) for k in range(n_cuts)))
-    order = np.argsort(np.concatenate([part.positions for part in family.parts]))
+    order = np.argsort(np.concatenate([part.coefficients.used for part in family.parts]))
     return Covariance((bread @ meat @ bread)[np.ix_(order, order)])

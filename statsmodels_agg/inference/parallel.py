@@ -8,7 +8,7 @@ from scipy.linalg import lapack
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.estimation.linalg import Cholesky, diagonal_scale, inverse
-from statsmodels_agg.families import Cumulative
+from statsmodels_agg.families import Family
 from statsmodels_agg.inference.covariance import Covariance, Meat
 from statsmodels_agg.inference.hypothesis import Verdict, quadratic_test
 
@@ -16,7 +16,7 @@ from statsmodels_agg.inference.hypothesis import Verdict, quadratic_test
 _NO_INFORMATION = 1e-9
 
 
-def wald_test(family: Cumulative, theta: FloatArray, covariance: Covariance, columns: BoolArray) -> Verdict:
+def wald_test(family: Family, theta: FloatArray, covariance: Covariance, columns: BoolArray) -> Verdict:
     """Test the differences between neighbouring cuts' slopes of `columns`, which are free in `family`."""
     positions = family.slope_positions[:, columns]
     upper, lower = positions[1:].ravel(), positions[:-1].ravel()
@@ -43,9 +43,7 @@ class Departures:
     df: float | None
 
     @classmethod
-    def of(
-        cls, null: Cumulative, free: Cumulative, score: FloatArray, hessian: FloatArray, meat: Meat | None
-    ) -> "Departures":
+    def of(cls, null: Family, free: Family, score: FloatArray, hessian: FloatArray, meat: Meat | None) -> "Departures":
         """Project the derivatives of the `free` family, taken at the `null` family's estimate."""
         source = null.with_free(free.free, np.arange(null.size, dtype=float))[1].astype(np.intp)
         embedding = np.eye(null.size)[source]

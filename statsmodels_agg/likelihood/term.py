@@ -88,7 +88,11 @@ class Term(ABC):
             return self.evaluate(law, coefficients(theta), order).pulled(coefficients)
         total, value = Evaluation.zeros(family.size, order), 0.0
         for law, coefficients in family.parts:
-            piece, used, pull = self.evaluate(law, coefficients(theta), order), coefficients.used, coefficients.pull_used
+            piece, used, pull = (
+                self.evaluate(law, coefficients(theta), order),
+                coefficients.used,
+                coefficients.pull_used,
+            )
             value += piece.value
             if order >= 1:
                 total.score[used] += pull(piece.score)

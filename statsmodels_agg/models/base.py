@@ -116,7 +116,7 @@ class LogitModel(GenericLikelihoodModel):
         """Take the place of statsmodels' constructor, which would copy and decompose the data."""
         self.held_dataset: Dataset | None = dataset
         self.schema, self.facts = dataset.schema, dataset.facts
-        self.schema.outcome.check(ordered=self.family_key == "cumulative")
+        self.schema.outcome.check(ordered=Family.named(self.family_key).ordered)
         if self.schema.outcome.notice:
             warn(self.schema.outcome.notice)
         self.formula = None if self.schema.formula is None else self.schema.formula.text
@@ -134,7 +134,11 @@ class LogitModel(GenericLikelihoodModel):
         if len(set(family.names)) < family.size:
             names = pd.Index(family.names)
             raise ValueError(f"Two parameters would be called {listing(names[names.duplicated()])}; rename a column.")
-        self.dataset.objective(family)  # refuses a family that the data cannot serve
+        if not self.dataset.objective(family).term.serves(family):
+            raise UnsupportedError(
+                f"{type(self).__name__} cannot be fitted to these data (likelihood: {self.facts.likelihood}). Fit the "
+                "rows, in a frame or in files."
+            )
         self.family = family
         self.data = Labels(self.schema.outcome.name, family.names, self._frame)
         self.nparams, self.k_extra = family.size, 0

@@ -18,7 +18,6 @@ from statsmodels_agg.estimation.bayes.prior import Prior, UserPrior
 from statsmodels_agg.estimation.crossing import crossing
 from statsmodels_agg.estimation.moments import parameter_columns
 from statsmodels_agg.estimation.newton import Estimate
-from statsmodels_agg.families import Cumulative
 from statsmodels_agg.inference.covariance import CovarianceSpec
 from statsmodels_agg.kinds.dataset import Assessment, Dataset
 from statsmodels_agg.limits import check_memory
@@ -180,5 +179,5 @@ def _remarks(posterior: Posterior, dataset: Dataset) -> tuple[str, str]:
         f"The data say little about {listing(shaped)}, as under separation or collinearity, so the default priors "
         "shape these estimates."
     )
-    crossed = crossing(family, theta, dataset.representative) if isinstance(family, Cumulative) else ""
+    crossed = crossing(family, theta, dataset.representative)
     return influence if shaped else "", crossed

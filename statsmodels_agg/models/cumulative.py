@@ -72,7 +72,6 @@ class CumulativeLogit(LogitModel):
 
     def _remarks(self, estimate: Estimate, spec: CovarianceSpec) -> list[str]:
         family = estimate.objective.family
-        assert isinstance(family, Cumulative)
         remark = crossing(family, estimate.theta, self.dataset.representative)
         if remark:
             warn(remark)

@@ -23,7 +23,6 @@ from statsmodels_agg.estimation.penalised.problem import Penalty, Problem
 from statsmodels_agg.estimation.penalised.solver import Solution, StoppingRule
 from statsmodels_agg.estimation.penalised.step import ElasticNet
 from statsmodels_agg.estimation.penalised.validation import cross_validate
-from statsmodels_agg.families import Cumulative
 from statsmodels_agg.inference.covariance import CovarianceSpec
 from statsmodels_agg.kinds.dataset import Assessment
 from statsmodels_agg.likelihood.objective import Objective
@@ -196,7 +195,7 @@ class _Task:
     @cached_property
     def problem(self) -> Problem:
         family, settings = self.model.family, self.settings
-        if settings.departures and not (isinstance(family, Cumulative) and family.free.any() and family.equations[1:]):
+        if settings.departures and not (family.ordered and family.free.any() and family.equations[1:]):
             raise ValueError(
                 "departures=True needs an ordered model with nonparallel= terms and at least three levels."
             )
@@ -287,7 +286,7 @@ class _Task:
 
     def crossing(self, theta: FloatArray) -> str:
         family = self.model.family
-        return crossing(family, theta, self.model.dataset.representative) if isinstance(family, Cumulative) else ""
+        return crossing(family, theta, self.model.dataset.representative)
 
     def results(
         self, solution: Solution, assessment: Assessment, cv: CrossValidation | None = None, *, quiet: bool = False
@@ -328,7 +327,7 @@ def _column_weights(model: "LogitModel", given: Any) -> FloatArray:
 
 def _start_theta(model: "LogitModel", params: Any) -> FloatArray:
     family = model.family
-    if family.key == "multinomial" and np.shape(params) == (len(family.levels) * len(family.columns),):
+    if family.has_base_level and np.shape(params) == (len(family.levels) * len(family.columns),):
         by_level = np.reshape(np.asarray(params, dtype=float), (len(family.levels), -1))
         params = (by_level[1:] - by_level[0]).ravel()
     return family.to_theta(model._vector(params, "start_params"))

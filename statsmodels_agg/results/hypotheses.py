@@ -136,7 +136,7 @@ def _check_comparable(full: "LogitResults", restricted: Any) -> None:
         )
     if len(full.family.levels) > 2 and full.family.key != restricted.family.key:
         raise UnsupportedError("Models of different families are not nested; compare their AIC instead.")
-    if getattr(full.family, "link", "logit") != getattr(restricted.family, "link", "logit"):
+    if full.family.link != restricted.family.link:
         raise UnsupportedError("Models with different links are not nested; compare their AIC instead.")
 
 

@@ -51,7 +51,7 @@ def odds_ratios(self: "LogitResults", alpha: float = 0.05, *, method: str = "wal
 
 def ratio_positions(family: Family) -> IntArray:
     """Return the positions of the parameters whose exponentials are odds ratios, or refuse a link that has none."""
-    if (link := getattr(family, "link", "logit")) != "logit":
+    if (link := family.link) != "logit":
         raise UnsupportedError(
             f"exp(slope) is an odds ratio only under the logit link, not {link!r}. Use get_margeff() instead."
         )

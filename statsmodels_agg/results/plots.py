@@ -135,7 +135,7 @@ def _draw_levels(
 ) -> None:
     outcome, (low, high) = results.schema.outcome, curves.bounds(alpha)
     n_levels, lines = len(outcome.observed), []
-    colours = level_colours(n_levels, ordered=results.family.key == "cumulative")
+    colours = level_colours(n_levels, ordered=results.family.ordered)
     for k, (level, label, colour) in enumerate(zip(outcome.observed, outcome.labels, colours, strict=True)):
         if smooth:
             x = curves.predicted.index.to_numpy(float)

@@ -11,7 +11,7 @@ from statsmodels.iolib import summary2 as statsmodels_summary2
 
 from statsmodels_agg._keywords import strict_keywords
 from statsmodels_agg.errors import UnsupportedError
-from statsmodels_agg.families import Cumulative, Family, Multinomial
+from statsmodels_agg.families import Family
 from statsmodels_agg.inference.hypothesis import quadratic_test
 from statsmodels_agg.results.layout import Report, Table
 from statsmodels_agg.results.markup import Figure, count, fixed, number
@@ -111,7 +111,7 @@ class FrameReport(statsmodels_summary2.Summary):
 def model_name(results: FitResults) -> str:
     """Return a few words such as "Cumulative logit, partial proportional odds"."""
     family = results.family
-    if not isinstance(family, Cumulative):
+    if not family.ordered:
         return f"{results.model.title} logit"
     common = "proportional odds" if family.link == "logit" else "parallel slopes"
     form = common if not family.free.any() else "non-parallel" if family.free.all() else f"partial {common}"
@@ -127,8 +127,8 @@ def header_table(
     left = {
         "Dep. Variable": model.schema.outcome.name if yname is None else yname,
         "Model": type(model).__name__,
-        "Link": getattr(family, "link", "logit"),
-        "Base level": family.levels[0] if isinstance(family, Multinomial) else "",
+        "Link": family.link,
+        "Base level": family.levels[0] if family.has_base_level else "",
         "Likelihood": facts.likelihood,
         "Weights": facts.weighting,
         "Offset": "given" if offset is True else offset or "",
@@ -151,7 +151,7 @@ def estimates_table(frame: pd.DataFrame, blocks: Sequence[Any] | None = None, **
 
 def parameter_blocks(family: Family) -> list[Any]:
     """Return each parameter's block in a summary: its role in a cumulative model, otherwise its equation."""
-    return [p.role if isinstance(family, Cumulative) else p.equation for p in family.parameters]
+    return [p.role if family.ordered else p.equation for p in family.parameters]
 
 
 def inference_columns(use_t: bool, alpha: float) -> list[str]:

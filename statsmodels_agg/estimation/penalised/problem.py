@@ -13,7 +13,7 @@ import numpy as np
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.estimation.moments import parameter_columns
 from statsmodels_agg.estimation.penalised.step import ElasticNet, convexified
-from statsmodels_agg.families import Cumulative, Family, Multinomial
+from statsmodels_agg.families import Family
 from statsmodels_agg.likelihood.objective import Objective
 from statsmodels_agg.likelihood.term import Evaluation
 
@@ -63,9 +63,9 @@ class Problem:
     def shifting(self) -> IntArray:
         """The columns that have an extra coefficient."""
         family = self.family
-        if isinstance(family, Cumulative) and self.penalty.departures:
+        if family.ordered and self.penalty.departures:
             return np.flatnonzero(family.free)
-        return np.arange(len(family.columns) if isinstance(family, Multinomial) else 0)
+        return np.arange(len(family.columns) if family.has_base_level else 0)
 
     @cached_property
     def _shifted(self) -> IntArray:

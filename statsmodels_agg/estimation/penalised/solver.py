@@ -15,7 +15,6 @@ from statsmodels_agg.estimation.newton import Estimate, newton
 from statsmodels_agg.estimation.penalised import wide
 from statsmodels_agg.estimation.penalised.problem import Problem, Quadratic
 from statsmodels_agg.estimation.penalised.step import ElasticNet, proximal_target
-from statsmodels_agg.families import Cumulative
 from statsmodels_agg.likelihood.objective import Likelihood, Objective
 
 MAX_ITERATIONS = 200
@@ -70,7 +69,7 @@ def null_theta(problem: Problem, start: FloatArray) -> FloatArray:
 
 def _fit_free(problem: Problem, start: FloatArray) -> FloatArray:
     family, free = problem.family, problem.weights.free[: start.size]
-    if isinstance(family, Cumulative) and problem.penalty.departures:
+    if family.ordered and problem.penalty.departures:
         assert isinstance(problem.objective, Likelihood)
         tied, theta = family.with_free(free[family.slope_positions[0]] & family.free, start)
         return tied.with_free(family.free, newton(Likelihood(tied, problem.objective.term), theta).theta)[1]

@@ -1,7 +1,6 @@
 """Smaller problems with the same solution, for rows with so many columns that the full Hessian would dominate."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -9,7 +8,6 @@ from scipy import linalg
 from statsmodels_agg._typing import BoolArray, FloatArray
 from statsmodels_agg.estimation.penalised.problem import Problem
 from statsmodels_agg.estimation.penalised.step import ElasticNet
-from statsmodels_agg.families import Cumulative, Nominal
 from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.rows import Rows
 
@@ -37,12 +35,7 @@ def columns_with(problem: Problem, flags: BoolArray) -> BoolArray:
 def restricted(problem: Problem, keep: BoolArray) -> tuple[Problem, BoolArray]:
     """Return the problem in some columns of x alone, and which of the coefficients it has."""
     family, rows, given = problem.family, _rows(problem), problem.penalty.weights
-    changes: dict[str, Any] = {"columns": tuple(family.columns[j] for j in np.flatnonzero(keep))}
-    if isinstance(family, Cumulative):
-        changes["free"] = family.free[keep]
-    elif isinstance(family, Nominal) and family.intercept is not None:
-        changes["intercept"] = int(keep[: family.intercept].sum())
-    objective = Likelihood(replace(family, centre=family.centre[keep], **changes), replace(rows, x=rows.x[:, keep]))
+    objective = Likelihood(family.with_columns(np.flatnonzero(keep)), replace(rows, x=rows.x[:, keep]))
     kept = np.append(keep, np.ones(given.lasso.size - keep.size, dtype=bool))
     penalty = replace(problem.penalty, weights=ElasticNet(given.lasso[kept], given.ridge[kept]))
     return Problem(objective, penalty, problem.total_weight), np.append(kept, True)[problem.columns]
@@ -78,8 +71,7 @@ class Rotation:
         """Reduce a wide problem that has no lasso, or return None if nothing would be gained."""
         family, rows = problem.family, _rows(problem)
         block = columns_with(problem, problem.weights.ridge > 0) & ~columns_with(problem, problem.weights.free)
-        if isinstance(family, Cumulative):
-            block = max(block & family.free, block & ~family.free, key=np.count_nonzero)
+        block = max(block & family.free, block & ~family.free, key=np.count_nonzero)
         if block.sum() <= len(rows):
             return None
         roots = np.sqrt(problem.penalty.weights.ridge[: block.size][block])

@@ -9,7 +9,6 @@ from statsmodels_agg.design import Bracket
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.estimation.linalg import inverse
 from statsmodels_agg.estimation.newton import Estimate
-from statsmodels_agg.families import Cumulative
 from statsmodels_agg.kinds.binning.move import Move
 from statsmodels_agg.kinds.brackets.regression import Regression
 from statsmodels_agg.kinds.brackets.within import all_exact
@@ -79,7 +78,6 @@ def check_proxy(code: str, fit: Regression, move: Move, slopes: IntArray) -> Non
 def check_uniform_test(uniform: Estimate, smooth: Estimate, count_per_weight: float) -> None:
     """Refuse a test of proportional odds if the uniform density alone would make the slopes look non-parallel."""
     family = uniform.objective.family
-    assert isinstance(family, Cumulative)
     evaluations = []
     for estimate in (uniform, smooth):
         free, theta = family.with_free(np.ones_like(family.free), estimate.theta)

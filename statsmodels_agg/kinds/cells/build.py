@@ -11,7 +11,7 @@ from statsmodels_agg.design import Formula, capture_namespace
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.errors import EstimationError, UnsupportedError, listing
 from statsmodels_agg.estimation.newton import newton
-from statsmodels_agg.families import Cumulative
+from statsmodels_agg.families import Family
 from statsmodels_agg.kinds.cells.accuracy import TARGET, check_separation, distance, has_rough_errors
 from statsmodels_agg.kinds.cells.basis import CellBasis, joined
 from statsmodels_agg.kinds.cells.pilot import Pilot, PilotFit, draw_pilot
@@ -93,7 +93,7 @@ def _summarise(formulas: Sequence[Formula], family: str, keep: int | None, origi
     header = scan.header
     if any(factor.kind == "bracket" for factor in header.factors.values()):
         raise UnsupportedError("aggregate needs exact covariates. Fit a model with binned() terms to the frame itself.")
-    if family == Cumulative.key and len(header.outcome.observed) > 2:
+    if Family.named(family).ordered and len(header.outcome.observed) > 2:
         header.outcome.check(ordered=True)
     bases = [CellBasis.of(right, header) for right in dict.fromkeys(formula.right for formula in formulas)]
     for basis in bases:
@@ -124,7 +124,7 @@ class _Preparation(NamedTuple):
 def _slicings(scan: Scan, bases: Sequence[CellBasis], family: str, keep: int | None) -> tuple[Slicing, ...]:
     """Slice for each basis, and again for any whose own model comes out too far from the pilot."""
     header = scan.header
-    sample = draw_pilot(scan, bases[0].width, 1 if family == Cumulative.key else header.level_totals.size - 1)
+    sample = draw_pilot(scan, bases[0].width, 1 if Family.named(family).ordered else header.level_totals.size - 1)
     plans = []
     for basis in bases:
         pilot = Pilot(header, basis, *sample)
@@ -153,14 +153,14 @@ def _default_keep(basis: CellBasis, header: Header, family: str) -> int:
     """
     outcome = header.outcome
     # Three ordered levels show the index well enough, whereas each nominal level has its own.
-    needed = max(2, min(len(outcome.levels), 3) if family == Cumulative.key else len(outcome.levels))
+    needed = max(2, min(len(outcome.levels), 3) if Family.named(family).ordered else len(outcome.levels))
     return max(default_keep(basis, header), _UNSLICED_VALUES // basis.width if len(outcome.observed) < needed else 0)
 
 
 def _may_relax(model: PilotFit) -> bool:
     family = model.family
     size = len(family.equations) * len(family.columns)
-    return isinstance(family, Cumulative) and len(family.levels) > 2 and 0 < size <= _RELAXED_PARAMETERS
+    return family.ordered and len(family.levels) > 2 and 0 < size <= _RELAXED_PARAMETERS
 
 
 def _improved(slicing: Slicing, plan: _Preparation, growth: int) -> _Preparation | None:

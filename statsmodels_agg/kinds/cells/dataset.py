@@ -17,7 +17,7 @@ from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.estimation.linalg import diagonal_scale
 from statsmodels_agg.estimation.moments import ColumnMoments, column_moments
 from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
-from statsmodels_agg.families import Cumulative, Family
+from statsmodels_agg.families import Family
 from statsmodels_agg.inference.covariance import CovarianceSpec, Meat, Sampling, ScoreSums, Units, meat_from_sums
 from statsmodels_agg.kinds.cells.accuracy import LIMIT, TARGET, check_separation, distance
 from statsmodels_agg.kinds.cells.reslicing import slice_again
@@ -236,7 +236,7 @@ class CellDataset(_SummaryDataset):
 
 
 def _identity(family: Family) -> tuple[Any, ...]:
-    return type(family), family.names, getattr(family, "link", None)
+    return type(family), family.names, family.link
 
 
 def calibrated_weights(part: SourceCells, coding: Coding, family: Family, theta: FloatArray) -> FloatArray:
@@ -272,7 +272,7 @@ def calibrated_weights(part: SourceCells, coding: Coding, family: Family, theta:
 def _powers(family: Family, theta: FloatArray, coding: Coding, basis: FloatArray, centre: FloatArray) -> FloatArray:
     """Return powers of the fitted probabilities, alone and times each column."""
     rows = coding.rows(np.zeros(len(basis), dtype=np.int32), basis)
-    if isinstance(family, Cumulative):
+    if family.ordered:
         shares = 2 * special.expit(family.thresholds(theta, rows.x, rows.z, rows.offset)) - 1
     else:
         shares = family.probabilities(theta, rows.x, None, rows.offset)

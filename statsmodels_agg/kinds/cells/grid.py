@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from statsmodels_agg._typing import FloatArray, IntArray
-from statsmodels_agg.families import Cumulative
 from statsmodels_agg.kinds.cells.pilot import Pilot, PilotFit
 
 #: The kernel finds one of this many equal bins along an index, and looks up its slice.
@@ -120,8 +119,8 @@ def _axes(model: PilotFit, centre: FloatArray, some: FloatArray, width: float) -
     directions[:, -1] += coding.offset
     # Where each equation's probability is a half, on the scale of its direction.
     middles = slopes @ family.centre - directions @ centre
-    if isinstance(family, Cumulative):
-        middles += theta[family.positions("cut")]
+    if family.ordered:
+        middles += family.cuts(theta)
     elif len(family.levels) > 2:
         directions = np.vstack([np.zeros((len(family.levels) - len(directions), centre.size)), directions])
         return [(_even(d, some, _NOMINAL_SLICES), whole) for d in directions - directions.mean(axis=0)]

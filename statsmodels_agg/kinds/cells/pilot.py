@@ -101,11 +101,11 @@ class Pilot:
     def fit(self, key: str) -> PilotFit:
         """Fit the basis's own formula in a family."""
         formula = replace(self.header.formula, right=self.basis.right, scale=None)
-        schema = Schema.build(formula, self.header.outcome, self.header.factors, cuts=key == Cumulative.key)
+        schema = Schema.build(formula, self.header.outcome, self.header.factors, cuts=Family.named(key).ordered)
         coding, columns, levels = self.basis.coding(schema), schema.design.columns, schema.outcome.labels
         assert coding is not None
         centre = self.centre @ coding.x
-        if key == Cumulative.key:
+        if Family.named(key).ordered:
             return self.fitted(coding, Cumulative(columns, levels, centre, np.zeros(len(columns), dtype=bool)))
         intercept = 0 if self.basis.right.intercept else None
         centre[: len(centre) if intercept is None else 1] = 0.0
@@ -124,7 +124,6 @@ class Pilot:
 
     def relaxed(self, model: PilotFit) -> PilotFit | None:
         """Return the non-parallel fit, if the sample shows that it lies far from the parallel one."""
-        assert isinstance(model.family, Cumulative)
         family, theta = model.family.with_free(np.ones_like(model.family.free), model.theta)
         evaluation = self._objective(model.coding, family, theta).evaluate(theta)
         frequencies = 1.0 if self.chunk.frequencies is None else self.chunk.frequencies

@@ -10,7 +10,7 @@ import numpy as np
 from statsmodels_agg import _kernels
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.errors import UnsupportedError
-from statsmodels_agg.families import Cumulative, Nominal
+from statsmodels_agg.families import Family, Nominal
 from statsmodels_agg.kinds.cells.basis import CellBasis
 from statsmodels_agg.kinds.cells.grid import CELL_ENTRIES, CellGrid
 from statsmodels_agg.kinds.cells.pilot import Pilot, PilotFit
@@ -168,7 +168,7 @@ def _scale_for(sizes: FloatArray, caps: FloatArray, total: float) -> float:
 
 
 def _expansion_point(pilot: Pilot, model: PilotFit) -> tuple[Nominal, FloatArray] | None:
-    if not isinstance(model.family, Nominal) or len(model.family.levels) < 3:
+    if model.family.ordered or len(model.family.levels) < 3:
         return None
     centre = np.r_[0.0, pilot.centre[1 : pilot.basis.width - pilot.basis.offset]]
     family = basis_family(model.family.key, len(model.family.levels), centre)
@@ -191,7 +191,7 @@ def check_size(basis: CellBasis, header: Header, family_key: str) -> None:
             f"The design has {n_columns:,} columns; moment cells hold at most {MAX_COLUMNS}. {remedy}"
         )
     most = CELL_ENTRIES // (_LEAST_SLICES * basis.width**2)
-    if family_key != Cumulative.key:
+    if not Family.named(family_key).ordered:
         most = min(most, MAX_NOMINAL_PARAMETERS // basis.width)
     if n_levels > most:
         raise UnsupportedError(

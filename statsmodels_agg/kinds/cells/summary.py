@@ -9,7 +9,7 @@ import pandas as pd
 from statsmodels_agg import _plotting
 from statsmodels_agg.design import Coded, RightSide, Value
 from statsmodels_agg.design.request import Request
-from statsmodels_agg.families import Cumulative
+from statsmodels_agg.families import Cumulative, Family
 from statsmodels_agg.io.archive import checked_codes, checked_numbers
 from statsmodels_agg.kinds.cells.basis import CellBasis
 from statsmodels_agg.kinds.cells.dataset import CellDataset, KeptRows
@@ -115,7 +115,7 @@ class MomentCells(Summary):
         ax, outcome, parts = _plotting.axes(ax), self.header.outcome, self.slicings[0].parts
         y, counts = (np.concatenate([getattr(part.moments, name) for part in parts]) for name in ("y", "weights"))
         index = np.concatenate([part.index for part in parts])
-        colours = _plotting.level_colours(len(outcome.labels), ordered=self.family == Cumulative.key)
+        colours = _plotting.level_colours(len(outcome.labels), ordered=Family.named(self.family).ordered)
         for k, (label, colour) in enumerate(zip(outcome.labels, colours, strict=True)):
             ax.plot(index[y == k], counts[y == k], "o", markersize=3.5, color=colour, label=_plotting.plain(label))
         if y.size:

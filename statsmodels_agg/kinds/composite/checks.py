@@ -198,10 +198,10 @@ def check_tables_for_separation(margins: MarginDesign, family: Family) -> None:
 def check_bounded(term: Composite, estimate: Estimate) -> None:
     """Raise if the search ended with the slopes running away together."""
     family = estimate.objective.family
-    for law, positions in () if estimate.converged else family.parts:
+    for law, coefficients in () if estimate.converged else family.parts:
         assert isinstance(law, IntervalLaw)
-        if term.spread(law, np.append(estimate.theta, 0.0)[positions]) > MAX_SPREAD / 2:
-            names = tuple(family.names[i] for i in np.intersect1d(positions, family.positions("slope")))
+        if term.spread(law, coefficients(estimate.theta)) > MAX_SPREAD / 2:
+            names = tuple(family.names[i] for i in np.intersect1d(coefficients.used, family.positions("slope")))
             raise SeparationError(
                 f"Separation: the composite objective keeps rising as {listing(names, 20)} grow without bound. Between "
                 "them, the margins explain all of the outcome's variation; the sample may be too small, or the "

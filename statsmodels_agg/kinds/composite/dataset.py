@@ -13,7 +13,7 @@ from statsmodels_agg.design.schema import Schema
 from statsmodels_agg.errors import EstimationError, UnsupportedError, warn
 from statsmodels_agg.estimation.moments import ColumnMoments
 from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
-from statsmodels_agg.families import Cumulative, Family, Multinomial
+from statsmodels_agg.families import Family
 from statsmodels_agg.inference.covariance import CovarianceSpec, Meat
 from statsmodels_agg.kinds.composite import checks
 from statsmodels_agg.kinds.composite.basis import own_variable
@@ -82,13 +82,13 @@ class CompositeDataset(Dataset):
         return max(_ROWS, int(min(wanted, _MOST_VALUES / (self.margins.basis.size + len(self.facts.level_totals)))))
 
     def objective(self, family: Family) -> Likelihood:
-        if isinstance(family, Multinomial) and len(family.levels) > 2:
+        if family.has_base_level and len(family.levels) > 2:
             raise UnsupportedError(
                 "Marginal histograms cannot fit a multinomial model with three or more levels: leaving covariates out "
                 "of a softmax does not give a softmax of adjusted coefficients, as it nearly does for a binary "
                 "comparison. Use ovrlogit, or build the summary with sma.aggregate or sma.histogram."
             )
-        link, omitted = getattr(family, "link", "logit"), self.margins.omitted
+        link, omitted = family.link, self.margins.omitted
         if omitted in ("rescale", "independent") and link not in LINK_MOMENTS:
             raise UnsupportedError(
                 f"omitted={omitted!r} rescales by the link's variance, and link={link!r} has none. Use the default."
@@ -156,7 +156,6 @@ class CompositeDataset(Dataset):
 
     def _distorted_size(self, restricted: Estimate) -> float:
         family = restricted.objective.family
-        assert isinstance(family, Cumulative)
         truth = restricted if self.default is self else self._default_fit(family)
         free, theta = family.with_free(np.ones_like(family.free), restricted.theta)
         size = self._simulated_rows(self.facts.nobs / 8)

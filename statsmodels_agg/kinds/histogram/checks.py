@@ -12,7 +12,7 @@ from statsmodels_agg.errors import EstimationError, UnsupportedError, listing, w
 from statsmodels_agg.estimation import diagnosis
 from statsmodels_agg.estimation.linalg import Cholesky, Spectrum, diagonal_scale, inverse
 from statsmodels_agg.estimation.newton import Estimate, newton
-from statsmodels_agg.families import Cumulative, Family
+from statsmodels_agg.families import Family
 from statsmodels_agg.inference.hypothesis import rejection_rate
 from statsmodels_agg.inference.parallel import Departures
 from statsmodels_agg.kinds.binning.move import Move
@@ -157,10 +157,9 @@ def judge_smooth(move: Move, family: Family) -> Assessment:
     return move.assessment("Another plausible density, with the same means and variances,", "sensitivity")
 
 
-def freed(estimate: Estimate) -> tuple[Cumulative, FloatArray]:
+def freed(estimate: Estimate) -> tuple[Family, FloatArray]:
     """Return the fully non-parallel family, and the estimate in it."""
     family = estimate.objective.family
-    assert isinstance(family, Cumulative)
     return family.with_free(np.ones_like(family.free), estimate.theta)
 
 
@@ -170,7 +169,6 @@ def distorted_size(restricted: Estimate, gap: FloatArray, count_per_weight: floa
     The answer is 5% where the evidence against the null is far beyond what the gap could make.
     """
     null, (free, theta) = restricted.objective.family, freed(restricted)
-    assert isinstance(null, Cumulative)
     evaluation = Likelihood(free, restricted.objective.term).evaluate(theta)
     try:
         shift, found = (

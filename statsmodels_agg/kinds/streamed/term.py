@@ -42,6 +42,9 @@ class StreamedRows(Term):
     def evaluate_family(self, family: Family, theta: FloatArray, order: int) -> Evaluation:
         return self.sum(partial(Rows.evaluate_family, family=family, theta=theta, order=order))
 
+    def serves(self, family: Family) -> bool:
+        return True
+
     def pilot(self, n_params: int) -> Rows:
         return self.sample
 

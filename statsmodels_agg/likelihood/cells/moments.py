@@ -7,7 +7,7 @@ import numpy as np
 
 from statsmodels_agg._threads import ordered_map, slices
 from statsmodels_agg._typing import FloatArray, IntArray
-from statsmodels_agg.families import Cumulative, Family
+from statsmodels_agg.families import Family
 from statsmodels_agg.families.laws import Law
 from statsmodels_agg.likelihood.cells.sample import (
     Corrected,
@@ -147,13 +147,13 @@ class CellTerm(Corrected):
         Its score grows as one over the gap between its cuts, so a single such row that the sample missed can outweigh
         all the remainders that it saw.
         """
-        if not (isinstance(family, Cumulative) and family.free.any() and family.is_likelihood):
+        if not (family.can_cross and family.is_likelihood):
             return []
         cells = np.flatnonzero((self.moments.y > 0) & (self.moments.y < len(family.equations)))
         y, means = self.moments.y[cells], self.moments.means[cells]
         slopes = np.diff(theta[family.slope_positions], axis=0)
         directions = (slopes @ self.coding.x.T)[y - 1]
-        gaps = (np.diff(theta[family.positions("cut")]) + slopes @ family.centre)[y - 1] - np.sum(directions * means, 1)
+        gaps = (np.diff(family.cuts(theta)) + slopes @ family.centre)[y - 1] - np.sum(directions * means, 1)
         towards = np.einsum("cij,cj->ci", self.moments.covariances[cells], directions)
         spreads = np.sqrt(np.maximum(np.sum(towards * directions, axis=1), 1e-300))
         unit = float(np.median(self.uncertain.weights * self.uncertain.chances)) if self.cells.size else 1.0

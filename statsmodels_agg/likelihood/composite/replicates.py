@@ -58,7 +58,7 @@ class Replicates:
 
 def replicate_scores(term: Composite, replicates: Replicates, family: Family, theta: FloatArray) -> FloatArray:
     """Return the score's derivative along each replicate, as a row."""
-    scores = np.zeros((replicates.size, family.size + 1))
+    scores = np.zeros((replicates.size, family.size))
     for part in family.parts:
         law = part.law
         assert isinstance(law, IntervalLaw)
@@ -71,8 +71,8 @@ def replicate_scores(term: Composite, replicates: Replicates, family: Family, th
             for batch in slices(replicates.size, max(1, _BATCH_CELLS // width)):
                 moved = _moved_score(replicates.moments(batch, _STEP), stack, equations, local, sums, direct[batch])
                 change = (moved - regression.pull_back(leftover, sums.gradient)) / _STEP
-                scores[batch, part.positions] += np.tensordot(change, matrix)
-    return scores[:, :-1]
+                scores[batch] += part.coefficients.pull(np.tensordot(change, matrix))
+    return scores
 
 
 def _through_cells(

@@ -9,9 +9,9 @@ import numpy as np
 from statsmodels_agg._keywords import check_choice, strict_keywords
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import UnsupportedError, listing, warn
+from statsmodels_agg.families.surface import Surface, Total
 from statsmodels_agg.limits import check_memory
 from statsmodels_agg.results.effects.delta import delta_covariance
-from statsmodels_agg.families.surface import Surface, Total
 from statsmodels_agg.results.effects.folding import Fold
 from statsmodels_agg.results.effects.margins import MarginalEffects
 from statsmodels_agg.results.effects.population import Population, population_of, targets_of

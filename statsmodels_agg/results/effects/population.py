@@ -261,7 +261,7 @@ class Population:
 
 def population_of(results: "LogitResults", values: Any, offset: Any = None) -> Population:
     """Return the fitted rows, or the user's values in their place."""
-    intercept = getattr(results.family, "intercept", None) if results.schema.formula is None else None
+    intercept = results.family.intercept if results.schema.formula is None else None
     constant = None if intercept is None else results.family.columns[intercept]
     population = Population.of(results.schema, results.model.held_dataset, values, offset, constant)
     check_row_by_row(results.schema, population.fitted.sample.iloc[:1000])

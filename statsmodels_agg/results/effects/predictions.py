@@ -15,9 +15,9 @@ from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design.schema import Arrays, Node
 from statsmodels_agg.errors import warn
 from statsmodels_agg.families import Family
+from statsmodels_agg.families.surface import Gradient
 from statsmodels_agg.results import prediction
 from statsmodels_agg.results.effects.delta import delta_covariance, standard_errors
-from statsmodels_agg.families.surface import Gradient, Surface
 from statsmodels_agg.results.effects.population import Population
 from statsmodels_agg.results.effects.scenarios import Scenario
 from statsmodels_agg.results.effects.sums import Totals, row_weights, sum_over

@@ -144,7 +144,7 @@ class PenalisedRecord(FitRecord):
             diagnostics=assessment.figures,
             settings=settings,
             alpha=float(solution.alpha),
-            values=np.roll(coefficients, len(family.columns)) if family.key == "multinomial" else params,
+            values=np.roll(coefficients, len(family.columns)) if family.has_base_level else params,
             objective=solution.alpha * problem.weights.value(coefficients) - solution.value / problem.total_weight,
             n_nonzero=int(active.sum()),
             n_penalised=int(penalised.sum()),
@@ -193,7 +193,7 @@ class PenalisedResults(FitResults):
     @cached_property
     def layout(self) -> Family:
         family = self.family
-        if isinstance(family, Multinomial):
+        if family.has_base_level:
             return _EveryLevel(family.columns, family.levels, family.centre, family.intercept)
         return family
 

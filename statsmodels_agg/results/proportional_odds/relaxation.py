@@ -11,7 +11,7 @@ from statsmodels_agg._typing import BoolArray
 from statsmodels_agg.errors import EstimationError, SeparationError, UnsupportedError, listing
 from statsmodels_agg.estimation.newton import Estimate
 from statsmodels_agg.estimation.scale import ScaleCentring, with_centred_scale
-from statsmodels_agg.families import Cumulative
+from statsmodels_agg.families import Family
 from statsmodels_agg.inference.brant import SeparateCuts, brant_covariance
 from statsmodels_agg.inference.covariance import CovarianceSpec
 from statsmodels_agg.inference.hypothesis import Verdict, chi_squared
@@ -35,13 +35,13 @@ class Relaxation:
     """
 
     results: "LogitResults"
-    family: Cumulative
+    family: Family
     _fits: dict[bytes, Estimate] = field(default_factory=dict)
 
     @classmethod
     def of(cls, results: "LogitResults") -> "Relaxation":
         family = results.family
-        if not isinstance(family, Cumulative):
+        if not family.ordered:
             raise UnsupportedError("Proportional odds is an assumption of the cumulative model; fit it with ologit.")
         if len(family.levels) < 3:
             raise UnsupportedError("With two outcome levels there is one cut, so proportional odds holds trivially.")

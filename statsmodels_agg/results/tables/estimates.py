@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from statsmodels_agg._keywords import suggestion
-from statsmodels_agg.families import Cumulative
 from statsmodels_agg.results.effects.margins import MarginalEffects
 from statsmodels_agg.results.odds_ratios import ratio_caveat, ratio_positions
 from statsmodels_agg.results.record import FitResults, unwrapped
@@ -161,8 +160,8 @@ def _from_fit(fit: FitResults, alpha: float, odds_ratios: bool) -> Estimates:
     figures = []
     for position in positions:
         _, role, column, equation = family.parameters[position]
-        columns = family.scale_columns if isinstance(family, Cumulative) and role == "scale" else family.columns
+        columns = family.scale_columns if role == "scale" else family.columns
         label = None if equation is None else family.equations[equation]
         figures.append(Estimate(role, "" if column is None else columns[column], label, *table[position]))
     kind = "Odds ratios" if odds_ratios else "Coefficients"
-    return Estimates(kind, figures, fit, not isinstance(family, Cumulative), [note for note in notes if note])
+    return Estimates(kind, figures, fit, not family.ordered, [note for note in notes if note])

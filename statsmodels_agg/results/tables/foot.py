@@ -8,7 +8,6 @@ import numpy as np
 
 from statsmodels_agg._keywords import check_choice
 from statsmodels_agg.errors import EstimationError, UnsupportedError
-from statsmodels_agg.families import Cumulative, Multinomial
 from statsmodels_agg.results.markup import Figure, count, fixed, number
 from statsmodels_agg.results.record import FitResults
 from statsmodels_agg.results.summary import Entries
@@ -69,8 +68,8 @@ def _description(source: Estimates, labels: Entries) -> Entries:
     base = level_label(family.levels[0], labels) if len(family.equations) < len(family.levels) else "none"
     return {
         "Outcome": labels.get(fit.schema.outcome.name, fit.schema.outcome.name),
-        "Model": f"{fit.model.title} {getattr(family, 'link', 'logit')}",
-        "Base level": base if isinstance(family, Multinomial) and source.origin is fit else "",
+        "Model": f"{fit.model.title} {family.link}",
+        "Base level": base if family.has_base_level and source.origin is fit else "",
         **fit.description(),
     }
 
@@ -97,7 +96,7 @@ def _test(source: Estimates, method: bool | str) -> tuple[Entries, list[str]]:
     fit: Any = source.fit
     chosen = "score" if isinstance(method, bool) else method
     check_choice("proportional_odds", chosen, _TESTS)
-    if not (method and fit and fit is source.origin and fit.has_tests and isinstance(fit.family, Cumulative)):
+    if not (method and fit and fit is source.origin and fit.has_tests and fit.family.ordered):
         return {}, []
     try:
         test = fit.test_proportional_odds(chosen)
