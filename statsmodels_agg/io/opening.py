@@ -74,6 +74,8 @@ def _spooled(items: Iterable[Any], names: list[str]) -> Spool:
 class _Query(Source):
     """A lazy table of another library, which runs once for each choice of columns."""
 
+    unstable = True
+
     def __init__(self, names: list[str], run: Callable[[list[str]], Iterable[Any]]) -> None:
         self._names, self.run = names, run
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-import numpy as np
 import pandas as pd
 
 from statsmodels_agg._extras import require
+from statsmodels_agg.design.frames import from_arrow
 from statsmodels_agg.io.files import File, FileSource, check_columns
-from statsmodels_agg.io.source import Columns, Partitions, frame_rows
+from statsmodels_agg.io.source import Columns, Partitions, frame_rows, numbered
 
 #: With a buffer, a row group is decoded a page at a time however large it is.
 _BUFFER_BYTES = 1 << 16
@@ -91,15 +91,6 @@ class _RowGroups(Partitions):
         reader = require("pyarrow.parquet", "files").ParquetFile
         with file.reading() as path, reader(path, metadata=footer, pre_buffer=False, buffer_size=_BUFFER_BYTES) as data:
             for batch in data.iter_batches(frame_rows(len(self.names)), groups, stored, use_threads=False):
-                columns = {name: _column(batch, name) for name in stored} | constants
-                yield pd.DataFrame(columns, pd.RangeIndex(start, start + len(batch)), copy=False)
+                frame = numbered(from_arrow(batch), start)
+                yield frame.assign(**constants) if constants else frame
                 start += len(batch)
-
-
-def _column(batch: Any, name: str) -> Any:
-    """Return a column as `pandas.read_parquet` would; complete numbers are not copied."""
-    column, types = batch.column(name), require("pyarrow", "files").types
-    if not column.null_count and (types.is_floating(column.type) or types.is_integer(column.type)):
-        return np.asarray(column)
-    frame = batch.select([name]).to_pandas(use_threads=False)
-    return frame[name].array if name in frame else frame.index.array

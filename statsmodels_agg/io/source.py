@@ -1,24 +1,24 @@
 """What every source comes down to: chosen columns that can be read many times, a frame at a time."""
 
+import mmap
 import pickle
 import re
 import tempfile
-import threading
 import weakref
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import reduce
+from dataclasses import dataclass
+from functools import cached_property, reduce
 from operator import add
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import pandas as pd
 
 from statsmodels_agg._progress import progress_bar
 from statsmodels_agg._threads import ordered_map
-from statsmodels_agg.design.values import is_numeric
+from statsmodels_agg.design.frames import joined
 from statsmodels_agg.errors import UnsupportedError
 
 Result = TypeVar("Result")
@@ -121,28 +121,50 @@ def row_of_file(row: int, path: str) -> str:
 
 
 class Spool(Partitions):
-    """Frames that are slow to read, or can be read only once, kept in a private temporary file."""
+    """Frames that are slow to read, or can be read only once. Past a size they go to a private temporary file."""
 
     def __init__(self) -> None:
         self.bounds, self.files = [0], []
-        self._ends, self._lock = [0], threading.Lock()
-        self._file = tempfile.SpooledTemporaryFile(_SPOOL_MEMORY)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
+        self._parts: list[bytes | slice] = []
+        self._size = 0
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        return file
 
     def extend(self, frames: Iterable[pd.DataFrame], path: str | None = None) -> "Spool":
         if path is not None:
             self.files = [*self.files, (len(self), path)]
         for frame in _regrouped(progress_bar(frames, label="Reading", unit=" chunks")):
-            pickle.dump(numbered(frame, len(self)), self._file, pickle.HIGHEST_PROTOCOL)
-            self._ends.append(self._file.tell())
+            part: Any = pickle.dumps(numbered(frame, len(self)), pickle.HIGHEST_PROTOCOL)
+            self._size += len(part)
+            if self._size > _SPOOL_MEMORY:
+                part = slice(start := self._file.tell(), start + self._file.write(part))
+                self._file.flush()
+            self._parts.append(part)
             self.bounds.append(len(self) + len(frame))
         return self
 
     def read(self, part: int) -> Iterator[pd.DataFrame]:
-        with self._lock:
-            self._file.seek(self._ends[part])
-            frame = pickle.load(self._file)
+        if isinstance(stored := self._parts[part], bytes):
+            yield pickle.loads(stored)
+            return
+        # Threads and forked processes share the file's position, which a map does not use.
+        with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as mapped, memoryview(mapped) as view:
+            frame = pickle.loads(view[stored])
         yield frame
+
+
+class Converted(Partitions):
+    """Other partitions, with a function applied to each frame."""
+
+    def __init__(self, inner: Partitions, convert: Callable[[pd.DataFrame], pd.DataFrame]) -> None:
+        self.bounds, self.files, self.inner, self.convert = inner.bounds, inner.files, inner, convert
+
+    def read(self, part: int) -> Iterator[pd.DataFrame]:
+        return map(self.convert, self.inner.read(part))
 
 
 def _regrouped(frames: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
@@ -161,25 +183,24 @@ def _regrouped(frames: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
         yield joined(waiting)
 
 
-def joined(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """Concatenate frames, refusing a column whose numbers would turn into categories."""
-    whole = pd.concat(frames) if len(frames) > 1 else frames[0]
-    for name in whole.columns[whole.dtypes == "object"]:
-        if len({is_numeric(frame[name]) for frame in frames if frame[name].notna().any()}) > 1:
-            raise mixed_types(name)
-    return whole
-
-
-def mixed_types(name: str) -> ValueError:
-    return ValueError(f"{name!r} is numeric in some parts of the data and not in others. Give it one type in all.")
-
-
 @dataclass(frozen=True)
 class Columns:
-    """The columns to read. Those in `labels` are categories or text by the user's own account, whatever they hold."""
+    """The columns to read, and what the request says of them where a file leaves their kind open.
+
+    Attributes
+    ----------
+    labels : set
+        Categories or ids, whose distinct values must stay distinct.
+    text : set
+        The labels that are text even if they look like numbers.
+    numbers : set
+        Weights and the like, whose value labels are ignored.
+    """
 
     names: tuple[str, ...]
-    labels: Collection[str] = field(default_factory=frozenset)
+    labels: Set[str] = frozenset()
+    text: Set[str] = frozenset()
+    numbers: Set[str] = frozenset()
 
 
 class Source(ABC):
@@ -187,6 +208,8 @@ class Source(ABC):
 
     #: Whether other processes hold the rows, which should then stay there.
     remote = False
+    #: Whether it may give its rows in another order, or other rows, each time that it is read.
+    unstable = False
 
     @abstractmethod
     def names(self) -> Sequence[str]: ...

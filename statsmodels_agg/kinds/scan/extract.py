@@ -1,8 +1,9 @@
 """A request applied to a source: which columns to read, and how per-row options reach each frame."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,22 +11,25 @@ import pandas as pd
 
 from statsmodels_agg._keywords import suggestion
 from statsmodels_agg.design import Expression, Formula
+from statsmodels_agg.design.frames import joined
 from statsmodels_agg.design.mask import RowMask
 from statsmodels_agg.design.namespace import Names
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.selection import Selection, select
 from statsmodels_agg.design.syntax import mentions
+from statsmodels_agg.design.values import counts_as_numbers, to_numbers
 from statsmodels_agg.errors import EstimationError, UnsupportedError
 from statsmodels_agg.io.opening import open_source
-from statsmodels_agg.io.source import Columns, Partitions, Source, joined
+from statsmodels_agg.io.source import Columns, Converted, Partitions, Source
 from statsmodels_agg.limits import check_memory
 
 #: A source with no more values than this in the columns used is loaded, and treated as any frame is.
 SMALL_CELLS = 4_000_000
 
 _ROW_OPTIONS = ("freq_weights", "sampling_weights", "offset", "subset")
-#: An expression that declares categories, or works on text.
-_TAKES_LABELS = re.compile(r"""^C\(|\.(str|map|isin|replace)\b|(==|!=) ['"]|\b(Categorical|to_datetime|to_numeric)\(""")
+#: An expression that works on text, and one that takes values as categories.
+_TAKES_TEXT = re.compile(r"""\.str\b|(==|!=) ['"]|\bto_datetime\(""")
+_TAKES_LABELS = re.compile(r"^C\(|\.(map|isin|replace)\b|\b(Categorical|to_numeric)\(|^binned\([^,]+(, \w+=.*)?\)$")
 
 
 def request_columns(request: Request) -> Columns:
@@ -33,10 +37,14 @@ def request_columns(request: Request) -> Columns:
     formula = Formula.parse(request.formula, request.scale)
     options = [value for option in _ROW_OPTIONS if isinstance(value := getattr(request, option), str)]
     codes = (formula.outcome, *formula.codes)
-    labels = {name for code in codes if _TAKES_LABELS.search(code) for name in mentions(code)[0]}
+    text, labels = (
+        {name for code in codes if pattern.search(code) for name in mentions(code)[0]} - set(formula.codes)
+        for pattern in (_TAKES_TEXT, _TAKES_LABELS)
+    )
     if request.levels is not None and any(isinstance(level, str) for level in request.levels):
-        labels |= {formula.outcome}
-    return Columns(tuple(dict.fromkeys([*formula.names, *options])), labels - set(formula.codes))
+        text.add(formula.outcome)
+    names = tuple(dict.fromkeys([*formula.names, *options]))
+    return Columns(names, labels | text, text, set(options) - set(formula.names))
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,9 +96,14 @@ class Extract:
     def table(self) -> Partitions:
         if (table := self.opened.get(self.columns.names)) is None:
             table = self.opened[self.columns.names] = self.source.table(self.columns)
+            if self.source.unstable and len(self.opened) > 1:
+                names, first = next(iter(self.opened.items()))
+                if _checksum(first, names, self.arrays) != _checksum(table, names, self.arrays):
+                    del self.opened[self.columns.names]
+                    raise _other_rows()
         if len(table) != self.n_rows:
             raise UnsupportedError(f"The data had {self.n_rows:,} rows, but gave {len(table):,} when read again.")
-        return _WithArrays(table, self.arrays) if self.arrays else table
+        return Converted(table, partial(_with_arrays, self.arrays)) if self.arrays else table
 
     @property
     def is_small(self) -> bool:
@@ -102,8 +115,8 @@ class Extract:
         codes = Formula.parse(request.formula, request.scale).codes
         return {code: Expression.parse(code, request.namespace, names) for code in codes}
 
-    def including(self, value: Any, option: str) -> tuple["Extract", str | None]:
-        """Return an extract whose frames hold a per-row option, and the name of its column."""
+    def including(self, value: Any, option: str, *, labels: bool = True) -> tuple["Extract", str | None]:
+        """Return an extract whose frames hold a per-row option, of labels or else numbers, and its column's name."""
         if value is None:
             return self, None
         if not isinstance(value, str):
@@ -112,7 +125,11 @@ class Extract:
         if value in self.columns.names:
             return self, value
         _check_column(value, option, self.source.names())
-        return replace(self, columns=Columns((*self.columns.names, value), {*self.columns.labels, value})), value
+        kind = "labels" if labels else "numbers"
+        columns = replace(
+            self.columns, names=(*self.columns.names, value), **{kind: getattr(self.columns, kind) | {value}}
+        )
+        return replace(self, columns=columns), value
 
     def _by_position(self, value: Any, option: str) -> Any:
         rows = pd.RangeIndex(self.n_rows)
@@ -157,26 +174,58 @@ def _check_column(name: str, option: str, present: Collection[str]) -> None:
         raise ValueError(f"{option} names {name!r}, which is not a column.{suggestion(name, present)}")
 
 
-class _WithArrays(Partitions):
-    def __init__(self, table: Partitions, arrays: Mapping[str, Any]) -> None:
-        self.bounds, self.files = table.bounds, table.files
-        self.table, self.arrays = table, arrays
+def _with_arrays(arrays: Mapping[str, Any], frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.assign(**{name: array[frame.index[0] : frame.index[-1] + 1] for name, array in arrays.items()})
 
-    def read(self, part: int) -> Iterator[pd.DataFrame]:
-        for frame in self.table.read(part):
-            rows = slice(frame.index[0], frame.index[-1] + 1)
-            yield frame.assign(**{name: array[rows] for name, array in self.arrays.items()})
+
+def _row_hashes(frame: pd.DataFrame) -> np.ndarray:
+    """Hash each row's values, whichever of the types that can hold them its frame happens to have."""
+    columns = {
+        name: to_numbers(column) if counts_as_numbers(column) else column.astype(object)
+        for name, column in frame.items()
+    }
+    return pd.util.hash_pandas_object(pd.DataFrame(columns, frame.index), index=False).to_numpy()
+
+
+def _checksum(table: Partitions, names: Sequence[str], arrays: Mapping[str, Any]) -> int:
+    """Return a sum over the rows that depends on their order only if the user's arrays do."""
+    frames = (_with_arrays(arrays, frame[list(names)]) for frame in table.frames("Checking the rows"))
+    return sum(int(_row_hashes(frame).sum()) for frame in frames) % (1 << 64)
+
+
+def _other_rows() -> UnsupportedError:
+    return UnsupportedError(
+        "The lazy frame gave other rows, or another order than its arrays have, when it was run again for more "
+        "columns. Pass the result of its collect()."
+    )
 
 
 @dataclass(frozen=True, eq=False)
 class _FetchingMask(RowMask):
+    """A mask of loaded rows, which reads further columns when they are asked for."""
+
     extract: Extract | None = None
 
     def column(self, value: Any, option: str) -> Any:
         assert self.extract is not None
         if not isinstance(value, str):
-            return super().column(np.asarray(self.extract._by_position(value, option)), option)
-        if value not in self.table.columns:
-            frames = self.extract.including(value, option)[0].table.frames("Loading")
-            self.table[value] = joined([frame[[value]] for frame in frames])[value]
+            return super().column(pd.Series(self.extract._by_position(value, option)), option)
+        self.fetch([value], option)
         return super().column(value, option)
+
+    def fetch(self, names: Sequence[str], option: str, *, labels: bool = True) -> None:
+        """Add these columns to the table, in one reading."""
+        extract = first = self.extract
+        assert extract is not None and first is not None
+        if not (absent := [name for name in names if name not in self.table.columns]):
+            return
+        for name in absent:
+            extract = extract.including(name, option, labels=labels)[0]
+        again = extract.load()
+        if first.source.unstable:
+            # Rows with the same values are interchangeable, so each is matched by its values.
+            known = [*first.columns.names, *first.arrays]
+            old, new = (np.argsort(_row_hashes(frame[known]), kind="stable") for frame in (self.table, again))
+            again = again.take(new[np.argsort(old)])
+        for name in absent:
+            self.table[name] = again[name].array

@@ -11,12 +11,12 @@ import pandas as pd
 
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.design import Coded, Expression, Factor, Value, take, to_coded
+from statsmodels_agg.design.frames import EXACT_IN_FLOAT, declared_order, joined, mixed_types
 from statsmodels_agg.design.mask import RowMask
 from statsmodels_agg.design.outcome import Outcome
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.schema import offset_source
 from statsmodels_agg.design.selection import Complete
-from statsmodels_agg.io.source import joined, mixed_types
 from statsmodels_agg.kinds.scan.chunk import Chunk
 from statsmodels_agg.kinds.scan.extract import Extract
 from statsmodels_agg.kinds.scan.header import Header
@@ -85,31 +85,36 @@ def check_finite(values: Mapping[str, Value], known: Collection[str], mask: RowM
 
 @dataclass(frozen=True, eq=False)
 class _LevelWeights:
-    """The weight of each level found. `like` has the levels in order, as long as every frame declares the same."""
+    """The weight of each level found. `orders` has the lists of levels that the frames declare."""
 
     like: Coded
     weights: Counter[Any]
     floats: bool
+    orders: frozenset[tuple[Any, ...]]
 
     @classmethod
     def of(cls, coded: Coded, weights: FloatArray | None = None) -> "_LevelWeights":
         counts = coded.counts(weights)
         found = Counter({coded.levels[i]: counts[i] for i in np.flatnonzero(counts)})
-        return cls(replace(coded, codes=coded.codes[:0].copy()), found, any(type(x) is float for x in found))
+        like, orders = replace(coded, codes=coded.codes[:0].copy()), frozenset([coded.levels] if coded.declared else [])
+        return cls(like, found, any(type(x) is float for x in found), orders)
 
     def __add__(self, other: "_LevelWeights") -> "_LevelWeights":
         a, b = self.like, other.like
-        agreed = b.declared and a.levels == b.levels and a.ordered == b.ordered
+        like = replace(a, declared=a.declared and b.declared, ordered=a.ordered and b.ordered)
         return _LevelWeights(
-            replace(a, declared=a.declared and agreed), self.weights + other.weights, self.floats or other.floats
+            like, self.weights + other.weights, self.floats or other.floats, self.orders | other.orders
         )
 
     def coded(self) -> tuple[Coded, FloatArray]:
         """Return the levels as one frame of all the rows would give them, and their weights."""
         coded = self.like
-        if not coded.declared:
-            # One missing value turns a whole column of integers into floats.
-            found = [float(x) if self.floats and type(x) is int else x for x in self.weights]
+        if coded.declared and (levels := declared_order(self.orders)) is not None:
+            coded = replace(coded, levels=levels)
+        else:
+            # One missing value turns a whole column of integers into floats, if they hold them.
+            floats = self.floats and all(abs(x) <= EXACT_IN_FLOAT for x in self.weights if type(x) is int)
+            found = [float(x) if floats and type(x) is int else x for x in self.weights]
             coded = replace(to_coded(pd.Series(found, dtype=object)), contrast=coded.contrast)
         return coded, np.array([self.weights[level] for level in coded.levels], dtype=float)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.design import Factor, Formula, RightSide
+from statsmodels_agg.design.frames import is_within
 from statsmodels_agg.design.outcome import Outcome, checked_levels
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.schema import Schema
@@ -54,7 +55,7 @@ class Header:
         outcome = self.outcome
         if request.levels is not None:
             levels = checked_levels(request.levels)
-            if not _within(outcome.observed, levels):
+            if not is_within(outcome.observed, levels):
                 raise UnsupportedError(
                     f"The summary's levels are {listing(outcome.observed)}, in that order. Give levels= when it is "
                     "built."
@@ -125,7 +126,7 @@ class Header:
         outcome = Outcome(formula.outcome, tuple(state["levels"]), tuple(state["observed"]), bool(state["ordered"]))
         factors = {code: stored_factor(code, factor) for code, factor in state["factors"].items()}
         totals, nobs = state["level_totals"].astype(float), state["nobs"]
-        if not set(right.codes) <= set(factors) or not _within(outcome.observed, checked_levels(outcome.levels)):
+        if not set(right.codes) <= set(factors) or not is_within(outcome.observed, checked_levels(outcome.levels)):
             raise ValueError("its formula, factors and levels disagree")
         if totals.shape != (len(outcome.observed),) or not all(0 < total < np.inf for total in (nobs, *totals)):
             raise ValueError("its totals are not valid")
@@ -147,19 +148,13 @@ def _bound(factor: Factor, code: str, request: Request) -> Factor:
     )
 
 
-def _within(some: tuple[Any, ...], levels: tuple[Any, ...]) -> bool:
-    """Whether these are among the levels, and in their order."""
-    wanted = set(some)
-    return some == tuple(level for level in levels if level in wanted)
-
-
 def _joint_levels(name: str, a: tuple[Any, ...], b: tuple[Any, ...], *, sortable: bool) -> tuple[Any, ...]:
     """Return the levels of both, where their order is beyond doubt."""
-    if _within(a, b) or _within(b, a):
+    if is_within(a, b) or is_within(b, a):
         return max(a, b, key=len)
     both = list(dict.fromkeys(a + b))
     union = tuple(both[i] for i in sort_order(both))
-    if sortable and _within(a, union) and _within(b, union) and len({isinstance(x, str) for x in union}) == 1:
+    if sortable and is_within(a, union) and is_within(b, union) and len({isinstance(x, str) for x in union}) == 1:
         return union
     raise incompatible(f"the levels of {name!r} are {listing(a)} in one and {listing(b)} in the other", ONE_SOURCE)
 
