@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_extension_array_dtype
 
 from statsmodels_agg._keywords import suggestion
 from statsmodels_agg._typing import BoolArray, FloatArray
 from statsmodels_agg.design import Coded, Design, Factor, Formula, Value
+from statsmodels_agg.design.frames import standard_column
 from statsmodels_agg.design.outcome import Outcome
 
 
@@ -76,6 +78,8 @@ class Schema:
         for name in self.variables:
             if name not in frame.columns:
                 raise ValueError(f"The new data lack the column {name!r}.{suggestion(name, frame.columns)}")
+        if other := [name for name in self.variables if is_extension_array_dtype(frame[name])]:
+            frame = frame.assign(**{name: standard_column(frame[name]) for name in other})
         return {code: _evaluate(factor, frame) for code, factor in self.factors.items()}
 
     def assemble(self, values: Mapping[str, Value], n_rows: int) -> Arrays:

@@ -10,6 +10,7 @@ import pandas as pd
 from statsmodels_agg._threads import ordered_map
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.design import Coded, Expression, Factor, Formula, Value, missing_rows, take, to_coded
+from statsmodels_agg.design.frames import standard_column
 from statsmodels_agg.design.mask import RowMask, Sample, apply_subset
 from statsmodels_agg.design.outcome import Outcome, code_outcome
 from statsmodels_agg.design.request import Request
@@ -164,7 +165,7 @@ def _variables(mask: RowMask, formula: Formula, namespace: Mapping[str, Any]) ->
             variables[name] = (
                 pd.Series(column, mask.index) if isinstance(column, np.ndarray) and column.ndim == 1 else column
             )
-    return variables
+    return {name: standard_column(column) for name, column in variables.items()}
 
 
 def _is_column(value: Any, n_rows: int) -> bool:
