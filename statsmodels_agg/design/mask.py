@@ -132,11 +132,14 @@ class Sample:
         Which of the rows that were examined are in use; None for all.
     n_dropped : int
         How many were left out for missing values.
+    weight_options : tuple
+        `freq_weights` and `sampling_weights` as the user gave them, which also covers the rows left out.
     """
 
     mask: RowMask
     keep: BoolArray | None
     n_dropped: int
+    weight_options: tuple[Any, Any]
     freq_weights: FloatArray | None = None
     sampling_weights: FloatArray | None = None
     offset: FloatArray | None = None
@@ -166,11 +169,12 @@ class Sample:
                         f"{name} has a missing value in {mask.first(incomplete)}. Pass missing='drop' to leave such "
                         "rows out."
                     )
+        options = request.freq_weights, request.sampling_weights
         if not incomplete.any() and np.all(counted):
-            return cls(mask, None, 0, **{option: np.array(values) for option, values in numbers.items()})
+            return cls(mask, None, 0, options, **{option: np.array(values) for option, values in numbers.items()})
         keep = ~incomplete & counted
         kept = {option: values[keep] for option, values in numbers.items()}
-        return cls(mask.narrowed(keep), keep, int(incomplete.sum()), **kept)
+        return cls(mask.narrowed(keep), keep, int(incomplete.sum()), options, **kept)
 
     @property
     def weights(self) -> FloatArray | None:
@@ -178,6 +182,16 @@ class Sample:
         if self.freq_weights is None or self.sampling_weights is None:
             return self.sampling_weights if self.freq_weights is None else self.freq_weights
         return self.freq_weights * self.sampling_weights
+
+    @property
+    def weight_columns(self) -> tuple[str, ...]:
+        """The columns whose product is `weights`; none if a weight is no column of the table."""
+        names, table = [], self.mask.table
+        for given in self.weight_options:
+            if isinstance(given, pd.Series) and isinstance(given.name, str) and given.equals(table.get(given.name)):
+                given = given.name
+            names += [] if given is None else [given]
+        return tuple(names) if all(isinstance(name, str) for name in names) else ()
 
     @property
     def nobs(self) -> float:

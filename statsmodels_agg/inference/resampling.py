@@ -1,33 +1,52 @@
-"""Bootstrap replicates, expressed as factors on the units' weights."""
+"""Bootstrap replicates, expressed as factors on the rows' weights."""
 
 import numpy as np
 
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import UnsupportedError
-from statsmodels_agg.inference.covariance import Sampling, Units
+from statsmodels_agg.inference.covariance import CovarianceSpec
+from statsmodels_agg.inference.sampling import SamplingDesign, StratifiedDesign
 
 
-def bootstrap_multipliers(
-    rng: np.random.Generator, frequencies: FloatArray, units: Units, *, survey: bool
-) -> FloatArray:
+def check_resampling(spec: CovarianceSpec) -> None:
+    """Refuse the designs whose variance no drawing of units reproduces."""
+    if spec.kind == "replicate":
+        raise UnsupportedError("Replicate weights do not say which rows were sampled together, as a bootstrap needs.")
+    if len(spec.groupings) > 1:
+        raise UnsupportedError("The bootstrap draws clusters of one kind. Cluster on one column, or use these errors.")
+
+
+def bootstrap_multipliers(rng: np.random.Generator, design: SamplingDesign) -> FloatArray:
     """Draw groups, or else observations, with replacement within each stratum.
 
-    A survey replicate draws n - 1 of a stratum's n units and scales them up (Rao & Wu 1988), which matches the
-    linearised variance however small the strata are.
+    A survey replicate draws n - 1 of a stratum's n units, those with no row in use among them, and rescales their
+    weights (Rao, Wu & Yue 1992), which matches the linearised variance however small the strata are.
     """
-    sampling = Sampling.of(units, frequencies)
-    sampling.check(units.stratum_labels)
-    if sampling.group_strata is None:
-        counts, strata = frequencies, units.strata
+    check_resampling(design.spec)
+    assert isinstance(design, StratifiedDesign)
+    survey, scales = design.spec.kind == "survey", design.scales
+    if design.spec.lonely == "average" and design.lonely.any():
+        raise UnsupportedError("Under lonely='average' the bootstrap would need negative weights. Use 'adjust'.")
+    if design.groups is None:
+        counts = design.weights if design.frequencies is None else design.frequencies
     else:
-        counts, strata = np.ones(sampling.group_strata.size), sampling.group_strata
-    if strata is None or sampling.sizes.size == 1:
-        multipliers = _draw(rng, counts, survey)
-    else:
-        multipliers = np.empty(counts.size)
-        for members in np.split(np.argsort(strata, kind="stable"), np.cumsum(np.bincount(strata))[:-1]):
-            multipliers[members] = _draw(rng, counts[members], survey)
-    return multipliers if units.groups is None else multipliers[units.groups]
+        counts = np.ones(design.groups.max() + 1)
+    strata = [np.arange(counts.size)]
+    if design.strata is not None:
+        strata = np.split(np.argsort(design.strata, kind="stable"), np.cumsum(np.bincount(design.strata))[:-1])
+    multipliers: FloatArray = np.ones(counts.size)
+    drawn: FloatArray
+    spreads = np.sqrt(1 - design.fractions * np.ones(scales.size))
+    for stratum, members in enumerate(strata):
+        if not scales[stratum]:
+            continue
+        if design.lonely[stratum]:
+            drawn = np.full(members.size, 2.0 * rng.integers(2))
+        else:
+            empty = design.sizes[stratum] - design.occupied[stratum]
+            drawn = _draw(rng, np.append(counts[members], [empty] if empty > 0 else []), survey)[: members.size]
+        multipliers[members] = 1 + spreads[stratum] * (drawn - 1)
+    return multipliers if design.groups is None else multipliers[design.groups]
 
 
 def _draw(rng: np.random.Generator, counts: FloatArray, survey: bool) -> FloatArray:

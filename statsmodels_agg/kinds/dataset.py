@@ -15,9 +15,10 @@ from statsmodels_agg.estimation.moments import ColumnMoments, column_moments
 from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
 from statsmodels_agg.estimation.restarts import has_rivals, highest_maximum
 from statsmodels_agg.families import Family
-from statsmodels_agg.inference.covariance import Covariance, CovarianceSpec, Meat, Units, covariance, unit_meat
+from statsmodels_agg.inference.covariance import Covariance, CovarianceSpec, Meat, covariance
 from statsmodels_agg.inference.folds import split_units
 from statsmodels_agg.inference.resampling import bootstrap_multipliers
+from statsmodels_agg.inference.sampling import SamplingDesign, StratifiedDesign
 from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.likelihood.term import Term
@@ -48,6 +49,8 @@ class Facts:
         The reason for an `inference` other than "likelihood", as a clause for messages.
     notes : tuple of str
         Sentences for the summary: what was assumed, dropped or kept.
+    weight_columns : tuple of str
+        The columns whose product is a row's weight; none if the weights were not given as columns.
     """
 
     likelihood: str
@@ -58,16 +61,27 @@ class Facts:
     inference: Literal["likelihood", "sandwich", "none"] = "likelihood"
     why: str = ""
     notes: tuple[str, ...] = ()
+    weight_columns: tuple[str, ...] = ()
 
     @classmethod
     def weighted(
-        cls, likelihood: str, level_totals: FloatArray, nobs: float, n_dropped: int, *, frequency: bool, sampling: bool
+        cls,
+        likelihood: str,
+        level_totals: FloatArray,
+        nobs: float,
+        n_dropped: int,
+        columns: tuple[str, ...],
+        *,
+        frequency: bool,
+        sampling: bool,
     ) -> "Facts":
         """Fill in what follows from the kinds of weight."""
         if sampling:
             why = "sampling weights make the objective a pseudo-likelihood"
-            return cls(likelihood, level_totals, nobs, n_dropped, "sampling", "sandwich", why)
-        return cls(likelihood, level_totals, nobs, n_dropped, "frequency" if frequency else "none")
+            return cls(likelihood, level_totals, nobs, n_dropped, "sampling", "sandwich", why, weight_columns=columns)
+        return cls(
+            likelihood, level_totals, nobs, n_dropped, "frequency" if frequency else "none", weight_columns=columns
+        )
 
     def check_testable(self) -> None:
         if self.inference == "none":
@@ -80,6 +94,14 @@ class Assessment:
 
     notes: tuple[str, ...] = ()
     figures: Mapping[str, float] = field(default_factory=dict)
+
+
+def refuse_design(spec: CovarianceSpec) -> None:
+    """Refuse the options that only rows can serve."""
+    if spec.columns:
+        raise UnsupportedError(
+            "Aggregated data do not record clusters, strata or replicate weights; fit the rows for those errors."
+        )
 
 
 class Dataset(ABC):
@@ -159,15 +181,14 @@ class Dataset(ABC):
 
     def meat(self, objective: Likelihood, theta: FloatArray, spec: CovarianceSpec) -> Meat:
         """Return the variance of the score at any theta, under a robust `spec`."""
-        return unit_meat(objective, theta, spec, self.units(spec))
+        return self.sampling(spec).variance(objective.score_blocks(theta))
 
-    def units(self, spec: CovarianceSpec) -> Units:
-        """Resolve the spec's groups and strata against the term's units."""
-        if spec.groups is not None or spec.strata is not None:
-            raise UnsupportedError("Aggregated data do not record clusters or strata; fit the rows for those errors.")
+    def sampling(self, spec: CovarianceSpec) -> SamplingDesign:
+        """Return how the term's units were sampled, under a robust `spec`."""
+        refuse_design(spec)
         if self.facts.weighting == "sampling":
             raise UnsupportedError("These data do not hold the sampling weight of each row, which errors would need.")
-        return Units(self.facts.nobs)
+        return StratifiedDesign.of_observations(spec, self.term.unit_weights, self.facts.nobs)
 
     def frequencies(self) -> FloatArray:
         """Return the number of observations that each unit stands for, for resampling and cross-validation."""
@@ -177,13 +198,16 @@ class Dataset(ABC):
 
     def resample(self, rng: np.random.Generator, spec: CovarianceSpec) -> Term:
         """Return the term of one bootstrap replicate, drawing clusters within strata where `spec` has them."""
-        multipliers = bootstrap_multipliers(rng, self.frequencies(), self.units(spec), survey=spec.kind == "survey")
-        return self.term.reweighted(self.term.unit_weights * multipliers)
+        self.frequencies()  # refuses data that cannot be resampled
+        return self.term.reweighted(self.term.unit_weights * bootstrap_multipliers(rng, self.sampling(spec)))
 
     def folds(self, rng: np.random.Generator, count: int, spec: CovarianceSpec) -> Iterator[tuple[Term, Term]]:
         """Return the training and held-out terms for cross-validation, keeping the spec's groups whole."""
         frequencies = self.frequencies()
-        groups = None if spec.groups is None else self.units(spec).groups
+        if len(spec.groupings) > 1:
+            raise UnsupportedError("Folds keep groups of one kind whole, so groups must be one column.")
+        design = None if spec.groups is None else self.sampling(spec)
+        groups = design.groups if isinstance(design, StratifiedDesign) else None
         return split_units(rng, self.term, frequencies, self.representative.y, groups, count)
 
     def column_moments(self) -> ColumnMoments:

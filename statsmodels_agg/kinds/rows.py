@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 
 from statsmodels_agg._threads import slices
-from statsmodels_agg._typing import FloatArray, IntArray
-from statsmodels_agg.design.mask import RowMask, Sample, describe
+from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.design.mask import RowMask, Sample
 from statsmodels_agg.design.request import Request
+from statsmodels_agg.design.roster import Roster
 from statsmodels_agg.design.schema import Arrays, Node, Schema
 from statsmodels_agg.design.selection import Selection
-from statsmodels_agg.inference.covariance import CovarianceSpec, Units
+from statsmodels_agg.inference.covariance import CovarianceSpec
+from statsmodels_agg.inference.sampling import SamplingDesign
 from statsmodels_agg.kinds.dataset import CHUNK_ROWS, Dataset, Facts
 from statsmodels_agg.likelihood.rows import Rows, column_ranges
 
@@ -34,16 +36,10 @@ class SampleDataset(Dataset):
     def index(self) -> pd.Index:
         return self.sample.mask.index
 
-    def units(self, spec: CovarianceSpec) -> Units:
-        frequencies = None if self.sample.sampling_weights is None else self.frequencies()
-        groups = None if spec.groups is None else self._codes(spec.groups, "groups")[0]
-        if spec.strata is None:
-            return Units(self.facts.nobs, frequencies, groups)
-        strata, labels = self._codes(spec.strata, "strata")
-        if groups is not None:
-            # Surveys number their units afresh in each stratum.
-            groups = pd.factorize(groups * len(labels) + strata)[0]
-        return Units(self.facts.nobs, frequencies, groups, strata, tuple(labels.tolist()))
+    def sampling(self, spec: CovarianceSpec) -> SamplingDesign:
+        sample = self.sample
+        roster = Roster.of(spec, sample.mask, sample.freq_weights, sample.weight_options[0])
+        return roster.design(spec, self.term.unit_weights)
 
     def frequencies(self) -> FloatArray:
         return (
@@ -80,20 +76,6 @@ class SampleDataset(Dataset):
             if column.ndim != 1:
                 raise ValueError(f"This needs each variable as a column of the data, and {name!r} is a table.")
         return {name: getattr(column, "array", column)[piece] for name, column in columns.items()}
-
-    def _codes(self, value: Any, option: str) -> tuple[IntArray, Any]:
-        mask = self.sample.mask
-        if not isinstance(value, str | pd.Series) and np.shape(value) == (len(mask),):
-            column = value if isinstance(value, np.ndarray) else pd.Series(value)
-        else:
-            column = mask.vector(value, option)
-        codes, labels = pd.factorize(column)
-        if codes.min() < 0:
-            raise ValueError(
-                f"{describe(value, option)} has a missing value in {mask.first(codes < 0)}. Leave such rows out with "
-                "subset=."
-            )
-        return codes, labels
 
 
 @dataclass(eq=False)
@@ -146,6 +128,7 @@ def sample_facts(likelihood: str, sample: Sample, level_totals: FloatArray) -> F
         level_totals,
         sample.nobs,
         sample.n_dropped,
+        sample.weight_columns,
         frequency=sample.freq_weights is not None,
         sampling=sample.sampling_weights is not None,
     )

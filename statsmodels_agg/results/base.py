@@ -118,7 +118,7 @@ class LogitResults(FitResults, GenericLikelihoodModelResults):
             raise UnsupportedError(
                 f"A likelihood-ratio test is not valid here: {self.why_no_likelihood}. Use a Wald test."
             )
-        if self.cov_type in ("cluster", "survey"):
+        if not self.cov_spec.independent:
             raise UnsupportedError(
                 f"A likelihood-ratio test assumes independent rows, so it is not valid with cov_type="
                 f"{self.cov_type!r}. Use a Wald test."
@@ -186,7 +186,7 @@ class LogitResults(FitResults, GenericLikelihoodModelResults):
     @property
     def llr_pvalue(self) -> float:
         """The p-value of `llr`; NaN where a likelihood-ratio test is not valid."""
-        valid = self.converged and self.cov_type not in ("cluster", "survey") and self.model.has_constant
+        valid = self.converged and self.cov_spec.independent and self.model.has_constant
         return chi_squared(self.llr, self.df_model).pvalue if valid and self.is_likelihood else np.nan
 
     @property
@@ -211,7 +211,7 @@ class LogitResults(FitResults, GenericLikelihoodModelResults):
         """Drop the data, keeping all that tables, Wald tests and predictions from new data need."""
         _ = self.llnull
         self._estimate = None
-        self.cov_spec = replace(self.cov_spec, groups=None, strata=None)
+        self.cov_spec = self.cov_spec.without_columns()
         self._cache.pop("score_obsv", None)
         self.record = replace(self.record, cov_spec=self.cov_spec)
         super().remove_data()

@@ -88,6 +88,7 @@ def plot_probabilities(
     values: Sequence[Any] | None = None,
     at: str = "mean",
     atexog: Any = None,
+    agg_weights: Any = None,
     alpha: float = 0.05,
     labels: Mapping[Any, str] | None = None,
     ax: Any = None,
@@ -102,8 +103,8 @@ def plot_probabilities(
         By default the variable's range in the data, or its levels.
     at : {"mean", "median", "overall", "zero"}
         Where the other variables are held, as for `get_margeff`; "overall" averages over the rows.
-    atexog : dict or frame, optional
-        Values for other variables, as for `get_margeff`.
+    atexog, agg_weights : optional
+        Values for other variables, or rows and their weights, as for `get_margeff`.
     alpha : float
     labels : dict, optional
         Text for the variable, the outcome and their levels.
@@ -112,7 +113,7 @@ def plot_probabilities(
     check_choice("at", at, ("mean", "median", "overall", "zero"))
     if isinstance(atexog, Mapping) and values is not None and len(values) and variable in self.schema.variables:
         atexog = {**atexog, variable: next(iter(values))}
-    population, names = population_of(self, atexog), text_labels(labels)
+    population, names = population_of(self, atexog, None, agg_weights), text_labels(labels)
     targets = targets_of(population, variable)
     target = next((name for name in targets if name in population.continuous), targets[0])
     smooth = target in population.continuous

@@ -18,11 +18,12 @@ from statsmodels_agg.estimation.linalg import diagonal_scale
 from statsmodels_agg.estimation.moments import ColumnMoments, column_moments
 from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
 from statsmodels_agg.families import Family
-from statsmodels_agg.inference.covariance import CovarianceSpec, Meat, Sampling, ScoreSums, Units, meat_from_sums
+from statsmodels_agg.inference.covariance import CovarianceSpec, Meat
+from statsmodels_agg.inference.sampling import SamplingDesign, ScoreSums, StratifiedDesign
 from statsmodels_agg.kinds.cells.accuracy import LIMIT, TARGET, check_separation, distance
 from statsmodels_agg.kinds.cells.reslicing import slice_again
 from statsmodels_agg.kinds.cells.slicing import Slicing, SourceCells
-from statsmodels_agg.kinds.dataset import Assessment, Dataset, Facts
+from statsmodels_agg.kinds.dataset import Assessment, Dataset, Facts, refuse_design
 from statsmodels_agg.likelihood.cells.sample import NO_UNITS, Coding, Pool
 from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.rows import Rows
@@ -63,10 +64,6 @@ class _SummaryDataset(Dataset):
         columns = {name: part.kept.variables[name] for name in self.schema.variables}
         return pd.DataFrame(columns, pd.RangeIndex(len(part.kept)))
 
-    def _refuse_groups(self, spec: CovarianceSpec) -> None:
-        if spec.groups is not None or spec.strata is not None:
-            super().units(spec)
-
 
 class KeptRows(_SummaryDataset):
     """A summary of so few rows that it kept them all, and so serves any model exactly."""
@@ -78,9 +75,9 @@ class KeptRows(_SummaryDataset):
     def assess(self, estimate: Estimate) -> Assessment:
         return Assessment(("The summary holds every row, so this is the exact fit.",), {"distance": 0.0})
 
-    def units(self, spec: CovarianceSpec) -> Units:
-        self._refuse_groups(spec)
-        return Units(self.facts.nobs, self.frequencies())
+    def sampling(self, spec: CovarianceSpec) -> SamplingDesign:
+        refuse_design(spec)
+        return StratifiedDesign.of_observations(spec, self.term.unit_weights, self.facts.nobs, self.frequencies())
 
     def frequencies(self) -> FloatArray:
         chunks = [part.kept for part in self.summary.slicings[0].parts]
@@ -210,11 +207,11 @@ class CellDataset(_SummaryDataset):
         return Dataset.null_value(replace(self, family_key="", _terms={}, _fits={}), family)
 
     def meat(self, objective: Likelihood, theta: FloatArray, spec: CovarianceSpec) -> Meat:
-        self._refuse_groups(spec)
+        refuse_design(spec)
         assert isinstance(objective.term, Pool)
         n, outer = self.facts.nobs, objective.term.score_variance(objective.family, theta)
-        sums = ScoreSums(outer * n / (n - 1), objective.evaluate(theta, 1).score[None])
-        return meat_from_sums(sums, spec, Sampling(np.array([n], dtype=float)))
+        sums = ScoreSums(objective.evaluate(theta, 1).score[None], outer)
+        return StratifiedDesign.of_observations(spec, np.zeros(0), n).variance_of_sums(sums)
 
     def frequencies(self) -> FloatArray:
         raise UnsupportedError(NO_UNITS)

@@ -14,7 +14,8 @@ from statsmodels_agg.errors import UnsupportedError, listing
 from statsmodels_agg.estimation.linalg import inverse
 from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
 from statsmodels_agg.families import Family
-from statsmodels_agg.inference.covariance import Covariance, CovarianceSpec, Units
+from statsmodels_agg.inference.covariance import Covariance, CovarianceSpec
+from statsmodels_agg.inference.sampling import SamplingDesign, StratifiedDesign
 from statsmodels_agg.kinds.binning.move import Move, against_smooth, with_crossing
 from statsmodels_agg.kinds.dataset import CHUNK_ROWS, Assessment, Dataset, Facts
 from statsmodels_agg.kinds.histogram import checks
@@ -159,11 +160,11 @@ class HistogramDataset(Dataset):
             raise UnsupportedError(f"The restricted model has {listing(absent)}, so it is not nested in the full one.")
         return replace(self, schema=restricted.schema)
 
-    def units(self, spec: CovarianceSpec) -> Units:
-        if self.facts.weighting != "sampling" or spec.groups is not None or spec.strata is not None:
-            return super().units(spec)
+    def sampling(self, spec: CovarianceSpec) -> SamplingDesign:
+        if self.facts.weighting != "sampling" or spec.columns:
+            return super().sampling(spec)
         weights, _, squares = np.hstack([self.cells.counts.totals, self.table.kept.totals])
-        return Units(self.facts.nobs, weights**2 / squares)
+        return StratifiedDesign.of_observations(spec, weights, self.facts.nobs, weights**2 / squares)
 
     @property
     def _count_per_weight(self) -> float:

@@ -66,7 +66,8 @@ def first_pass(extract: Extract, sample_rows: int, offset: Any) -> FirstPass:
     outcome = Outcome.of(rows.formula.outcome, coded, weights)
     weighting = request.freq_weights is not None, request.sampling_weights is not None
     totals = weights[weights > 0], findings.nobs, findings.n_dropped
-    header = Header(rows.formula, outcome, factors, *totals, *weighting, offset_source(offset))
+    named = () if set(rows.sample.weight_columns) & set(extract.arrays) else rows.sample.weight_columns
+    header = Header(rows.formula, outcome, factors, *totals, *weighting, offset_source(offset), named)
     counts = {
         code: np.array([findings.levels[code].weights[x] for x in found])
         for code, found in header_levels(header).items()

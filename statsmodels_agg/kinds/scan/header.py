@@ -22,7 +22,7 @@ ONE_SOURCE = "One summary can be built from all the parts together: pass them as
 
 @dataclass(frozen=True, eq=False)
 class Header:
-    """The learnt formula and the totals of the rows behind it; `offset` is as in `Schema`."""
+    """The learnt formula and the totals of the rows behind it; the last two are as in `Schema` and `Facts`."""
 
     formula: Formula
     outcome: Outcome
@@ -33,10 +33,12 @@ class Header:
     frequency: bool = False
     sampling: bool = False
     offset: str | bool = False
+    weight_columns: tuple[str, ...] = ()
 
     def facts(self, likelihood: str) -> Facts:
+        totals = self.level_totals, self.nobs, self.n_dropped
         return Facts.weighted(
-            likelihood, self.level_totals, self.nobs, self.n_dropped, frequency=self.frequency, sampling=self.sampling
+            likelihood, *totals, self.weight_columns, frequency=self.frequency, sampling=self.sampling
         )
 
     def schema(self, request: Request) -> Schema:
@@ -80,6 +82,7 @@ class Header:
             nobs=self.nobs + other.nobs,
             n_dropped=self.n_dropped + other.n_dropped,
             frequency=self.frequency or other.frequency,
+            weight_columns=self.weight_columns if self.weight_columns == other.weight_columns else (),
         )
         return replace(
             merged, level_totals=self.in_levels_of(merged).level_totals + other.in_levels_of(merged).level_totals
@@ -116,6 +119,7 @@ class Header:
             "factors": {code: factor_state(factor) for code, factor in self.factors.items()},
             "level_totals": self.level_totals,
             **{name: getattr(self, name) for name in ("nobs", "n_dropped", "frequency", "sampling", "offset")},
+            **({"weight_columns": list(self.weight_columns)} if self.weight_columns else {}),
         }
 
     @classmethod
@@ -131,7 +135,8 @@ class Header:
         if totals.shape != (len(outcome.observed),) or not all(0 < total < np.inf for total in (nobs, *totals)):
             raise ValueError("its totals are not valid")
         weighting = bool(state["frequency"]), bool(state["sampling"])
-        return cls(formula, outcome, factors, totals, nobs, int(state["n_dropped"]), *weighting, state["offset"])
+        named = tuple(map(str, state.get("weight_columns", ())))
+        return cls(formula, outcome, factors, totals, nobs, int(state["n_dropped"]), *weighting, state["offset"], named)
 
 
 def incompatible(reason: str, remedy: str = "") -> UnsupportedError:

@@ -108,6 +108,7 @@ class FrameScan(Scan):
             sample.freq_weights is not None,
             sample.sampling_weights is not None,
             offset_source(offset),
+            sample.weight_columns,
         )
         self.n_rows, self.held = len(selection), Chunk.of(selection.y, selection.values, sample, selection.variables)
 
@@ -170,10 +171,10 @@ class TableScan(Scan):
     def level_counts(self) -> dict[str | None, FloatArray]:
         return self._counts
 
-    def carrying(self, value: Any, option: str) -> tuple["TableScan", str | None]:
+    def carrying(self, value: Any, option: str, *, labels: bool = True) -> tuple["TableScan", str | None]:
         """Return a scan whose chunks also hold a per-row option, and its name among their variables."""
         scan = copy(self)
-        scan.extract, name = self.extract.including(value, option)
+        scan.extract, name = self.extract.including(value, option, labels=labels)
         if name is not None:
             scan.coder = replace(self.coder, carried={**self.coder.carried, name: describe(value, option)})
         return scan, name

@@ -73,6 +73,7 @@ def get_margeff(
     *,
     variables: str | Sequence[str] | None = None,
     offset: Any = None,
+    agg_weights: Any = None,
 ) -> MarginalEffects:
     """Return the effect of each variable on the probability of each level, with delta-method errors.
 
@@ -97,6 +98,8 @@ def get_margeff(
         The variables to report; by default all.
     offset : column name, number or array, optional
         The offset of the given rows, as for `predict`.
+    agg_weights : column name, number, Series or array, optional
+        The weights of the given rows; by default, the columns that weighted the fit.
 
     Returns
     -------
@@ -119,7 +122,7 @@ def get_margeff(
     check_choice("at", at, ("overall", "mean", "median", "zero"))
     check_choice("method", method, ("dydx", "eyex", "dyex", "eydx"))
     covariance, family = delta_covariance(self), self.family
-    population = population_of(self, atexog, offset)
+    population = population_of(self, atexog, offset, agg_weights)
     effects, notes = _effects(self, population, targets_of(population, variables), dummy, count)
     names = tuple(name for effect in effects for name in ([effect.name] if isinstance(effect, Slope) else effect.names))
     check_memory(64 * len(names) * len(family.levels) * family.size, "These effects", "Choose some with variables=.")

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from statsmodels_agg.design.mask import RowMask
 from statsmodels_agg.design.schema import Schema
 from statsmodels_agg.design.values import is_numeric, missing_rows, sort_order, to_numbers
 from statsmodels_agg.errors import UnsupportedError, listing
-from statsmodels_agg.kinds.dataset import Dataset
+from statsmodels_agg.kinds.dataset import Dataset, Facts
 from statsmodels_agg.limits import MAX_FACTOR_LEVELS
 from statsmodels_agg.results.effects.averages import Parts, means, medians
 from statsmodels_agg.results.effects.scenarios import Chunk, Scenario
@@ -38,6 +39,9 @@ if TYPE_CHECKING:
 _OFFSET = "(offset)"
 #: Text that a term tests, as in I(state == 'Ohio'), gets a discrete change for each value if it has this few.
 _MAX_TEXT_VALUES = 20
+
+#: Gives the weights of the user's rows in an average.
+Weigher = Callable[[pd.DataFrame], FloatArray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +68,7 @@ class Population:
 
     @classmethod
     def of(
-        cls, schema: Schema, dataset: Dataset | None, values: Any, offset: Any, constant: str | None
+        cls, schema: Schema, dataset: Dataset | None, values: Any, offset: Any, constant: str | None, weigh: Weigher
     ) -> "Population":
         """Interpret the user's values: a table of rows, or a value for some variables. `constant` names the ones."""
         if isinstance(values, pd.DataFrame) and len(values) == 1 and not set(schema.variables) <= set(values):
@@ -79,12 +83,10 @@ class Population:
                     raise ValueError("offset= goes with a value for every variable; the fitted rows keep their own.")
                 return cls(schema, dataset, None, constant, without_limits(schema, fixed))
             values = fixed if constant is None else {constant: 1.0} | fixed
-        return replace(cls.of_rows(schema, dataset, values, offset), constant=constant)
+        return replace(cls.of_rows(schema, dataset, values, offset, weigh), constant=constant)
 
     @classmethod
-    def of_rows(
-        cls, schema: Schema, dataset: Dataset | None, rows: Any, offset: Any, weights: Any = None
-    ) -> "Population":
+    def of_rows(cls, schema: Schema, dataset: Dataset | None, rows: Any, offset: Any, weigh: Weigher) -> "Population":
         """Take new data, as `predict` does, but with no missing values."""
         frame, offsets = new_rows(schema, rows, offset)
         if not len(frame):
@@ -92,10 +94,7 @@ class Population:
         for code, value in {**schema.values(frame), **({} if offsets is None else {"offset": offsets})}.items():
             if missing_rows(value).any():
                 raise ValueError(f"{code!r} is missing in some of the given rows; drop them first.")
-        weights = np.ones(len(frame)) if weights is None else RowMask(frame, True).numbers(weights, "agg_weights")
-        if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
-            raise ValueError("agg_weights must be finite, not negative and not all zero.")
-        return cls(schema, dataset, Chunk(frame, weights, offsets))
+        return cls(schema, dataset, Chunk(frame, weigh(frame), offsets))
 
     def chunks(self) -> Iterator[Chunk]:
         if self.given is not None:
@@ -259,11 +258,35 @@ class Population:
                 yield _OFFSET, chunk.offset, chunk.weights
 
 
-def population_of(results: "LogitResults", values: Any, offset: Any = None) -> Population:
+def given_weights(facts: Facts, weights: Any, frame: pd.DataFrame) -> FloatArray:
+    """Return the weights of the user's rows: `agg_weights`, or else the columns that weighted the fit."""
+    if weights is None and (facts.weighting == "none" or len(frame) == 1):
+        return np.ones(len(frame))
+    mask, absent = RowMask(frame), [name for name in facts.weight_columns if name not in frame.columns]
+    if weights is not None:
+        name = "agg_weights"
+        numbers = np.full(len(frame), float(weights)) if isinstance(weights, Real) else mask.numbers(weights, name)
+    elif facts.weight_columns and not absent:
+        name = f"The weights ({listing(facts.weight_columns)})"
+        numbers = np.prod([mask.numbers(column, "The weight") for column in facts.weight_columns], axis=0)
+    else:
+        lack = f"these rows lack {listing(absent)}. Add it" if absent else "its weights are no named column. Name them"
+        raise ValueError(
+            f"The fit is weighted, so averages must be too, but {lack}, or give agg_weights= (1 for equal weights)."
+        )
+    if not (np.isfinite(numbers).all() and numbers.min() >= 0 and numbers.any()):
+        raise ValueError(f"{name} must be finite, not negative and not all zero.")
+    return numbers
+
+
+def population_of(results: "LogitResults", values: Any, offset: Any = None, weights: Any = None) -> Population:
     """Return the fitted rows, or the user's values in their place."""
     intercept = results.family.intercept if results.schema.formula is None else None
     constant = None if intercept is None else results.family.columns[intercept]
-    population = Population.of(results.schema, results.model.held_dataset, values, offset, constant)
+    weigh = partial(given_weights, results.facts, weights)
+    population = Population.of(results.schema, results.model.held_dataset, values, offset, constant, weigh)
+    if weights is not None and population.given is None:
+        raise ValueError("agg_weights= goes with rows in atexog=; the fitted rows keep their own weights.")
     check_row_by_row(results.schema, population.fitted.sample.iloc[:1000])
     return population
 

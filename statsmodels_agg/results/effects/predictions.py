@@ -18,7 +18,7 @@ from statsmodels_agg.families import Family
 from statsmodels_agg.families.surface import Gradient
 from statsmodels_agg.results import prediction
 from statsmodels_agg.results.effects.delta import delta_covariance, standard_errors
-from statsmodels_agg.results.effects.population import Population
+from statsmodels_agg.results.effects.population import Population, given_weights
 from statsmodels_agg.results.effects.scenarios import Scenario
 from statsmodels_agg.results.effects.sums import Totals, row_weights, sum_over
 from statsmodels_agg.results.prediction import Batch
@@ -107,8 +107,8 @@ def get_prediction(
         As for `predict`.
     average : bool
         Return one row, the mean prediction. Without `exog` it is over the fitted data, with their weights.
-    agg_weights : column name, Series or array, optional
-        The weights of the rows of `exog` in that mean.
+    agg_weights : column name, number, Series or array, optional
+        The weights of the rows of `exog` in that mean; by default, the columns that weighted the fit.
 
     Returns
     -------
@@ -221,7 +221,9 @@ def _weighted_batches(
         raise ValueError("offset= goes with new data; the fitted rows keep their own.")
     population = Population(results.schema, results.model.held_dataset)
     if exog is not None:
-        population = Population.of_rows(results.schema, None, exog, offset, weights)
+        population = Population.of_rows(
+            results.schema, None, exog, offset, partial(given_weights, results.facts, weights)
+        )
     for frame, own_weights, offsets in population.blocks(_PIECE_ROWS):
         yield Batch(frame.index, list(results.schema.nodes(frame, offsets)), offsets), own_weights
 
