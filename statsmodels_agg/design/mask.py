@@ -1,5 +1,6 @@
 """The one row mask, through which every per-row option passes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -85,6 +86,18 @@ class RowMask:
         if not counts_as_numbers(column):
             raise ValueError(f"{describe(value, option)} must be numeric, not {column.dtype}.")
         return to_numbers(column)
+
+    @property
+    def names(self) -> Sequence[Any]:
+        """The names of the columns that can be asked for."""
+        return list(self.table.columns)
+
+    def matrix(self, values: Sequence[Any], option: str) -> FloatArray:
+        """Return `numbers` for each of several columns, as rows."""
+        matrix = np.empty((len(values), len(self)))
+        for row, value in zip(matrix, values, strict=True):
+            row[:] = self.numbers(value, option)
+        return matrix
 
     def _named(self, name: str, option: str) -> pd.Series:
         if name not in self.table.columns:

@@ -158,7 +158,7 @@ def _factorised(value: Any, role: str, rows: RowMask, mask: RowMask, used: BoolA
     """Read a column on `rows`: those of `mask`, or all, of which `used` are the mask's."""
     option = role.partition("[")[0]
     if isinstance(value, str | pd.Series) or np.shape(value) != (len(mask),):
-        column = rows.numbers(value, option) if role == "fpc" else rows.vector(value, option)
+        column = rows.matrix([value], option)[0] if role == "fpc" else rows.vector(value, option)
     elif used is None:
         column = value if isinstance(value, np.ndarray) else pd.Series(value)
     else:

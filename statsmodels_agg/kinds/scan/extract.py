@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from statsmodels_agg._keywords import suggestion
+from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design import Expression, Formula
 from statsmodels_agg.design.frames import joined
 from statsmodels_agg.design.mask import RowMask
@@ -212,6 +213,15 @@ class _FetchingMask(RowMask):
             return super().column(pd.Series(self.extract._by_position(value, option)), option)
         self.fetch([value], option)
         return super().column(value, option)
+
+    @property
+    def names(self) -> Sequence[Any]:
+        assert self.extract is not None
+        return self.extract.source.names()
+
+    def matrix(self, values: Sequence[Any], option: str) -> FloatArray:
+        self.fetch([value for value in values if isinstance(value, str)], option, labels=False)
+        return super().matrix(values, option)
 
     def fetch(self, names: Sequence[str], option: str, *, labels: bool = True) -> None:
         """Add these columns to the table, in one reading."""
