@@ -70,7 +70,7 @@ def test_effects_and_their_errors_follow_every_term(data, name, method):
 
     # The variance of a'effects needs one difference in the parameters for each column of a root of the covariance.
     steps = 1e-3 * np.linalg.cholesky(res.cov_params()).T
-    value = lambda params: by_differences(res, rows, None, method, params).loc[names].to_numpy().ravel("F")  # noqa: E731
+    value = lambda params: by_differences(res, rows, rows.w, method, params).loc[names].to_numpy().ravel("F")  # noqa: E731
     root = np.array(
         [(value(res.params + step) - value(res.params - step)) / 2e-3 for step in steps[:: len(steps) // 6]]
     )
@@ -237,7 +237,7 @@ def test_crossed_curves_are_left_out_or_nan():
     with pytest.warns(sma.ModelWarning, match="cross"):
         assert np.isnan(res.get_margeff(at={"x": 4}).margeff).all()
     with pytest.warns(sma.ModelWarning, match="50% of these rows"):
-        partly = res.get_margeff(method="eydx", atexog=pd.DataFrame({"x": [1, 4]}))
+        partly = res.get_margeff(method="eydx", atexog=pd.DataFrame({"x": [1, 4]}), agg_weights=1)
     np.testing.assert_allclose(partly.margeff, res.get_margeff(method="eydx", atexog={"x": 1}).margeff)
 
 

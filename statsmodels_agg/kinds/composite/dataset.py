@@ -226,5 +226,5 @@ class CompositeDataset(Dataset):
 
 
 def _refuse_groups(spec: CovarianceSpec) -> None:
-    if spec.groups is not None or spec.strata is not None:
+    if spec.columns:
         raise UnsupportedError("Marginal histograms do not record clusters or strata; fit the rows for those errors.")
