@@ -5,8 +5,8 @@ from statsmodels_agg.errors import CollinearityError, EstimationError, ModelWarn
 from statsmodels_agg.kinds.cells import MomentCells, aggregate
 from statsmodels_agg.kinds.composite import MarginalHistograms, marginal_histograms
 from statsmodels_agg.kinds.histogram import Histogram, histogram
-from statsmodels_agg.models.cumulative import CumulativeLogit
 from statsmodels_agg.models.nominal import MultinomialLogit, OneVsRestLogit
+from statsmodels_agg.models.ordered import AdjacentCategoryLogit, ContinuationRatioLogit, CumulativeLogit
 from statsmodels_agg.models.paper import CompositeOvR, MixedSymbolicLogit, SymbolicOvR
 from statsmodels_agg.results.base import LogitResults
 from statsmodels_agg.results.tables import summary_table
@@ -15,8 +15,10 @@ from statsmodels_agg.storage.loading import load
 __version__ = "0.1.0"
 
 __all__ = [
+    "AdjacentCategoryLogit",
     "CollinearityError",
     "CompositeOvR",
+    "ContinuationRatioLogit",
     "CumulativeLogit",
     "EstimationError",
     "Histogram",

@@ -1,10 +1,12 @@
 """The formula interface, conventionally imported as ``smaf``."""
 
-from statsmodels_agg.models.cumulative import CumulativeLogit
 from statsmodels_agg.models.nominal import MultinomialLogit, OneVsRestLogit
+from statsmodels_agg.models.ordered import AdjacentCategoryLogit, ContinuationRatioLogit, CumulativeLogit
 
 ologit = CumulativeLogit.from_formula
+aclogit = AdjacentCategoryLogit.from_formula
+crlogit = ContinuationRatioLogit.from_formula
 mnlogit = MultinomialLogit.from_formula
 ovrlogit = OneVsRestLogit.from_formula
 
-__all__ = ["mnlogit", "ologit", "ovrlogit"]
+__all__ = ["aclogit", "crlogit", "mnlogit", "ologit", "ovrlogit"]

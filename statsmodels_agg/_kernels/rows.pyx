@@ -127,6 +127,9 @@ def interval_pass(rows, law, const double[::1] coefficients, double[::1] score=N
     return value
 
 
+include "steps.pxi"
+
+
 cdef struct Pairs:
     # The columns left_i * right_j for j <= i < size. Sums over them lie `step` apart, in the order of `packed`.
     const double* left
@@ -264,8 +267,10 @@ def interval_derivatives(int link, const double[::1] upper, const double[::1] lo
     cdef Shifted* v = <Shifted*>memory.start
     cdef double* fields[13]
     cdef Py_ssize_t j, n, start = 0
-    fields[:] = [v.ends.log_p, v.ends.da, v.ends.db, v.ends.daa, v.ends.dab, v.ends.dbb, v.first, v.second, v.third,
-                 v.first_a, v.first_b, v.second_a, v.second_b]
+    fields[0], fields[1], fields[2] = v.ends.log_p, v.ends.da, v.ends.db
+    fields[3], fields[4], fields[5] = v.ends.daa, v.ends.dab, v.ends.dbb
+    fields[6], fields[7], fields[8] = v.first, v.second, v.third
+    fields[9], fields[10], fields[11], fields[12] = v.first_a, v.first_b, v.second_a, v.second_b
     with nogil:
         while start < upper.shape[0]:
             n = min(<Py_ssize_t>TILE, upper.shape[0] - start)

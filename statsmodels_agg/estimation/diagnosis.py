@@ -50,7 +50,7 @@ def separation(family: Family, directions: FloatArray, supremum: float) -> Separ
     return SeparationError(
         f"Separation: the likelihood keeps rising as {listing(names, 20)} grow{'s' * (len(names) == 1)} without bound, "
         "so no finite estimate exists. Some outcome levels are perfectly predicted, or absent from a group. Remove "
-        "or merge the terms or levels concerned, or use fit_regularized.",
+        "or merge the terms or levels concerned, or use fit(bias_reduction=True) on rows, or fit_regularized.",
         names,
         supremum,
     )

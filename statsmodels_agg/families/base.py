@@ -45,7 +45,7 @@ class Part(NamedTuple):
 
 
 class LogDerivatives(NamedTuple):
-    """The derivatives of each level's log-probability in the predictors.
+    """The derivatives of each level's log-probability in the thresholds.
 
     `first` has the axes level, equation and row. `second` takes a direction, by equation and row, and returns the
     derivative of `first` along it; its level axis may have length one.
@@ -68,7 +68,7 @@ class Traits:
     has_base_level: ClassVar[bool] = False
     #: The choices of ``predict(which=)``.
     predictions: ClassVar[tuple[str, ...]] = ("prob", "linear")
-    #: The sign with which x'beta enters the predictors.
+    #: The sign with which x'beta enters the thresholds.
     sign: ClassVar[float] = 1.0
 
     link: str = "logit"
@@ -143,14 +143,12 @@ class Family(Traits, ABC):
         """Return the theta with zero slopes that reproduces the levels' shares, as nearly as the cuts allow."""
 
     @abstractmethod
-    def probabilities(
-        self, theta: FloatArray, x: FloatArray, z: FloatArray | None = None, offset: FloatArray | None = None
-    ) -> FloatArray:
-        """Return P(y = k), a row per row of x. A row is NaN where the curves of a non-parallel model cross."""
+    def shares(self, thresholds: FloatArray) -> FloatArray:
+        """Turn `thresholds` into probabilities. Both have a column per observation."""
 
     @abstractmethod
-    def log_derivatives(self, predictors: FloatArray) -> LogDerivatives:
-        """Differentiate the log of `probabilities` in the `predictors`, given here with a row per equation."""
+    def log_derivatives(self, thresholds: FloatArray) -> LogDerivatives:
+        """Differentiate the log of `shares`."""
 
     @abstractmethod
     def with_columns(self: Self, keep: IntArray) -> Self:
@@ -245,14 +243,32 @@ class Family(Traits, ABC):
     def thresholds(
         self, theta: FloatArray, x: FloatArray, z: FloatArray | None = None, offset: FloatArray | None = None
     ) -> FloatArray:
-        """Return the predictors, on which alone a row's probabilities depend, with a column per equation.
+        """Return the numbers on which alone a row's probabilities depend, with a column per equation.
 
         In an ordered model they are (cut - x'beta - offset) / exp(z'gamma), and otherwise the `indices`.
         """
         return self.indices(theta, x, offset)
 
+    def probabilities(
+        self, theta: FloatArray, x: FloatArray, z: FloatArray | None = None, offset: FloatArray | None = None
+    ) -> FloatArray:
+        """Return P(y = k), a row per row of x. A row is NaN where the curves of a non-parallel model cross."""
+        return self.shares(self.thresholds(theta, x, z, offset).T).T
+
+    def threshold_gradients(
+        self, theta: FloatArray, x: FloatArray, z: FloatArray | None = None, offset: FloatArray | None = None
+    ) -> FloatArray:
+        """Return the derivatives of `thresholds` in theta, by equation, row and parameter."""
+        features, scales = self.features(x).T, self.positions("scale")
+        own = np.arange(len(self.by_equation.table)).reshape(len(self.equations), -1)
+        gradients = np.array([self.by_equation.picking(positions).pull(features) for positions in own])
+        if z is not None and scales.size:
+            gradients *= np.exp(-(z @ theta[scales]))[:, None]
+            gradients[:, :, scales] = -self.thresholds(theta, x, z, offset).T[:, :, None] * z
+        return gradients
+
     def features(self, x: FloatArray) -> FloatArray:
-        """Return the gradient of an unscaled predictor in its own coefficients, with a column per row of x."""
+        """Return the gradient of an unscaled threshold in its own coefficients, with a column per row of x."""
         return self.centred(x).T
 
     @cached_property

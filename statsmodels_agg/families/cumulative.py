@@ -24,19 +24,17 @@ class Cumulative(Ordered):
     def null_cuts(self, level_totals: FloatArray) -> FloatArray:
         return links.quantile(self.link, np.cumsum(level_totals[:-1]) / level_totals.sum())
 
-    def probabilities(
-        self, theta: FloatArray, x: FloatArray, z: FloatArray | None = None, offset: FloatArray | None = None
-    ) -> FloatArray:
-        return links.level_probabilities(self.link, self.thresholds(theta, x, z, offset))
+    def shares(self, thresholds: FloatArray) -> FloatArray:
+        return links.level_probabilities(self.link, thresholds.T).T
 
     def row_derivatives(self, thresholds: FloatArray, y: IntArray) -> links.IntervalDerivatives:
         """Return each row's log-probability of its own level, with derivatives to the third order."""
         ends, rows = np.pad(thresholds, ((0, 0), (1, 1)), constant_values=(-np.inf, np.inf)), np.arange(len(y))
         return links.interval_derivatives(self.link, ends[rows, y + 1], ends[rows, y])
 
-    def log_derivatives(self, predictors: FloatArray) -> LogDerivatives:
-        far = np.full((1, predictors.shape[1]), np.inf)
-        ends = links.interval_derivatives(self.link, np.vstack([predictors, far]), np.vstack([-far, predictors]))
+    def log_derivatives(self, thresholds: FloatArray) -> LogDerivatives:
+        far = np.full((1, thresholds.shape[1]), np.inf)
+        ends = links.interval_derivatives(self.link, np.vstack([thresholds, far]), np.vstack([-far, thresholds]))
 
         def second(along: FloatArray) -> FloatArray:
             a, b = np.pad(along, ((0, 1), (0, 0))), np.pad(along, ((1, 0), (0, 0)))

@@ -41,8 +41,10 @@ class ThresholdLaw:
     n_scale: int
     centre: FloatArray
 
-    #: The module and function in `_kernels` that evaluate the law on rows.
-    kernel: ClassVar[tuple[str, str]]
+    #: The function in `_kernels/rows.pyx` that evaluates the law on rows.
+    kernel: ClassVar[str]
+    #: Whether the kernels for aggregated data know the law too.
+    basic: ClassVar[bool] = False
 
     @property
     def n_levels(self) -> int:
@@ -67,7 +69,8 @@ class ThresholdLaw:
 class IntervalLaw(ThresholdLaw):
     """P(class <= k) = F(t_k)."""
 
-    kernel = "rows", "interval_pass"
+    kernel = "interval_pass"
+    basic = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +80,8 @@ class SoftmaxLaw:
     n_levels: int
     centre: FloatArray
 
-    kernel = "rows", "softmax_pass"
+    kernel = "softmax_pass"
+    basic = True
 
     @property
     def classes(self) -> IntArray:

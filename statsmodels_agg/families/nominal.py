@@ -61,21 +61,16 @@ class Normalised(Nominal):
     If the first level has no equation, its index is zero and g is the identity. Otherwise g is the log of the logistic.
     """
 
-    def _shares(self, indices: FloatArray) -> FloatArray:
-        based = len(indices) < len(self.levels)
-        logs = np.vstack([np.zeros(indices.shape[1]), indices]) if based else special.log_expit(indices)
+    def shares(self, thresholds: FloatArray) -> FloatArray:
+        based = len(thresholds) < len(self.levels)
+        logs = np.vstack([np.zeros(thresholds.shape[1]), thresholds]) if based else special.log_expit(thresholds)
         return special.softmax(logs, axis=0)
 
-    def probabilities(
-        self, theta: FloatArray, x: FloatArray, z: FloatArray | None = None, offset: FloatArray | None = None
-    ) -> FloatArray:
-        return self._shares(self.indices(theta, x, offset).T).T
-
-    def log_derivatives(self, predictors: FloatArray) -> LogDerivatives:
+    def log_derivatives(self, thresholds: FloatArray) -> LogDerivatives:
         first = len(self.levels) - len(self.equations)
-        shares = self._shares(predictors)[first:]
+        shares = self.shares(thresholds)[first:]
         residuals = np.eye(len(self.levels))[:, first:, None] - shares
-        gain = 1.0 if first else special.expit(-predictors)
+        gain = 1.0 if first else special.expit(-thresholds)
 
         def second(along: FloatArray) -> FloatArray:
             moves = gain * along

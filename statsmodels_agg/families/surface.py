@@ -125,11 +125,11 @@ class GeneralSurface(Surface):
         super().__init__(family, theta, arrays, offset)
         self.features = family.features(arrays[0])
         self.logs = family.log_derivatives(family.thresholds(theta, *arrays, offset).T)
-        #: The derivatives of the probabilities in the predictors, by level, equation and row.
+        #: The derivatives of the probabilities in the thresholds, by level, equation and row.
         self.jacobian = self.probabilities[:, None] * self.logs.first
 
     def _by_coefficient(self, weighted: FloatArray) -> FloatArray:
-        """Sum derivatives in the predictors over the rows, by level, equation and feature."""
+        """Sum derivatives in the thresholds over the rows, by level, equation and feature."""
         return np.tensordot(weighted, self.features, (2, 1))
 
     def _in_theta(self, by_coefficient: FloatArray) -> FloatArray:
@@ -138,15 +138,15 @@ class GeneralSurface(Surface):
     def gradient(self, weights: FloatArray) -> FloatArray:
         return self._in_theta(self._by_coefficient(weights[..., None, :] * self.jacobian))
 
-    def _predictor_rates(self, dx: Tangent) -> FloatArray:
+    def _threshold_rates(self, dx: Tangent) -> FloatArray:
         return np.broadcast_to(self.family.sign * dx.index_rates(self.slopes), self.jacobian.shape[1:])
 
     def rates(self, dx: Tangent, dz: Tangent) -> FloatArray:
-        return np.einsum("kjn,jn->kn", self.jacobian, self._predictor_rates(dx))
+        return np.einsum("kjn,jn->kn", self.jacobian, self._threshold_rates(dx))
 
     def slope(self, weights: FloatArray, dx: Tangent, dz: Tangent) -> Total:
         rates, shares = weights * self.rates(dx, dz), weights * self.probabilities
-        bend = rates[:, None] * self.logs.first + shares[:, None] * self.logs.second(self._predictor_rates(dx))
+        bend = rates[:, None] * self.logs.first + shares[:, None] * self.logs.second(self._threshold_rates(dx))
         sums = self._by_coefficient(bend)
         direct = dx.weighted((weights[..., None, :] * self.jacobian).reshape(sums.shape[0] * sums.shape[1], -1))
         columns = len(self.features) - self.slopes.shape[1] + dx.columns
@@ -156,12 +156,12 @@ class GeneralSurface(Surface):
     def row_gradient(self, which: str, k: int) -> Gradient:
         if which == "linear":
             return self.index_gradient(k)
-        by_predictor = self.jacobian[k]
+        by_threshold = self.jacobian[k]
         if which == "cumprob":
             # The smaller side keeps its digits.
             low = self.probabilities[: k + 1].sum(axis=0) < 0.5
-            by_predictor = np.where(low, self.jacobian[: k + 1].sum(axis=0), -self.jacobian[k + 1 :].sum(axis=0))
-        return Gradient.through(self.family.by_equation, by_feature(by_predictor, self.features))
+            by_threshold = np.where(low, self.jacobian[: k + 1].sum(axis=0), -self.jacobian[k + 1 :].sum(axis=0))
+        return Gradient.through(self.family.by_equation, by_feature(by_threshold, self.features))
 
 
 def by_feature(by_equation: FloatArray, features: FloatArray) -> FloatArray:

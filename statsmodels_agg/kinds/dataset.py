@@ -83,6 +83,11 @@ class Facts:
             likelihood, level_totals, nobs, n_dropped, "frequency" if frequency else "none", weight_columns=columns
         )
 
+    @property
+    def mean_weight(self) -> float:
+        """The weight of one observation, which is 1 unless there are sampling weights."""
+        return float(self.level_totals.sum() / self.nobs) if self.weighting == "sampling" else 1.0
+
     def check_testable(self) -> None:
         if self.inference == "none":
             raise UnsupportedError(f"No test is valid here: {self.why}.")
@@ -145,7 +150,7 @@ class Dataset(ABC):
     def null_value(self, family: Family) -> float:
         """Return the objective's maximum with cuts or intercepts alone, and the offset if there is one."""
         totals = self.facts.level_totals
-        if not self.schema.offset:
+        if not self.schema.offset and family.spacing == "flexible":
             shares = totals / totals.sum()
             rests = 0.0 if family.is_likelihood else (totals.sum() - totals) @ np.log1p(-shares)
             return float(totals @ np.log(shares) + rests)

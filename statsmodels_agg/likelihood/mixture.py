@@ -9,7 +9,9 @@ import numpy as np
 from statsmodels_agg import _kernels
 from statsmodels_agg._threads import ordered_sum, slices
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
+from statsmodels_agg.families import Family, ParameterMap
 from statsmodels_agg.families.laws import IntervalLaw, Law
+from statsmodels_agg.likelihood.nodes import NodeByNode
 from statsmodels_agg.likelihood.rows import Rows, evaluated
 from statsmodels_agg.likelihood.term import Evaluation, Term
 
@@ -62,28 +64,34 @@ class Mixture(Term):
         return self.base.unit_weights
 
     def evaluate(self, law: Law, coefficients: FloatArray, order: int) -> Evaluation:
+        if not law.basic:
+            return NodeByNode(self).evaluate(law, coefficients, order)
         wide, source = _widen(law, self.columns)
 
         def evaluate_piece(piece: Mixture) -> Evaluation:
-            return evaluated(partial(piece._run, wide, coefficients[source]), wide.size, order)
+            return evaluated(partial(piece._run, wide, source(coefficients)), wide.size, order)
 
         total = ordered_sum(evaluate_piece, list(self.blocks(max(256, _PIECE_NODES // len(self.shares)))))
-        score = _fold(total.score, source) if order >= 1 else total.score
-        return Evaluation(
-            total.value, score, _fold(_fold(total.hessian, source).T, source) if order >= 2 else total.hessian
-        )
+        return total.pulled(source)
 
     def log_probabilities(self, law: Law, coefficients: FloatArray) -> FloatArray:
+        if not law.basic:
+            return NodeByNode(self).log_probabilities(law, coefficients)
         wide, source = _widen(law, self.columns)
         log_p = np.empty(len(self))
-        self._unweighted()._run(wide, coefficients[source], log_p=log_p)
+        self._unweighted()._run(wide, source(coefficients), log_p=log_p)
         return log_p
 
     def scores(self, law: Law, coefficients: FloatArray) -> FloatArray:
+        if not law.basic:
+            return NodeByNode(self).scores(law, coefficients)
         wide, source = _widen(law, self.columns)
         scores = np.zeros((wide.size, len(self)))
-        self._unweighted()._run(wide, coefficients[source], scores=scores)
-        return _fold(scores, source).T
+        self._unweighted()._run(wide, source(coefficients), scores=scores)
+        return source.pull(scores.T)
+
+    def serves(self, family: Family) -> bool:
+        return len(family.parts) == len(family.likelihoods)
 
     def blocks(self, size: int) -> Iterator["Mixture"]:
         return iter([self]) if len(self) <= size else map(self.take, slices(len(self), size))
@@ -119,24 +127,16 @@ class Mixture(Term):
         return kernel(self, groups, wide, np.ascontiguousarray(coefficients, dtype=float), **outputs)
 
 
-def _widen(law: Law, columns: IntArray) -> tuple[Law, IntArray]:
-    """Return the law on the columns [x, loadings], and the coefficient of `law` that each of its own repeats."""
+def _widen(law: Law, columns: IntArray) -> tuple[Law, ParameterMap]:
+    """Return the law on the columns [x, loadings], and the map from the coefficients of `law` to its own."""
     centre = np.concatenate([law.centre, np.zeros(columns.size)])
     every = np.concatenate([np.arange(law.centre.size), columns])
     positions = np.arange(law.size)
     if not isinstance(law, IntervalLaw):
-        return replace(law, centre=centre), positions.reshape(law.n_levels - 1, -1)[:, every].ravel()
+        by_level = positions.reshape(law.n_levels - 1, -1)[:, every]
+        return replace(law, centre=centre), ParameterMap(by_level.ravel(), law.size)
     common, gamma, cuts, by_cut = law.unpack(positions.astype(float))
     free = law.free[every]
     rank = np.where(law.free, np.cumsum(law.free), np.cumsum(~law.free))[every] - 1
     source = [common[rank[~free]], gamma, np.column_stack([cuts, by_cut[:, rank[free]]]).ravel()]
-    return replace(law, centre=centre, free=free), np.concatenate(source).astype(np.intp)
-
-
-def _fold(array: FloatArray, source: IntArray) -> FloatArray:
-    """Add up the rows that have the same source."""
-    first = np.unique(source, return_index=True)[1]
-    folded = array[first]
-    for row in np.setdiff1d(np.arange(source.size), first, assume_unique=True):
-        folded[source[row]] += array[row]
-    return folded
+    return replace(law, centre=centre, free=free), ParameterMap(np.concatenate(source).astype(np.intp), law.size)

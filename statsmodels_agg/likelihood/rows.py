@@ -47,6 +47,8 @@ class Rows(Term):
     offset: FloatArray | None = None
     z: FloatArray | None = None
 
+    is_rows = True
+
     def __len__(self) -> int:
         return self.y.size
 
@@ -87,7 +89,7 @@ class Rows(Term):
     def serves(self, family: Family) -> bool:
         return True
 
-    def at_levels(self, shares: FloatArray) -> Term:
+    def at_levels(self, shares: FloatArray) -> Sum:
         """Return these covariates with every outcome, weighted by `shares`, which have a column per level."""
         outcomes = (replace(self, y=np.full(len(self), k, dtype=np.int32)) for k in range(shares.shape[1]))
         return Sum(tuple(rows.reweighted(self.unit_weights * s) for rows, s in zip(outcomes, shares.T, strict=True)))
@@ -145,7 +147,7 @@ class Rows(Term):
         return sample.reweighted(sample.unit_weights * np.where(kept[index], 1.0, len(self) / size))
 
     def _run(self, law: Law, coefficients: FloatArray, **outputs: FloatArray) -> float:
-        kernel = getattr(_kernels.load(law.kernel[0]), law.kernel[1])
+        kernel = getattr(_kernels.load("rows"), law.kernel)
         return kernel(self, law, np.ascontiguousarray(coefficients, dtype=float), **outputs)
 
 

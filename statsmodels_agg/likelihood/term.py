@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.families import Family, ParameterMap
-from statsmodels_agg.families.laws import IntervalLaw, Law, SoftmaxLaw
+from statsmodels_agg.families.laws import Law
 
 _EMPTY: FloatArray = np.zeros(0)
 
@@ -44,6 +45,9 @@ class Term(ABC):
     Most terms are a weighted sum over *units* (rows, or the cells of a table) and implement every method. The
     others implement `evaluate` and `total_weight`, and their dataset supplies the sandwich.
     """
+
+    #: Whether the `blocks` are exact `Rows`.
+    is_rows: ClassVar[bool] = False
 
     @abstractmethod
     def evaluate(self, law: Law, coefficients: FloatArray, order: int) -> Evaluation:
@@ -116,7 +120,7 @@ class Term(ABC):
         By default a term knows the interval and softmax laws. It may average each part over unseen covariates, and a
         product of averages is no average of the product, so the parts must not be factors of one probability.
         """
-        known = all(isinstance(part.law, IntervalLaw | SoftmaxLaw) for part in family.parts)
+        known = all(part.law.basic for part in family.parts)
         return known and len(family.parts) == len(family.likelihoods)
 
     @staticmethod

@@ -1,7 +1,8 @@
-"""What the three models share: construction, the likelihood's methods, and fitting."""
+"""What the models share: construction, the likelihood's methods, and fitting."""
 
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -9,11 +10,12 @@ import pandas as pd
 from statsmodels.base.model import GenericLikelihoodModel
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
-from statsmodels_agg._keywords import check_keywords, keywords_of
+from statsmodels_agg._keywords import check_choice, check_keywords, keywords_of
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.design import capture_namespace
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.errors import UnsupportedError, listing, warn
+from statsmodels_agg.estimation.bias_reduction import check_reducible, pseudo_count_variance, reduce_bias
 from statsmodels_agg.estimation.newton import Estimate
 from statsmodels_agg.estimation.scale import with_centred_scale
 from statsmodels_agg.families import Family
@@ -35,7 +37,7 @@ DATA_OPTIONS = ("levels", "freq_weights", "sampling_weights", "offset", "subset"
 
 
 class LogitModel(GenericLikelihoodModel):
-    """The base of the three models. A subclass names its family and builds it; the data select the likelihood.
+    """The base of the models. A subclass names its family and builds it; the data select the likelihood.
 
     Parameters
     ----------
@@ -143,7 +145,8 @@ class LogitModel(GenericLikelihoodModel):
         self.data = Labels(self.schema.outcome.name, family.names, self._frame)
         self.nparams, self.k_extra = family.size, 0
         self.k_constant = int(family.positions("intercept").size > 0)
-        self.df_model, self.df_resid = max(family.size - len(family.equations), 0), self.facts.nobs - family.size
+        constants = family.positions("cut").size or len(family.equations)
+        self.df_model, self.df_resid = max(family.size - constants, 0), self.facts.nobs - family.size
         self._data_attr: list[str] = []
         self._init_keys: list[str] = []
 
@@ -276,6 +279,7 @@ class LogitModel(GenericLikelihoodModel):
         cov_type: str | None = None,
         cov_kwds: dict[str, Any] | None = None,
         use_t: bool | None = None,
+        bias_reduction: bool = False,
         full_output: bool = True,
         **optimiser_options: Any,
     ) -> LogitResultsWrapper:
@@ -297,6 +301,9 @@ class LogitModel(GenericLikelihoodModel):
             ``strata``. Each may be a column name.
         use_t : bool, optional
             By default t is used when the covariance rests on groups, and the normal otherwise.
+        bias_reduction : bool
+            Use Firth's mean bias reduction, which gives finite estimates under separation. It needs exact rows, and
+            its errors rest on the expected information.
         full_output : bool
             Accepted as in statsmodels; `mle_retvals` is always filled.
 
@@ -309,13 +316,17 @@ class LogitModel(GenericLikelihoodModel):
             check_keywords(optimiser_options, keywords_of(LogitModel.fit) | OPTIMISER_OPTIONS, "fit()")
         dataset = self.dataset
         spec = CovarianceSpec.parse(dataset.default_cov_type(self.family) if cov_type is None else cov_type, cov_kwds)
-        optimiser = choose_optimiser(method, maxiter, bool(disp), optimiser_options)
+        optimiser = with_centred_scale(choose_optimiser(method, maxiter, bool(disp), optimiser_options))
+        check_choice("bias_reduction", bias_reduction, (False, True))
+        if bias_reduction:
+            check_reducible(dataset.objective(self.family), method)
+            optimiser = partial(reduce_bias, unit=self.facts.mean_weight, maxiter=maxiter)
         start = None if start_params is None else self.family.to_theta(self._vector(start_params, "start_params"))
-        estimate = dataset.maximise(self.family, start, with_centred_scale(optimiser))
+        estimate = dataset.maximise(self.family, start, optimiser)
         if disp:
             ending = "Converged" if estimate.converged else "Stopped"
             print(f"{ending} after {estimate.iterations} iterations, with log-likelihood {estimate.value:.6f}.")
-        return self.report(estimate, spec, method=method, use_t=use_t)
+        return self.report(estimate, spec, method=method, use_t=use_t, bias_reduction=bool(bias_reduction))
 
     def report(self, estimate: Estimate, spec: CovarianceSpec, **settings: Any) -> LogitResultsWrapper:
         """Check an estimate of this model, and return it as results with the covariance that `spec` asks for."""
@@ -324,6 +335,10 @@ class LogitModel(GenericLikelihoodModel):
         if not estimate.converged:
             notes.append(f"The fit did not converge in {estimate.iterations} iterations; these are not the estimates.")
             warn(notes[-1], ConvergenceWarning)
+        covariance = self.dataset.covariance(estimate, spec)
+        if settings.get("bias_reduction") and spec.kind != "nonrobust":
+            extra = pseudo_count_variance(estimate, self.facts.mean_weight)
+            covariance = replace(covariance, matrix=covariance.matrix + extra)
         record = LikelihoodRecord(
             theta=estimate.theta,
             llf=estimate.value,
@@ -331,7 +346,7 @@ class LogitModel(GenericLikelihoodModel):
             iterations=estimate.iterations,
             notes=tuple(filter(None, notes)),
             diagnostics=assessment.figures,
-            covariance=self.dataset.covariance(estimate, spec),
+            covariance=covariance,
             cov_spec=spec,
             **settings,
         )

@@ -1,7 +1,7 @@
 """The results of a maximum-likelihood fit."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -13,8 +13,10 @@ from statsmodels.base.model import GenericLikelihoodModelResults, LikelihoodMode
 from statsmodels_agg._keywords import check_choice, strict_keywords
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import EstimationError, UnsupportedError
+from statsmodels_agg.estimation.bias_reduction import reduce_bias
 from statsmodels_agg.estimation.linalg import inverse
-from statsmodels_agg.estimation.newton import Estimate
+from statsmodels_agg.estimation.newton import Estimate, Optimiser
+from statsmodels_agg.estimation.scale import with_centred_scale
 from statsmodels_agg.inference.covariance import Covariance, CovarianceSpec
 from statsmodels_agg.inference.hypothesis import chi_squared
 from statsmodels_agg.inference.profile import profile_intervals
@@ -43,6 +45,7 @@ class LikelihoodRecord(FitRecord):
     cov_spec: CovarianceSpec
     method: str = "newton"
     use_t: bool | None = None
+    bias_reduction: bool = False
 
 
 class LogitResults(FitResults, GenericLikelihoodModelResults):
@@ -83,6 +86,13 @@ class LogitResults(FitResults, GenericLikelihoodModelResults):
         self.df_model, self.df_resid = model.df_model, model.df_resid
         self.df_resid_inference = self.df_resid if covariance.df is None else covariance.df
         self.mle_settings = {"optimizer": record.method}
+        if record.bias_reduction:
+            self.estimator = "Bias-reduced ML"
+
+    @property
+    def optimiser(self) -> Optimiser:
+        """What refits this fit's estimator to other data, such as a replicate."""
+        return partial(reduce_bias, unit=self.facts.mean_weight) if self.record.bias_reduction else with_centred_scale()
 
     @property
     def estimate(self) -> Estimate:
@@ -114,6 +124,11 @@ class LogitResults(FitResults, GenericLikelihoodModelResults):
     def check_likelihood_ratio(self) -> None:
         """Raise unless twice a difference in `llf` is chi-squared."""
         self.check_testable()
+        if self.record.bias_reduction:
+            raise UnsupportedError(
+                "Likelihood-ratio tests and profile intervals need the likelihood's maximum, which a bias-reduced fit "
+                "is not. Use Wald tests and intervals."
+            )
         if not self.is_likelihood:
             raise UnsupportedError(
                 f"A likelihood-ratio test is not valid here: {self.why_no_likelihood}. Use a Wald test."
@@ -187,7 +202,8 @@ class LogitResults(FitResults, GenericLikelihoodModelResults):
     def llr_pvalue(self) -> float:
         """The p-value of `llr`; NaN where a likelihood-ratio test is not valid."""
         valid = self.converged and self.cov_spec.independent and self.model.has_constant
-        return chi_squared(self.llr, self.df_model).pvalue if valid and self.is_likelihood else np.nan
+        maximum = self.is_likelihood and not self.record.bias_reduction
+        return chi_squared(self.llr, self.df_model).pvalue if valid and maximum else np.nan
 
     @property
     def covjac(self) -> FloatArray:
@@ -206,6 +222,15 @@ class LogitResults(FitResults, GenericLikelihoodModelResults):
         """The coefficients with a row per column of the design, and a column per cut or level."""
         table = self.params[self.family.slope_positions].T
         return pd.DataFrame(table, list(self.family.columns), list(self.family.equations))
+
+    @property
+    def cuts(self) -> pd.DataFrame:
+        """Every cut of an ordered model with its standard error, also those that ``cuts=`` implies."""
+        if not self.family.ordered:
+            raise AttributeError("Only the ordered models have cuts.")
+        rows = np.array([self.family.cuts(unit) for unit in np.eye(self.family.size)]).T
+        figures = {"estimate": rows @ self.params, "std_err": np.sqrt(np.sum(rows @ self.cov_params() * rows, axis=1))}
+        return pd.DataFrame(figures, [f"cut[{name}]" for name in self.family.equations])
 
     def remove_data(self) -> None:
         """Drop the data, keeping all that tables, Wald tests and predictions from new data need."""

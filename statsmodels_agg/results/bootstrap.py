@@ -8,7 +8,6 @@ import pandas as pd
 from statsmodels_agg._keywords import strict_keywords
 from statsmodels_agg._progress import progress_bar
 from statsmodels_agg.errors import EstimationError, warn
-from statsmodels_agg.estimation.scale import with_centred_scale
 from statsmodels_agg.likelihood.objective import Likelihood
 
 if TYPE_CHECKING:
@@ -59,9 +58,7 @@ def bootstrap(
     draws = np.full((nrep, self.family.size), np.nan)
     for draw in progress_bar(draws, label="Bootstrap", unit="fit", show=None if disp is None else bool(disp)):
         try:
-            estimate = with_centred_scale()(
-                Likelihood(self.family, dataset.resample(generator, self.cov_spec)), self.theta
-            )
+            estimate = self.optimiser(Likelihood(self.family, dataset.resample(generator, self.cov_spec)), self.theta)
         except EstimationError:
             continue
         if estimate.converged:

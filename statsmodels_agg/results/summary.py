@@ -113,9 +113,10 @@ def model_name(results: FitResults) -> str:
     family = results.family
     if not family.ordered:
         return f"{results.model.title} logit"
-    common = "proportional odds" if family.link == "logit" else "parallel slopes"
+    common = "proportional odds" if family.link == "logit" and family.cumulative else "parallel slopes"
+    cuts = f", {family.spacing} cuts" * (family.spacing != "flexible")
     form = common if not family.free.any() else "non-parallel" if family.free.all() else f"partial {common}"
-    return f"Cumulative {family.link}, {form}" + ", scale effects" * bool(family.scale_columns)
+    return f"{results.model.title} {family.link}, {form}" + cuts + ", scale effects" * bool(family.scale_columns)
 
 
 def header_table(
@@ -183,6 +184,7 @@ def _parameter_frame(results: "LogitResults", xname: Sequence[str] | None, alpha
 def _settings(results: "LogitResults") -> Entries:
     distance = results.diagnostics.get("distance")
     return {
+        "Estimator": results.estimator if results.record.bias_reduction else "",
         "Covariance Type": results.covariance.description,
         "Converged": str(bool(results.converged)),
         "Iterations": count(results.mle_retvals["iterations"]),
@@ -207,7 +209,11 @@ def _statistics(results: "LogitResults") -> Entries:
 def _overall_wald_pvalue(results: "LogitResults") -> float:
     """Test all the slopes at once, where a sandwich rules out the likelihood-ratio test; NaN if that fails too."""
     tested = results.family.positions("slope", "scale")
-    wanted = results.cov_type != "nonrobust" and np.isnan(results.llr_pvalue) and tested.size
+    wanted = (
+        (results.cov_type != "nonrobust" or results.record.bias_reduction)
+        and np.isnan(results.llr_pvalue)
+        and tested.size
+    )
     if not (wanted and results.converged and results.model.has_constant):
         return np.nan
     try:

@@ -41,7 +41,9 @@ class Posterior:
 
     @cached_property
     def _cuts(self) -> IntArray:
-        return self.mode.objective.family.positions("cut")
+        """The positions of the cuts, if they must increase."""
+        family = self.mode.objective.family
+        return family.positions("cut") if family.cumulative else family.positions()
 
     @cached_property
     def covariance(self) -> FloatArray:

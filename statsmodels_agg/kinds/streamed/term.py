@@ -36,6 +36,8 @@ class StreamedRows(Term):
     sample: Rows
     multipliers: Callable[[Chunk], FloatArray] | None = None
 
+    is_rows = True
+
     def evaluate(self, law: Law, coefficients: FloatArray, order: int) -> Evaluation:
         return self.sum(partial(Rows.evaluate, law=law, coefficients=coefficients, order=order))
 
