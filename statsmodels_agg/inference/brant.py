@@ -8,6 +8,7 @@ from scipy.linalg import block_diag
 
 from statsmodels_agg._threads import ordered_sum
 from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.estimation.linalg import inverse
 from statsmodels_agg.families import Cumulative, Family, ParameterMap, Part, links
 from statsmodels_agg.families.laws import LINKS, IntervalLaw
@@ -24,6 +25,10 @@ class SeparateCuts(Cumulative):
 
     @classmethod
     def like(cls, family: Family) -> "SeparateCuts":
+        if not family.cumulative:
+            raise UnsupportedError("Brant's binary models belong to the cumulative model. Use another of the tests.")
+        if family.scale_columns:
+            raise UnsupportedError("Brant's binary models cannot identify scale effects. Use another of the tests.")
         free = np.ones_like(family.free)
         return cls(
             family.columns, family.levels, family.centre, free, family.link, typical_offset=family.typical_offset
@@ -41,7 +46,7 @@ class SeparateCuts(Cumulative):
         )
 
 
-def brant_covariance(family: SeparateCuts, theta: FloatArray, rows: Term) -> Covariance:
+def brant_covariance(family: Family, theta: FloatArray, rows: Term) -> Covariance:
     """Return the covariance that the fitted binary models imply, from a term whose blocks are exact rows.
 
     For cuts j <= l, a row's two scores have covariance f_j / (1 - F_j) * f_l / F_l times x x'. As that is a product,

@@ -11,11 +11,21 @@ from statsmodels_agg.estimation.linalg import Cholesky
 
 
 class Verdict(NamedTuple):
-    """A statistic on the chi-squared scale, its degrees of freedom and its p-value."""
+    """A statistic on the chi-squared scale, its degrees of freedom and its p-value.
+
+    `reference` says where the p-value comes from. With "F" it is `fvalue` on `df` and `df_denom` degrees of freedom.
+    """
 
     statistic: float
     df: int
     pvalue: float
+    reference: str = "chi2"
+    df_denom: float = np.nan
+
+    @property
+    def fvalue(self) -> float:
+        """Hotelling's F, which is W(G - q) / (q(G - 1)) for q constraints and G groups."""
+        return self.statistic * self.df_denom / (self.df * (self.df_denom + self.df - 1)) if self.df else np.nan
 
 
 def chi_squared(statistic: float, df: int) -> Verdict:
@@ -27,14 +37,13 @@ def rejection_rate(df: int, noncentrality: float) -> float:
     return float(1 - special.chndtr(special.chdtri(df, 0.05), df, noncentrality))
 
 
-def as_f(statistic: float, df: int, covariance_df: float) -> tuple[float, float]:
-    """Return Hotelling's F and its denominator degrees of freedom, for a covariance estimated from groups."""
-    denominator = covariance_df - df + 1
-    return statistic * denominator / (df * covariance_df), denominator
+def quadratic_test(
+    deviation: FloatArray, covariance: FloatArray, covariance_df: float | None = None, *, use_f: bool = True
+) -> Verdict:
+    """Test that `deviation` has mean zero.
 
-
-def quadratic_test(deviation: FloatArray, covariance: FloatArray, covariance_df: float | None = None) -> Verdict:
-    """Test that `deviation` has mean zero. `covariance_df` is `Covariance.df`: with it, the p-value comes from F."""
+    `covariance_df` is `Covariance.df`. It bounds the number of constraints, and with `use_f` the p-value comes from F.
+    """
     df = deviation.size
     factor = Cholesky.of(covariance)
     if covariance_df is not None and df > covariance_df:
@@ -48,7 +57,7 @@ def quadratic_test(deviation: FloatArray, covariance: FloatArray, covariance_df:
             "data hold no information on them."
         )
     statistic = float(deviation @ factor.solve(deviation))
-    if covariance_df is None:
+    if covariance_df is None or not use_f:
         return chi_squared(statistic, df)
-    f, denominator = as_f(statistic, df, covariance_df)
-    return Verdict(statistic, df, float(special.fdtrc(df, denominator, f)))
+    verdict = Verdict(statistic, df, np.nan, "F", covariance_df - df + 1)
+    return verdict._replace(pvalue=float(special.fdtrc(df, verdict.df_denom, verdict.fvalue)))

@@ -1,9 +1,10 @@
-"""Wald and score tests that columns have the same slope at every cut."""
+"""Wald and score statistics for columns that have the same slope at every cut."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import lapack, solve_triangular
 
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.errors import UnsupportedError
@@ -16,12 +17,44 @@ from statsmodels_agg.inference.hypothesis import Verdict, quadratic_test
 _NO_INFORMATION = 1e-9
 
 
-def wald_test(family: Family, theta: FloatArray, covariance: Covariance, columns: BoolArray) -> Verdict:
+def wald_test(
+    family: Family, theta: FloatArray, covariance: Covariance, columns: BoolArray, *, use_f: bool = True
+) -> Verdict:
     """Test the differences between neighbouring cuts' slopes of `columns`, which are free in `family`."""
     positions = family.slope_positions[:, columns]
     upper, lower = positions[1:].ravel(), positions[:-1].ravel()
     differences = covariance.matrix[upper] - covariance.matrix[lower]
-    return quadratic_test(theta[upper] - theta[lower], differences[:, upper] - differences[:, lower], covariance.df)
+    variance = differences[:, upper] - differences[:, lower]
+    return quadratic_test(theta[upper] - theta[lower], variance, covariance.df, use_f=use_f)
+
+
+@dataclass(frozen=True, eq=False)
+class Nesting:
+    """A family, and a wider one that frees more of its columns."""
+
+    null: Family
+    free: Family
+
+    @cached_property
+    def source(self) -> IntArray:
+        """The null parameter behind each of the wider family's, so that ``theta[source]`` is the same model."""
+        return self.null.with_free(self.free.free, np.arange(self.null.size, dtype=float))[1].astype(np.intp)
+
+    @cached_property
+    def embedding(self) -> FloatArray:
+        return np.eye(self.null.size)[self.source]
+
+    def departures(self, score: FloatArray, hessian: FloatArray) -> "Departures":
+        """Project the wider family's derivatives, taken at the null estimate."""
+        tested = np.flatnonzero(self.free.free & ~self.null.free)
+        positions = self.free.slope_positions[1:, tested].ravel()
+        cross, scale = -hessian @ self.embedding, diagonal_scale(hessian)[positions]
+        regression = cross[positions] @ inverse(self.embedding.T @ cross)
+        projection = -regression[:, self.source]
+        projection[np.arange(positions.size), positions] += 1
+        projection /= scale[:, None]
+        information = (-hessian[positions][:, positions] - regression @ cross[positions].T) / scale / scale[:, None]
+        return Departures(np.tile(tested, len(self.free.equations) - 1), projection, projection @ score, information)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,42 +65,56 @@ class Departures:
     ----------
     columns : int array
         The column of x behind each departure.
+    projection : float matrix
+        Turns a score of the wider family into these.
     information : float matrix
         Their net information, as a share of the gross.
+    variance : float matrix or None
+        Their variance under the sampling design, with `df` degrees of freedom; None if it is the information.
     """
 
     columns: IntArray
+    projection: FloatArray
     score: FloatArray
     information: FloatArray
-    variance: FloatArray
-    df: float | None
+    variance: FloatArray | None = None
+    df: float | None = None
 
     @classmethod
     def of(cls, null: Family, free: Family, score: FloatArray, hessian: FloatArray, meat: Meat | None) -> "Departures":
-        """Project the derivatives of the `free` family, taken at the `null` family's estimate."""
-        source = null.with_free(free.free, np.arange(null.size, dtype=float))[1].astype(np.intp)
-        embedding = np.eye(null.size)[source]
-        tested = np.flatnonzero(free.free & ~null.free)
-        positions = free.slope_positions[1:, tested].ravel()
-        cross = -hessian @ embedding
-        projection = np.eye(free.size)[positions] - cross[positions] @ inverse(embedding.T @ cross) @ embedding.T
-        projection /= diagonal_scale(hessian)[positions, None]
-        information = projection @ -hessian @ projection.T
-        variance = information if meat is None else projection @ meat.matrix @ projection.T
-        columns = np.tile(tested, len(free.equations) - 1)
-        return cls(columns, projection @ score, information, variance, None if meat is None else meat.df)
+        return Nesting(null, free).departures(score, hessian).under(meat)
 
-    def test(self, columns: BoolArray) -> Verdict:
-        """Test these columns' departures. Those on which the data are silent do not count in the degrees of freedom."""
+    def under(self, meat: Meat | None) -> "Departures":
+        if meat is None:
+            return self
+        variance = self.projection @ meat.matrix @ self.projection.T
+        return Departures(self.columns, self.projection, self.score, self.information, variance, meat.df)
+
+    def informed(self, columns: BoolArray, matrix: FloatArray | None = None) -> tuple[IntArray, FloatArray]:
+        """Return these columns' departures on which the information, or `matrix`, is not silent, and its factor."""
         chosen = np.flatnonzero(columns[self.columns])
-        information = self.information[np.ix_(chosen, chosen)]
-        if Cholesky.of(information + _NO_INFORMATION * np.eye(chosen.size)) is None:
+        information = (self.information if matrix is None else matrix)[chosen][:, chosen]
+        if not information.diagonal().max() > _NO_INFORMATION:
+            return chosen[:0], np.zeros((0, 0))
+        factor, pivots, rank, _ = lapack.dpstrf(information, tol=_NO_INFORMATION, lower=True)
+        return chosen[pivots[:rank] - 1], factor[:rank, :rank]
+
+    def statistic(self, columns: BoolArray) -> float:
+        """Return the plain score statistic, without the checks of `test`."""
+        chosen, factor = self.informed(columns)
+        if not chosen.size:
+            return np.nan
+        return float(np.square(solve_triangular(factor, self.score[chosen], lower=True, check_finite=False)).sum())
+
+    def test(self, columns: BoolArray, *, use_f: bool = True) -> Verdict:
+        """Test these columns' departures. Those on which the data are silent do not count in the degrees of freedom."""
+        own = np.flatnonzero(columns[self.columns])
+        if Cholesky.of(self.information[np.ix_(own, own)] + _NO_INFORMATION * np.eye(own.size)) is None:
             raise UnsupportedError(
                 "The likelihood is not concave in the non-parallel slopes here, so the score test is not defined. "
                 "Use the likelihood-ratio test."
             )
-        _, pivots, rank, _ = lapack.dpstrf(information, tol=_NO_INFORMATION)
-        if information.diagonal().max() <= _NO_INFORMATION:
+        if not (chosen := self.informed(columns)[0]).size:
             return Verdict(0.0, 0, 1.0)
-        chosen = chosen[pivots[:rank] - 1]
-        return quadratic_test(self.score[chosen], self.variance[np.ix_(chosen, chosen)], self.df)
+        variance = self.information if self.variance is None else self.variance
+        return quadratic_test(self.score[chosen], variance[np.ix_(chosen, chosen)], self.df, use_f=use_f)

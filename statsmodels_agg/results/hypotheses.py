@@ -11,7 +11,7 @@ from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design import linear_constraint
 from statsmodels_agg.errors import UnsupportedError, listing
-from statsmodels_agg.inference.hypothesis import as_f, chi_squared, quadratic_test
+from statsmodels_agg.inference.hypothesis import Verdict, chi_squared, quadratic_test
 from statsmodels_agg.results.record import FitResults, unwrapped
 
 if TYPE_CHECKING:
@@ -20,6 +20,31 @@ if TYPE_CHECKING:
 _NESTING_ROWS = 2000
 #: The unexplained share of a column above which it is new, and not one of the full model's that has been rounded.
 _NESTING_GAP = 1e-3
+
+
+class HotellingTest(ContrastResults):
+    """A Wald test whose covariance rests on groups: `statistic` is W, and the p-value is that of `fvalue`."""
+
+    def __init__(self, verdict: Verdict, statistic: Any) -> None:
+        super().__init__(F=verdict.fvalue, df_num=verdict.df, df_denom=verdict.df_denom)
+        self.statistic = statistic
+
+    def summary(self, *args: Any, **kwargs: Any) -> str:
+        return (
+            f"<Wald test: F({self.df_num:g}, {self.df_denom:g})={self.fvalue:.6g}, p-value={self.pvalue:.4g}, "
+            f"from the statistic W={np.squeeze(self.statistic):.6g}>"
+        )
+
+
+class HotellingTests(WaldTestResults):
+    """A table of `HotellingTest`s."""
+
+    @property
+    def col_names(self) -> list[str]:
+        return ["W", "P>F", "df constraint", "df denom", "F"]
+
+    def summary_frame(self) -> pd.DataFrame:
+        return super().summary_frame()[["W", "F", "df constraint", "df denom", "P>F"]]
 
 
 def t_test(self: "LogitResults", r_matrix: Any, cov_p: Any = None, use_t: bool | None = None) -> ContrastResults:
@@ -35,24 +60,27 @@ def wald_test(
     """Test linear constraints jointly.
 
     The statistic is W = (Rb - q)'(RVR')⁻¹(Rb - q). When V rests on G groups, the p-value refers
-    W(G - q)/(q(G - 1)) to F(q, G - q); ``use_f=True`` reports that F as the statistic.
+    `fvalue` = W(G - q)/(q(G - 1)) to F(q, G - q), unless the fit has ``use_t=False``. ``use_f=True`` reports that F
+    as the statistic, and ``use_f=False`` refers W to chi-squared.
     """
-    self.check_testable()
-    matrix, target = linear_constraint(self.family.names, r_matrix)
-    covariance = np.asarray(self.cov_params() if cov_p is None else cov_p)
-    statistic, df, pvalue = quadratic_test(
-        matrix @ self.params - target, matrix @ covariance @ matrix.T, self.covariance.df
-    )
+    verdict = _wald_verdict(self, r_matrix, cov_p, use_f=self.use_t if use_f is None else use_f)
+    grouped = verdict.reference == "F"
     if use_f:
-        f, denominator = (statistic / df, self.df_resid)
-        if self.covariance.df is not None:
-            f, denominator = as_f(statistic, df, self.covariance.df)
-        return ContrastResults(F=f if scalar else np.array([[f]]), df_num=df, df_denom=denominator)
-    result = ContrastResults(
-        statistic=statistic if scalar else np.array([[statistic]]), distribution="chi2", df_denom=df
-    )
-    result.pvalue = np.float64(pvalue)
-    return result
+        f, denominator = (
+            (verdict.fvalue, verdict.df_denom) if grouped else (verdict.statistic / verdict.df, self.df_resid)
+        )
+        return ContrastResults(F=f if scalar else np.array([[f]]), df_num=verdict.df, df_denom=denominator)
+    statistic = verdict.statistic if scalar else np.array([[verdict.statistic]])
+    if grouped:
+        return HotellingTest(verdict, statistic)
+    return ContrastResults(statistic=statistic, distribution="chi2", df_denom=verdict.df)
+
+
+def _wald_verdict(results: "LogitResults", r_matrix: Any, cov_p: Any, *, use_f: bool) -> Verdict:
+    results.check_testable()
+    matrix, target = linear_constraint(results.family.names, r_matrix)
+    covariance = matrix @ np.asarray(results.cov_params() if cov_p is None else cov_p) @ matrix.T
+    return quadratic_test(matrix @ results.params - target, covariance, results.covariance.df, use_f=use_f)
 
 
 def f_test(self: "LogitResults", r_matrix: Any, cov_p: Any = None) -> ContrastResults:
@@ -88,13 +116,15 @@ def wald_test_terms(
             raise ValueError(f"combine_terms names {text!r}, which is part of no term.")
         constraints.append((text, np.vstack(matching)))
     constraints += extra_constraints or ()
-    tests = [wald_test(self, constraint) for _, constraint in constraints]
+    tests = [_wald_verdict(self, constraint, None, use_f=self.use_t) for _, constraint in constraints]
     table = pd.DataFrame(
-        [(test.statistic, float(test.pvalue), test.df_denom) for test in tests],
+        [(test.statistic, test.pvalue, test.df, test.df_denom, test.fvalue) for test in tests],
         [name for name, _ in constraints],
-        ["statistic", "pvalue", "df_constraint"],
+        ["statistic", "pvalue", "df_constraint", "df_denom", "fvalue"],
     )
-    return WaldTestResults(None, "chi2", None, table=table)
+    if self.use_t and self.covariance.df is not None:
+        return HotellingTests(None, "F", None, table=table)
+    return WaldTestResults(None, "chi2", None, table=table.iloc[:, :3])
 
 
 def compare_lr_test(self: "LogitResults", restricted: Any) -> tuple[float, float, int]:

@@ -1,7 +1,6 @@
 """Plots of a fit. These functions are methods of the results, and each returns the matplotlib figure."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
@@ -211,5 +210,5 @@ def _slopes(relaxation: Relaxation, free: BoolArray) -> tuple[FloatArray, FloatA
     """Return the slopes and their errors, by cut and column, in the fit with these columns free."""
     estimate, results = relaxation.fit(free), relaxation.results
     covariance = results.model.dataset.covariance(estimate, results.cov_spec).matrix
-    positions = replace(relaxation.family, free=free).slope_positions
+    positions = estimate.objective.family.slope_positions
     return estimate.theta[positions], np.sqrt(np.diag(covariance))[positions]

@@ -157,11 +157,11 @@ def test_nominal_and_penalised_fits(data):
     assert rows(wide)["Base level"] == ["<5%", "", "none", "", ""]
 
 
-def test_a_refused_test_is_explained_only_when_asked_for(data):
+def test_a_refused_test_is_explained(data):
     res = smaf.ologit("party ~ age", data).fit(cov_type="cluster", cov_kwds={"groups": "income"})
     assert any("No LR test" in note for note in sma.summary_table(res, proportional_odds="lr").notes)
     res.remove_data()
-    assert "odds" not in sma.summary_table(res).as_text()
+    assert "No score test of proportional odds" in sma.summary_table(res).as_text()
 
 
 @pytest.mark.parametrize(

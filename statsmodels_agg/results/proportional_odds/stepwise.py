@@ -1,6 +1,7 @@
 """Stepwise choice of the non-parallel terms. `autofit` is a method of `LogitResults`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -8,69 +9,111 @@ import pandas as pd
 
 from statsmodels_agg._keywords import check_choice, strict_keywords
 from statsmodels_agg._typing import BoolArray
-from statsmodels_agg.errors import EstimationError, listing, warn
+from statsmodels_agg.errors import EstimationError, UnsupportedError, listing, warn
 from statsmodels_agg.inference.hypothesis import Verdict
-from statsmodels_agg.results.layout import Table
+from statsmodels_agg.results.layout import Report, Table
+from statsmodels_agg.results.proportional_odds.null_model import NullModel
 from statsmodels_agg.results.proportional_odds.relaxation import Relaxation, explained
-from statsmodels_agg.results.proportional_odds.testing import format_verdict
+from statsmodels_agg.results.proportional_odds.testing import legend, tabulate
 
 if TYPE_CHECKING:
     from statsmodels_agg.results.base import LogitResults
+
+#: Each Wald test is a refit. With more candidates than the first figure, one score calculation ranks them all, and only
+#: the second figure's most significant are refitted.
+_MANY_TERMS, _SHORTLIST = 20, 3
+_UNTESTED = Verdict(np.nan, 0, np.nan, "")
 
 
 class _Step(NamedTuple):
     term: str
     action: str
-    statistic: float
-    df: int
-    pvalue: float
+    test: str
+    verdict: Verdict
 
 
-def _free(relaxation: Relaxation, terms: list[str]) -> BoolArray:
-    return np.logical_or.reduce([relaxation.null_free, *(relaxation.terms[name] for name in terms)])
+def _union(free: BoolArray, more: Iterable[BoolArray]) -> BoolArray:
+    return np.logical_or.reduce([free, *more])
+
+
+def _evidence(verdict: Verdict) -> tuple[float, float]:
+    """Overwhelming evidence makes several p-values zero."""
+    return verdict.pvalue, -verdict.statistic
+
+
+def _forward_tests(null: NullModel) -> dict[str, tuple[str, Verdict]]:
+    """Test each candidate: by Wald where that has its limit, and otherwise by the calibrated score test."""
+    tests, shortlist = {}, set(null.terms)
+    if len(null.terms) > _MANY_TERMS:
+        with suppress(UnsupportedError):
+            scores = {name: null.score_statistic(columns) or _UNTESTED for name, columns in null.terms.items()}
+            shortlist = set(
+                sorted(scores, key=lambda name: np.nan_to_num(_evidence(scores[name]), nan=1).tolist())[:_SHORTLIST]
+            )
+    for name, columns in null.terms.items():
+        if name in shortlist and null.has_limit("wald", columns, alone=True):
+            with suppress(EstimationError, UnsupportedError):
+                tests[name] = "Wald", NullModel(null.relaxation, null.free, {name: columns}).wald(columns)
+                continue
+        try:
+            tests[name] = "score", null.test("score", columns)
+        except UnsupportedError as error:
+            warn(f"{name!r} stays parallel untested. {error}")
+    return tests
 
 
 def _forward(relaxation: Relaxation, alpha: float) -> Iterator[_Step]:
-    freed: list[str] = []
-    candidates = relaxation.terms
+    free, candidates = relaxation.null_free, relaxation.terms()
     while candidates:
-        tests: dict[str, Verdict] = {}
-        for name, columns in list(candidates.items()):
+        tests = _forward_tests(NullModel(relaxation, free, dict(candidates)))
+        yield from (_Step(name, "untested", "", _UNTESTED) for name in candidates if name not in tests)
+        candidates = {name: candidates[name] for name in sorted(tests, key=lambda name: _evidence(tests[name][1]))}
+        for name in list(candidates):
+            if tests[name][1].pvalue >= alpha:
+                yield from (_Step(name, "parallel", *tests[name]) for name in candidates)
+                return
+            wider = free | candidates.pop(name)
             try:
-                tests[name] = relaxation.wald_in(_free(relaxation, [*freed, name]))(columns)
+                relaxation.fit(wider)
             except EstimationError as error:
-                warn(f"{name!r} stays parallel untested. {explained(error, 'the model with it free')}")
-                yield _Step(name, "cannot be freed", np.nan, 0, np.nan)
-                del candidates[name]
-        # Overwhelming evidence makes several p-values zero.
-        ranked = sorted(tests, key=lambda name: (tests[name].pvalue, -tests[name].statistic))
-        if not ranked or tests[ranked[0]].pvalue >= alpha:
-            yield from (_Step(name, "parallel", *tests[name]) for name in ranked)
-            return
-        yield _Step(ranked[0], "free", *tests[ranked[0]])
-        freed.append(ranked[0])
-        del candidates[ranked[0]]
+                warn(f"{name!r} fails its test but stays parallel. {explained(error, 'the model with it free', '')}")
+                yield _Step(name, "cannot be freed", *tests[name])
+            else:
+                free = wider
+                yield _Step(name, "free", *tests[name])
+                break
 
 
 def _backward(relaxation: Relaxation, alpha: float) -> Iterator[_Step]:
-    candidates = relaxation.terms
+    candidates = relaxation.terms()
     while candidates:
-        try:
-            test = relaxation.wald_in(_free(relaxation, list(candidates)))
-        except EstimationError as error:
-            raise explained(error, "the non-parallel model") from None
-        tests = {name: test(columns) for name, columns in candidates.items()}
+        null = NullModel(relaxation, relaxation.null_free, dict(candidates))
+        tests = {name: null.wald(columns) for name, columns in candidates.items()}
         ranked = sorted(tests, key=lambda name: -tests[name].pvalue)
         if tests[ranked[0]].pvalue < alpha:
-            yield from (_Step(name, "free", *tests[name]) for name in ranked)
+            yield from (_Step(name, "free", "Wald", tests[name]) for name in ranked)
             return
-        yield _Step(ranked[0], "parallel", *tests[ranked[0]])
+        yield _Step(ranked[0], "parallel", "Wald", tests[ranked[0]])
         del candidates[ranked[0]]
+
+
+def _search(relaxation: Relaxation, alpha: float, direction: str) -> tuple[list[_Step], list[str]]:
+    """Return the steps, and a note if they could not go in the direction asked for."""
+    if direction == "forward":
+        return list(_forward(relaxation, alpha)), []
+    null = NullModel(relaxation, relaxation.null_free, relaxation.terms())
+    if all(null.has_limit("wald", columns) for columns in null.terms.values()):
+        with suppress(EstimationError, UnsupportedError):
+            return list(_backward(relaxation, alpha)), []
+    note = "The data are too thin for Wald tests in the fully non-parallel model, so the search went forward."
+    return list(_forward(relaxation, alpha)), [note]
 
 
 @strict_keywords
 def autofit(self: "LogitResults", alpha: float = 0.05, *, direction: str = "forward", disp: bool = True) -> Any:
-    """Find a partial proportional-odds model by Wald tests, one term at a time.
+    """Find a partial proportional-odds model by testing one term at a time.
+
+    Each step is a Wald test where the data are ample, and otherwise the calibrated score test.
 
     Parameters
     ----------
@@ -79,7 +122,7 @@ def autofit(self: "LogitResults", alpha: float = 0.05, *, direction: str = "forw
     direction : {"forward", "backward"}
         "forward" starts from this fit and frees the term with the smallest p-value. "backward", the order of
         Stata's gologit2, starts with every term free and constrains the one with the largest. Either way, a partial
-        model's non-parallel terms stay free.
+        model's non-parallel terms stay free. The search goes forward if the data are too thin to free every term.
     disp : bool
         Print the steps.
 
@@ -100,17 +143,26 @@ def autofit(self: "LogitResults", alpha: float = 0.05, *, direction: str = "forw
     self.critical_value(alpha)
     relaxation = Relaxation.of(self)
     self.model.dataset.check_test("wald", relaxation.fit(relaxation.null_free))
-    steps = list((_forward if direction == "forward" else _backward)(relaxation, alpha))
+    steps, notes = _search(relaxation, alpha, direction)
+    verdicts = [step.verdict for step in steps]
     if disp:
-        rows = [[f"{i}", term, action, *format_verdict(*test)] for i, (term, action, *test) in enumerate(steps, 1)]
-        header = [["Step", "Term", "Decision", "chi2", "df", "P>chi2"]]
-        print(Table(rows, header=header, title=f"Choice of non-parallel terms at the {alpha:g} level", align="rllr"))
+        headings, cells = tabulate(verdicts)
+        rows = [[f"{i}", *step[:3], *own] for i, (step, own) in enumerate(zip(steps, cells, strict=True), 1)]
+        header, title = [["Step", "Term", "Decision", "Test", *headings]], "Choice of non-parallel terms"
+        table = Table(rows, header=header, title=f"{title} at the {alpha:g} level", align="rlllr")
+        print(Report(table, notes=[*notes, *legend(verdicts)]))
     freed = [step.term for step in steps if step.action == "free"]
-    estimate = relaxation.fit(_free(relaxation, freed))
+    estimate = relaxation.fit(_union(relaxation.null_free, relaxation.terms(freed).values() if freed else ()))
     chosen = self.model.with_family(estimate.objective.family).report(estimate, self.cov_spec, use_t=self.use_t)
-    chosen.autofit_steps = pd.DataFrame(steps).set_index("term")
+    chosen.autofit_steps = pd.DataFrame(
+        [(step.action, *step.verdict[:3], step.test.lower(), step.verdict.reference) for step in steps],
+        pd.Index([step.term for step in steps], name="term"),
+        ["action", "statistic", "df", "pvalue", "test", "reference"],
+    )
+    kinds = " and ".join(sorted({step.test for step in steps} - {""}))
     chosen.notes += (
-        f"Stepwise Wald tests at the {alpha:g} level freed {listing(freed, 20) or 'no term'}; the standard errors do "
-        "not allow for that choice.",
+        f"Stepwise {kinds} tests at the {alpha:g} level freed {listing(freed, 20) or 'no term'}; the standard errors "
+        "do not allow for that choice.",
+        *notes,
     )
     return chosen

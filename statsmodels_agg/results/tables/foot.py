@@ -9,6 +9,7 @@ import numpy as np
 from statsmodels_agg._keywords import check_choice
 from statsmodels_agg.errors import EstimationError, UnsupportedError
 from statsmodels_agg.results.markup import Figure, count, fixed, number
+from statsmodels_agg.results.proportional_odds.testing import calibration_note, quick_score_test
 from statsmodels_agg.results.record import FitResults
 from statsmodels_agg.results.summary import Entries
 from statsmodels_agg.results.tables.estimates import Estimates, level_label
@@ -92,22 +93,27 @@ def _statistics(fit: FitResults | None, statistics: Sequence[str]) -> Entries:
 
 
 def _test(source: Estimates, method: bool | str) -> tuple[Entries, list[str]]:
-    """Return the rows for the test of proportional odds, and the reason if the user's choice is refused."""
+    """Return the rows for the test of proportional odds, and notes on it or on why there is none."""
     fit: Any = source.fit
     chosen = "score" if isinstance(method, bool) else method
     check_choice("proportional_odds", chosen, _TESTS)
     if not (method and fit and fit is source.origin and fit.has_tests and fit.family.ordered):
         return {}, []
+    if method is True and (len(fit.family.equations) < 2 or not fit.family.columns):
+        return {}, []
     try:
-        test = fit.test_proportional_odds(chosen)
+        test = quick_score_test(fit) if method is True else fit.test_proportional_odds(chosen)
     except (EstimationError, UnsupportedError) as error:
-        return {}, [] if method is True else [f"No {_TESTS[chosen]} test of proportional odds. {error}"]
+        return {}, [f"No {_TESTS[chosen]} test of proportional odds. {error}"]
+    if np.isnan(test.pvalue):
+        return {}, [f"No {_TESTS[chosen]} test of proportional odds. {test.refusal}"]
     rows = {
         f"Proportional odds, {_TESTS[chosen]} chi2 (df)": Figure(f"{fixed(test.statistic, 2)} ({test.df})"),
-        "Proportional odds, p-value": "separated" if np.isnan(test.pvalue) else _pvalue(test.pvalue),
+        "Proportional odds, p-value": _pvalue(test.pvalue),
     }
     partly = fit.family.free.any() and not fit.family.free.all()
-    return rows, ["The test of proportional odds covers the terms that are still parallel."] if partly else []
+    notes = ["The test of proportional odds covers the terms that are still parallel."] if partly else []
+    return rows, notes + calibration_note(test)
 
 
 def _attributed(remarks: Sequence[Sequence[str]], names: Sequence[str]) -> list[str]:

@@ -1,0 +1,60 @@
+"""A score test that allows for clusters and weights without inverting their covariance.
+
+That covariance is singular when the constraints outnumber the clusters, and erratic when a level is thin. So the scores
+are standardised by the variance that the null model gives them, and the design supplies only three moments of their
+sum of squares Q, in the manner of Rao & Scott (1984). With u_g the total of unit g, Q is the sum of |u_g|^2, which is
+the design's estimate of its mean, plus the sum of u_g'u_h over different units. The second sum has mean zero however
+skewed the scores are, and it alone sets the spread.
+"""
+
+import numpy as np
+from scipy import special
+
+from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.inference.hypothesis import Verdict
+
+#: The spread is at least this share of the model's. A dummy that is absent from a thin level leaves scores that are
+#: all small and of one sign, whose own spread would make that likely event look impossible.
+_LEAST_SPREAD = 0.5
+
+
+def rao_scott_test(score: FloatArray, variance: FloatArray, df: float | None, totals: FloatArray | None) -> Verdict:
+    """Test scores whose variance under the null model is the identity.
+
+    Parameters
+    ----------
+    variance, df
+        The sampling design's variance of the scores, with its degrees of freedom.
+    totals : float matrix or None
+        A row of scores for each independent unit. Without it they are taken to be normal.
+    """
+    q, total, mean = score.size, float(score @ score), float(variance.trace())
+    second, third = _normal_traces(variance / mean, df) if totals is None else _cross_traces(totals)
+    second = max(second, 1e-12)
+    shape = float(np.clip(second**3 / max(third, 1e-12) ** 2, 1, q))
+    spread = max(second * mean**2, _LEAST_SPREAD * q)
+    ratio = max(1 + (total - mean) / np.sqrt(spread * shape), 0.0)
+    pvalue = special.chdtrc(shape, shape * ratio) if df is None else special.fdtrc(shape, shape * df, ratio)
+    return Verdict(total * q / mean, q, float(pvalue), "rao-scott")
+
+
+def _cross_traces(totals: FloatArray) -> tuple[float, float]:
+    """Estimate the traces of the square and cube of the scores' variance, scaled to trace one, from unlike units."""
+    totals = totals / np.linalg.norm(totals)
+    count, own = len(totals), np.square(totals).sum(axis=1)
+    if count <= totals.shape[1]:
+        products = totals @ totals.T - np.diag(own)
+        second, third = np.square(products).sum(), (products @ products * products).sum()
+    else:
+        outer = totals.T @ totals
+        second = np.square(outer).sum() - own @ own
+        third = (outer @ outer * outer).sum() - 3 * own @ (totals @ outer * totals).sum(axis=1) + 2 * (own**3).sum()
+    return float(second * count / (count - 1)), float(third * count**2 / ((count - 1) * max(count - 2, 1)))
+
+
+def _normal_traces(variance: FloatArray, df: float | None) -> tuple[float, float]:
+    """The same from a Wishart matrix of trace one; the second figure gives Satterthwaite's shape."""
+    second = float(np.square(variance).sum())
+    if df is not None:
+        second = max(df * (df * second - 1) / ((df - 1) * (df + 2)), 1 / len(variance))
+    return second, second**2

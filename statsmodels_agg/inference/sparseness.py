@@ -1,0 +1,209 @@
+"""Whether the levels hold enough rows for a test of parallel slopes to have its chi-squared limit.
+
+Freeing q columns asks each level for q more figures, estimated from that level's rows. With m such rows the statistic's
+mean exceeds its limit by about E|z|^4 / m, where z is the columns standardised within the level: Mardia's kurtosis, as
+in the Bartlett factor of empirical likelihood. That one figure is large for a thin level, for many columns, and for a
+rare dummy, a long tail or uneven weights. It rests on expected counts, so it does not select on the statistic.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
+from statsmodels_agg.families import Family
+from statsmodels_agg.likelihood.objective import Likelihood
+from statsmodels_agg.likelihood.rows import Rows
+
+#: The excess of a statistic's mean, in standard deviations, that takes a 5% test to about 7%.
+_TOLERATED = 0.19
+#: The rows that a level needs for each column: the expected count of a dummy, and its like for any other column.
+_LEAST_COUNT = 5.0
+#: Without a sandwich the first and last level count for less, since no gap between two cuts has to be estimated.
+_END_SHARE = 0.25
+#: The expected-information statistic needs its variance within this share of the limit's, and so many rows for each
+#: column and level.
+_VARIANCE_SHARE, _ROWS_PER_DIMENSION = 0.12, 12
+#: Large data are judged by a sample of about this size, or of so many rows for each column.
+_SAMPLE, _ROWS_PER_COLUMN = 4096, 40
+_RIDGE = 1e-10
+
+
+def _at_each_level(family: Family, rows: Rows) -> Iterator[Rows]:
+    return (replace(rows, y=np.full(len(rows), level, dtype=np.int32)) for level in range(len(family.levels)))
+
+
+def level_probabilities(family: Family, theta: FloatArray, rows: Rows) -> FloatArray:
+    """Return a row of probabilities per level. Where two curves cross, the level between them gets zero."""
+    logs = [Likelihood(family, own).log_probabilities(theta) for own in _at_each_level(family, rows)]
+    probabilities = np.fmax(np.exp(logs), 0.0)
+    return probabilities / probabilities.sum(axis=0)
+
+
+def expected_information(family: Family, theta: FloatArray, rows: Rows, expected: FloatArray) -> FloatArray:
+    """Return the information that the rows would hold if each level had its row of `expected` as weights."""
+    information = np.zeros((family.size, family.size))
+    for own, weights in zip(_at_each_level(family, rows), expected, strict=True):
+        information -= Likelihood(family, own.reweighted(weights)).evaluate(theta).hessian
+    return information
+
+
+def inclusion_chances(x: FloatArray, counts: FloatArray, size: int) -> FloatArray:
+    """Sample about `size` rows systematically, and rare or outlying ones for certain. The rest get a chance of zero."""
+    outlyingness = np.zeros(len(x))
+    for column in x.T:
+        squares = np.square(column - counts @ column / counts.sum())
+        np.maximum(outlyingness, squares / max(counts @ squares, np.finfo(float).tiny), out=outlyingness)
+    sizes = counts * (outlyingness + np.average(outlyingness, weights=counts))
+    chances = np.minimum(sizes * size / sizes.sum(), 1.0)
+    return np.where(np.diff(np.floor(np.cumsum(chances) + 0.5), prepend=0) > 0, chances, 0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class ExpectedCounts:
+    """The rows that a fitted model expects in each level.
+
+    Attributes
+    ----------
+    rows : Rows
+        Their weights are the fit's.
+    counts : float array
+        The observations behind each row.
+    clusters : int array or None
+    """
+
+    family: Family
+    theta: FloatArray
+    rows: Rows
+    counts: FloatArray
+    clusters: IntArray | None = None
+
+    def take(self, index: IntArray, chances: FloatArray | float = 1.0) -> "ExpectedCounts":
+        """Return some rows, each standing for 1 / `chances` of them."""
+        rows = self.rows.take(index)
+        clusters = None if self.clusters is None else self.clusters[index]
+        rows = rows.reweighted(rows.unit_weights / chances)
+        return replace(self, rows=rows, counts=self.counts[index] / chances, clusters=clusters)
+
+    @cached_property
+    def probabilities(self) -> FloatArray:
+        return level_probabilities(self.family, self.theta, self.rows)
+
+    @cached_property
+    def sampling_weights(self) -> FloatArray:
+        """The weight that each row would have had in each level, taking weights as a row's factor times a level's."""
+        y, totals, size = self.rows.y, self.rows.unit_weights, len(self.family.levels)
+        sums, counts = (np.bincount(y, values, size) for values in (totals, self.counts))
+        by_level = np.divide(sums, counts, out=np.full(size, sums.sum() / counts.sum()), where=sums > 0)
+        return np.outer(by_level, totals / self.counts / by_level[y])
+
+    @cached_property
+    def variances(self) -> FloatArray:
+        """The expected sum of squared weights of each level (rows) and row."""
+        return self.probabilities * self.rows.unit_weights * self.sampling_weights
+
+    def supports(self, tested: BoolArray, freed: BoolArray, *, sandwich: bool, refitted: bool) -> bool:
+        """Whether a test of some columns has its limit, in a fit that frees these and perhaps others."""
+        # If a part of the rows is enough, so is the whole.
+        if len(self.rows) > 4 * _SAMPLE and self._part._supports(tested, freed, sandwich, refitted):
+            return True
+        return self._reduced._supports(tested, freed, sandwich, refitted)
+
+    @cached_property
+    def _part(self) -> "ExpectedCounts":
+        stretch = len(self.rows) // _SAMPLE
+        return self.take(np.arange(_SAMPLE) * stretch + np.random.default_rng(0).integers(stretch, size=_SAMPLE))
+
+    @cached_property
+    def _reduced(self) -> "ExpectedCounts":
+        size = max(2 * _SAMPLE, _ROWS_PER_COLUMN * self.rows.x.shape[1])
+        if len(self.rows) <= 2 * size:
+            return self
+        chances = inclusion_chances(self.rows.x, self.counts, size)
+        return self.take(np.flatnonzero(chances), chances[chances > 0])
+
+    def _supports(self, tested: BoolArray, freed: BoolArray, sandwich: bool, refitted: bool) -> bool:
+        if (self._column_kurtoses[:, tested] * _LEAST_COUNT > 1).any():
+            return False
+        excess = self._kurtoses(tested, freed)
+        if not sandwich:
+            excess[[0, -1]] *= _END_SHARE
+        contrasts, clustered = len(excess) - 2, refitted and self.clusters is not None
+        df = contrasts * int(tested.sum())
+        total = excess.sum() + (contrasts * self._cluster_excess(tested, freed) if clustered else 0.0)
+        return bool(total <= _TOLERATED * np.sqrt(2 * df) * df / (df + 1))
+
+    def supports_expected_information(self, tested: BoolArray) -> bool:
+        """Whether the score statistic with expected information has its limit.
+
+        Its mean is right however thin the levels. Its variance is too, where the columns have a normal kurtosis.
+        """
+        q, totals = int(tested.sum()), self._reduced.probabilities @ self._reduced.counts
+        if self.counts.sum() < _ROWS_PER_DIMENSION * (q + totals.size):
+            return False
+        excess = np.abs(self._reduced._kurtoses(tested, tested) - q * (q + 2) / totals).sum()
+        return bool(excess <= _VARIANCE_SHARE * 2 * q * (totals.size - 2))
+
+    def _kurtoses(self, tested: BoolArray, freed: BoolArray) -> FloatArray:
+        """Return E|z_tested|^2 |z_freed|^2 / m for each level."""
+        first = self._leverages(tested)
+        second = first if np.array_equal(tested, freed) else self._leverages(freed)
+        return (self.variances * self.sampling_weights**2 * first * second).sum(axis=1)
+
+    @cached_property
+    def _known_leverages(self) -> dict[bytes, FloatArray]:
+        return {}
+
+    def _leverages(self, columns: BoolArray) -> FloatArray:
+        known, key = self._known_leverages, columns.tobytes()
+        if key in known:
+            return known[key]
+        x = self._standardised[:, columns]
+        leverages = np.array([np.square(_whitened(x, weights)).sum(axis=1) for weights in self.variances])
+        if columns.all():
+            known[key] = leverages
+        return leverages
+
+    @cached_property
+    def _standardised(self) -> FloatArray:
+        x = np.asfortranarray(self.rows.x, dtype=float) - self.rows.x.mean(axis=0, dtype=float)
+        return x / np.maximum(np.abs(x).max(axis=0), np.finfo(float).tiny)
+
+    @cached_property
+    def _column_kurtoses(self) -> FloatArray:
+        """`_kurtoses` for each column alone; infinite for one that does not vary."""
+        table = np.full((len(self.variances), self.rows.x.shape[1]), np.inf)
+        for row, variances, weights in zip(table, self.variances, self.sampling_weights, strict=True):
+            squares = self._standardised - variances @ self._standardised / max(variances.sum(), np.finfo(float).tiny)
+            squares *= squares
+            second = variances @ squares
+            squares *= squares
+            np.divide(
+                (variances * weights**2) @ squares, second**2, out=row, where=second > _RIDGE**2 * variances.sum()
+            )
+        return table
+
+    def _cluster_excess(self, tested: BoolArray, freed: BoolArray) -> float:
+        """Return the like excess from clusters of uneven leverage, whose residuals understate their variance."""
+        assert self.clusters is not None
+        weights = self.rows.unit_weights / self.rows.total_weight
+        members = sparse.csc_array((weights, self.clusters, np.arange(weights.size + 1)))
+        shares = members.sum(axis=1)
+        between = [
+            np.square(members @ _whitened(self._standardised[:, columns], weights)).sum(axis=1)
+            / np.maximum(shares, np.finfo(float).tiny)
+            for columns in (tested, freed)
+        ]
+        uneven = shares @ shares - 1 / np.count_nonzero(shares)
+        return float(between[0] @ between[1] + tested.sum() * uneven)
+
+
+def _whitened(x: FloatArray, weights: FloatArray) -> FloatArray:
+    """Centre and rotate the columns so that their weighted products sum to the identity."""
+    total = max(weights.sum(), np.finfo(float).tiny)
+    x = x - weights @ x / total
+    values, vectors = np.linalg.eigh((x.T * weights) @ x)
+    return x @ (vectors / np.sqrt(np.maximum(values, _RIDGE * total)))

@@ -1,0 +1,285 @@
+"""The four tests against one null model: each statistic, and the reference that gives it a true p-value."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import TypeAlias
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import solve_triangular
+
+from statsmodels_agg._threads import serial_blas
+from statsmodels_agg._typing import BoolArray, FloatArray
+from statsmodels_agg.errors import EstimationError, SeparationError, UnsupportedError
+from statsmodels_agg.estimation.newton import Estimate
+from statsmodels_agg.estimation.scale import ScaleCentring
+from statsmodels_agg.inference.brant import SeparateCuts, brant_covariance
+from statsmodels_agg.inference.covariance import CovarianceSpec, Meat
+from statsmodels_agg.inference.hypothesis import Verdict, chi_squared
+from statsmodels_agg.inference.null_distribution import NullDistribution, expected_departures
+from statsmodels_agg.inference.parallel import Departures, Nesting, wald_test
+from statsmodels_agg.inference.rao_scott import rao_scott_test
+from statsmodels_agg.inference.sampling import StratifiedDesign
+from statsmodels_agg.inference.simulation import Simulator, climb
+from statsmodels_agg.inference.sparseness import ExpectedCounts, expected_information
+from statsmodels_agg.likelihood.objective import Likelihood
+from statsmodels_agg.limits import check_parameters
+from statsmodels_agg.results.proportional_odds.relaxation import Relaxation, converged, explained
+
+#: Tests the marked columns against the statistic's limit.
+Tester: TypeAlias = Callable[[BoolArray], Verdict]
+
+#: A simulation that would take more than about this many seconds gives way to the score test's.
+_MOST_WORK = 20.0
+#: The fewest degrees of freedom from which a design's moments can be estimated.
+_LEAST_DF = 5
+#: Beyond this many values, the units' scores are added up in groups.
+_TOTALS_CELLS = 1 << 22
+
+
+@dataclass(eq=False)
+class NullModel:
+    """The model with the `free` columns non-parallel, against the alternatives that also free some of `terms`."""
+
+    relaxation: Relaxation
+    free: BoolArray
+    terms: dict[str, BoolArray]
+
+    @cached_property
+    def tested(self) -> BoolArray:
+        return np.logical_or.reduce(list(self.terms.values()))
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        return self.relaxation.fit(self.free)
+
+    def prepare(self, method: str) -> None:
+        """Raise unless this method can be used."""
+        self.relaxation.dataset.check_test(method, self.estimate)
+        if method == "lr":
+            self.relaxation.results.check_likelihood_ratio()
+        elif method == "score":
+            _ = self._observed
+        else:
+            try:
+                _ = self._brant if method == "brant" else self.wald
+            except EstimationError as error:
+                raise explained(error, "a binary model" if method == "brant" else "the non-parallel model") from None
+
+    def test(self, method: str, columns: BoolArray) -> Verdict:
+        """Return the method's statistic, with a calibrated p-value where the statistic's limit would mislead."""
+        if method == "score":
+            return self._score_test(columns)
+        if method == "lr":
+            verdict, attained = self._likelihood_ratio(columns)
+        else:
+            verdict, attained = (self._brant if method == "brant" else self.wald)(columns), True
+        if attained and self.has_limit(method, columns):
+            return verdict
+        with serial_blas():
+            pvalue = self._simulated(method, columns, verdict.statistic) if self._can_simulate(method) else np.nan
+        if np.isnan(pvalue):
+            return Verdict(verdict.statistic, verdict.df, self._score_test(columns).pvalue, "score")
+        return Verdict(verdict.statistic, verdict.df, pvalue, "simulated")
+
+    def has_limit(self, method: str, columns: BoolArray, *, alone: bool = False) -> bool:
+        """Whether the data are ample enough for the statistic's limit; `alone`, if no other term is freed with it."""
+        # The Wald and Brant tests estimate the other terms' slopes too, and a sandwich then rests on smaller residuals.
+        freed = self.free | (self.tested if method in ("wald", "brant") and not alone else columns)
+        sandwich = self._robust and method != "lr"
+        return self._counts.supports(columns, freed, sandwich=sandwich, refitted=method != "score")
+
+    def score_statistic(self, columns: BoolArray) -> Verdict | None:
+        """Return the score test against its limit, if it exists."""
+        with suppress(UnsupportedError):
+            return self._observed.test(columns, use_f=self._use_f)
+        return None
+
+    def score_work(self) -> float:
+        """Return about the seconds that the joint score test takes."""
+        size, width = self._nesting.free.size, len(self.free) + int(self._nesting.free.free.sum())
+        work = 1e-10 * size**3 + 4e-11 * len(self._counts.rows) * (size if self._robust else width) ** 2
+        if work > _MOST_WORK / 10 or self.has_limit("score", self.tested):
+            return work
+        work *= len(self._nesting.free.levels)
+        if self._robust or self._counts.supports_expected_information(self.tested):
+            return work
+        return work + self._distribution.work("expected", self.tested)
+
+    @property
+    def _robust(self) -> bool:
+        return self.relaxation.results.cov_spec.kind != "nonrobust"
+
+    @property
+    def _use_f(self) -> bool:
+        return bool(self.relaxation.results.use_t)
+
+    @cached_property
+    def _nesting(self) -> Nesting:
+        null, free = self.estimate.objective.family, self.free | self.tested
+        check_parameters(int(free.sum()) * len(null.equations))
+        return Nesting(null, null.with_free(free, self.estimate.theta)[0])
+
+    @cached_property
+    def _design(self) -> StratifiedDesign | None:
+        """The sampling design, if its units are independent and made of the dataset's representative rows."""
+        dataset = self.relaxation.dataset
+        with suppress(UnsupportedError):
+            if self._robust and dataset.frequencies().size == len(dataset.representative):
+                design = dataset.sampling(self.relaxation.results.cov_spec)
+                return design if isinstance(design, StratifiedDesign) else None
+        return None
+
+    @cached_property
+    def _counts(self) -> ExpectedCounts:
+        dataset, design = self.relaxation.dataset, self._design
+        rows, facts = dataset.representative, dataset.facts
+        if dataset.exact_rows is None:
+            rows = rows.reweighted(rows.unit_weights * (facts.level_totals.sum() / rows.total_weight))
+        counts = rows.unit_weights
+        if facts.weighting == "sampling":
+            counts = np.full(len(rows), facts.nobs / len(rows)) if design is None else dataset.frequencies()
+        clusters = None if design is None else design.groups
+        return ExpectedCounts(self.estimate.objective.family, self.estimate.theta, rows, counts, clusters)
+
+    # The statistics.
+
+    @cached_property
+    def wald(self) -> Tester:
+        estimate = self.relaxation.fit(self.free | self.tested)
+        covariance = self.relaxation.dataset.covariance(estimate, self.relaxation.results.cov_spec)
+        return partial(wald_test, estimate.objective.family, estimate.theta, covariance, use_f=self._use_f)
+
+    @cached_property
+    def _brant(self) -> Tester:
+        dataset, spec, null = self.relaxation.dataset, self.relaxation.results.cov_spec, self.estimate.objective.family
+        family = SeparateCuts.like(null)
+        check_parameters(family.size)
+        estimate = converged(dataset.maximise(family, null.with_free(family.free, self.estimate.theta)[1]))
+        if self._robust or dataset.facts.likelihood != "exact":
+            covariance = dataset.covariance(estimate, spec if self._robust else CovarianceSpec("HC0"))
+        else:
+            covariance = brant_covariance(family, estimate.theta, estimate.objective.term)
+        return partial(wald_test, family, estimate.theta, covariance, use_f=self._use_f)
+
+    def _likelihood_ratio(self, columns: BoolArray) -> tuple[Verdict, bool]:
+        """Return the test, and whether the wider model has an estimate. If not, the statistic is its limit."""
+        try:
+            value, attained = self.relaxation.fit(self.free | columns).value, True
+        except SeparationError as error:
+            value, attained = error.supremum, False
+        except EstimationError:
+            family, start = self.estimate.objective.family.with_free(self.free | columns, self.estimate.theta)
+            value, attained = climb(self.relaxation.dataset.objective(family), start).value, False
+        df = int(columns.sum()) * (len(self.relaxation.family.equations) - 1)
+        return chi_squared(2 * max(value - self.estimate.value, 0.0), df), attained
+
+    @cached_property
+    def _at_null(self) -> tuple[Likelihood, FloatArray]:
+        # A dataset may hold several terms; the score must come from the one that the null fit maximised.
+        objective = replace(self.relaxation.dataset.objective(self._nesting.free), term=self.estimate.objective.term)
+        return objective, self.estimate.theta[self._nesting.source]
+
+    @cached_property
+    def _meat(self) -> Meat | None:
+        return self.relaxation.dataset.meat(*self._at_null, self.relaxation.results.cov_spec) if self._robust else None
+
+    @cached_property
+    def _observed(self) -> Departures:
+        (objective, theta), meat = self._at_null, self._meat
+        evaluation = objective.evaluate(theta)
+        if (centring := ScaleCentring.of(objective.family)) is not None:
+            evaluation, jacobian = centring.derivatives(theta, evaluation), centring.jacobian(theta)
+            meat = meat and replace(meat, matrix=jacobian.T @ meat.matrix @ jacobian)
+        return self._nesting.departures(evaluation.score, evaluation.hessian).under(meat)
+
+    def _score_test(self, columns: BoolArray) -> Verdict:
+        limit, df = self.score_statistic(columns), self._observed.df
+        # Hotelling's test loses its power as the constraints use up the design's degrees of freedom.
+        affordable = limit is not None and (df is None or 2 * limit.df <= df or df < _LEAST_DF)
+        if limit is not None and affordable and self.has_limit("score", columns):
+            return limit
+        with serial_blas():
+            calibrated = self._rao_scott(columns) if self._robust else self._model_based(columns, limit)
+        if np.isnan(calibrated.pvalue):
+            raise UnsupportedError(
+                "These data hold too little information on the slopes at each cut for a test. Merge thin levels, or "
+                "test fewer terms with terms=."
+            )
+        return calibrated if limit is None else calibrated._replace(statistic=limit.statistic, df=limit.df)
+
+    # The calibrations.
+
+    def _can_simulate(self, method: str) -> bool:
+        if method == "brant" and self.relaxation.dataset.facts.likelihood != "exact":
+            return False
+        return method == "lr" or not self._robust
+
+    @cached_property
+    def _distribution(self) -> NullDistribution:
+        counts, totals = self._counts, self.relaxation.dataset.facts.level_totals
+        simulator = Simulator.of(counts.family, counts.theta, counts.rows, totals)
+        return NullDistribution(simulator, self._nesting, [self.tested, *self.terms.values()])
+
+    def _simulated(self, method: str, columns: BoolArray, observed: float) -> float:
+        if method not in ("score", "expected") and self._distribution.work(method, columns) > _MOST_WORK:
+            return np.nan
+        return self._distribution.pvalue(method, columns, observed)
+
+    @cached_property
+    def _expected(self) -> Departures:
+        rows = self._counts.rows
+        return expected_departures(self._nesting, self.estimate.theta, rows, rows)
+
+    def _model_based(self, columns: BoolArray, limit: Verdict | None) -> Verdict:
+        """Observed information is erratic in thin levels, so rows use the expected. Other data do not determine it."""
+        if self.relaxation.dataset.exact_rows is None:
+            if limit is None:
+                return self._observed.test(columns)
+            return Verdict(limit.statistic, limit.df, self._simulated("score", columns, limit.statistic), "simulated")
+        statistic, df = self._expected.statistic(columns), self._expected.informed(columns)[0].size
+        if self._counts.supports_expected_information(columns):
+            return chi_squared(statistic, df)._replace(reference="expected")
+        return Verdict(statistic, df, self._simulated("expected", columns, statistic), "simulated")
+
+    @cached_property
+    def _standardisation(self) -> tuple[Departures, FloatArray, FloatArray | None]:
+        """The departures under the design, their variance under the model, and their total in each unit."""
+        (objective, theta), counts, free = self._at_null, self._counts, self._nesting.free
+        information = expected_information(free, theta, counts.rows, counts.probabilities * counts.rows.unit_weights)
+        departures = self._nesting.departures(objective.evaluate(theta, 1).score, -information).under(self._meat)
+        if (weights := counts.sampling_weights).min() < weights.max():
+            information = expected_information(free, theta, counts.rows, counts.variances)
+        projection, typical = departures.projection, np.average(weights[0], weights=counts.counts)
+        variance = projection @ information @ projection.T * (typical if weights.min() == weights.max() else 1)
+        totals = self._unit_totals()
+        return departures, variance, None if totals is None else totals @ projection.T
+
+    def _unit_totals(self) -> FloatArray | None:
+        """Return the scores of the clusters, or else of the rows; None where the data do not show the units."""
+        (objective, theta), codes = self._at_null, self._counts.clusters
+        if self._design is None or (codes is None and (self._counts.counts != 1).any()):
+            return None
+        codes = (np.arange(len(self._counts.rows)) if codes is None else codes) % max(_TOTALS_CELLS // theta.size, 500)
+        totals, start = np.zeros((codes.max() + 1, theta.size)), 0
+        for scores, weights in objective.score_blocks(theta):
+            own, start = codes[start : start + weights.size], start + weights.size
+            totals += sparse.csc_array((weights, own, np.arange(own.size + 1)), (len(totals), own.size)) @ scores
+        return totals
+
+    def _rao_scott(self, columns: BoolArray) -> Verdict:
+        facts, df = self.relaxation.dataset.facts, self._observed.df
+        if df is not None and df < _LEAST_DF:
+            raise UnsupportedError(f"The design's {df:g} degrees of freedom are too few for this test.")
+        if facts.inference == "sandwich" and facts.weighting != "sampling":
+            raise UnsupportedError(f"The levels are too thin for this test, which cannot be calibrated: {facts.why}.")
+        departures, variance, totals = self._standardisation
+        chosen, factor = departures.informed(columns, variance / variance.diagonal().max())
+        if not chosen.size or departures.variance is None:
+            return Verdict(0.0, 0, np.nan)
+        whitening = solve_triangular(factor, np.eye(chosen.size), lower=True) / np.sqrt(variance.diagonal().max())
+        design = whitening @ departures.variance[np.ix_(chosen, chosen)] @ whitening.T
+        totals = None if totals is None else totals[:, chosen] @ whitening.T
+        return rao_scott_test(whitening @ departures.score[chosen], design, df, totals)
