@@ -13,15 +13,20 @@ import patsy.builtins
 
 from statsmodels_agg._keywords import suggestion
 from statsmodels_agg._typing import BoolArray, FloatArray
+from statsmodels_agg.design import habits
 from statsmodels_agg.design.binned import binned
 from statsmodels_agg.design.namespace import Names
-from statsmodels_agg.design.syntax import calls_inside, mentions, needed_names
+from statsmodels_agg.design.operators import OPERATORS, compiled, widened
+from statsmodels_agg.design.syntax import calls_inside, check_meaning, functions, mentions, needed_names, operands
 from statsmodels_agg.design.transforms import Arguments, Transforms, memorize
-from statsmodels_agg.design.values import Value, is_numeric, missing_rows, to_numbers, to_value
+from statsmodels_agg.design.values import Value, missing_rows, to_value
+from statsmodels_agg.errors import UnsupportedError
 
 #: A DataFrame, or a dict of Series that share an index.
 Frame: TypeAlias = pd.DataFrame | Mapping[str, Any]
 
+#: Whole numbers could wrap around inside these.
+_MULTIPLIES = frozenset({"power", "pow", "square", "multiply", "mul", "prod"})
 _PATSY = {name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__}
 
 
@@ -35,21 +40,24 @@ class Expression:
         As patsy writes it in column names.
     variables : tuple of str
         The columns that it reads.
-    guarded : tuple of str
+    required : tuple of str
         The variables without which a row is missing, even where the result would not show it, as in ``I(x > 0)``.
     program : str or None
         `code` with the transforms named; None when the expression is just its one variable.
-    lessons : tuple of dict
+    passes : tuple of dict
         For each pass over the data, the code that feeds each transform learnt in that pass.
+    reads_other_rows : bool
+        Whether it was found to on the fitted rows; see `design.other_rows`.
     """
 
     code: str
     variables: tuple[str, ...]
-    guarded: tuple[str, ...] = ()
+    required: tuple[str, ...] = ()
     program: str | None = None
     names: Names = field(default_factory=Names)
     transforms: Transforms = field(default_factory=Transforms)
-    lessons: tuple[dict[str, str], ...] = ()
+    passes: tuple[dict[str, str], ...] = ()
+    reads_other_rows: bool = False
 
     @classmethod
     def column(cls, name: str) -> "Expression":
@@ -60,32 +68,34 @@ class Expression:
         """Resolve each name against the columns, the caller's names, patsy and Python, in that order."""
         if code.isidentifier() and code in columns:
             return cls.column(code)
+        habits.check_dotted_names(code, columns)
+        check_meaning(code)
         read, called = mentions(code)
         variables = tuple(name for name in read if name in columns)
-        names, functions = Names(), {}
+        names, stateful = Names(), {}
         for name in (*called, *(name for name in read if name not in columns)):
             found = namespace.get(name, names)
             if name != "binned" and found is not names and (name not in called or callable(found)):
                 names[name] = found
-            elif name not in _PATSY and name != "binned" and not (hasattr(builtins, name) and name != code):
+            elif name != "binned" and (not (name in _PATSY or hasattr(builtins, name)) or name in operands(code)):
                 raise ValueError(
                     f"The formula uses {name!r}, which is neither a column nor a defined name."
-                    + suggestion(name, columns)
+                    + (habits.advice_on_name(name, code, columns) or suggestion(name, columns))
                 )
             if hasattr(function := names.get(name, _PATSY.get(name)), "__patsy_stateful_transform__"):
-                functions[name] = function
+                stateful[name] = function
         plain = code in (f"C({name})" for name in variables)
         needed = set() if plain else needed_names(code)
-        guarded = tuple(name for name in variables if name in needed)
+        required = tuple(name for name in variables if name in needed)
         if "binned" in called:
-            _check_binned(code, stateful=bool(functions))
-        if not functions:
-            return cls(code, variables, guarded, code, names)
+            _check_binned(code, stateful=bool(stateful))
+        if not stateful:
+            return cls(code, variables, required, code, names)
         state: dict[str, Any] = {}
-        patsy.EvalFactor(code).memorize_passes_needed(state, patsy.EvalEnvironment([functions]))
-        lessons = tuple({name: state["memorize_code"][name] for name in sorted(names)} for names in state["pass_bins"])
-        kept = Names({name: value for name, value in names.items() if name not in functions})
-        return cls(code, variables, guarded, state["eval_code"], kept, Transforms.fresh(state["transforms"]), lessons)
+        patsy.EvalFactor(code).memorize_passes_needed(state, patsy.EvalEnvironment([stateful]))
+        passes = tuple({name: state["memorize_code"][name] for name in sorted(names)} for names in state["pass_bins"])
+        kept = Names({name: value for name, value in names.items() if name not in stateful})
+        return cls(code, variables, required, state["eval_code"], kept, Transforms.fresh(state["transforms"]), passes)
 
     @property
     def is_plain(self) -> bool:
@@ -96,57 +106,68 @@ class Expression:
 
     def evaluate(self, frame: Frame) -> Value:
         """Return the value on each row. With stateful transforms, they must be learnt and the rows complete."""
+        return to_value(self.result(frame), self.code)
+
+    def result(self, frame: Frame) -> Any:
+        """Return what Python gives for it."""
         result = frame[self.variables[0]] if self.program is None else self._run(self.program, frame)
-        if np.isscalar(result) or result is None or callable(result):
-            raise ValueError(f"{self.code!r} in the formula must give one value for each row.")
-        return to_value(result, self.code)
+        if np.isscalar(result) or result is None or callable(result) or getattr(result, "ndim", 1) == 0:
+            raise ValueError(
+                f"{self.code!r} in the formula must give one value for each row.{habits.advice(self.code)}"
+            )
+        return result
+
+    def check_new_data(self, frame: pd.DataFrame) -> None:
+        for name in self.variables:
+            if name not in frame.columns:
+                raise ValueError(f"The new data lack the column {name!r}.{suggestion(name, frame.columns)}")
+        if self.reads_other_rows:
+            raise other_rows_error(self.code, "so it would mean something else on new data")
 
     def missing_inputs(self, frame: Frame) -> list[BoolArray]:
         """Return masks of the rows that are missing whatever `evaluate` would give for them."""
-        masks = [pd.isna(np.asarray(frame[name])) for name in self.guarded if np.ndim(frame[name]) == 1]
+        masks = [pd.isna(np.asarray(frame[name])) for name in self.required if np.ndim(frame[name]) == 1]
         return masks + [missing_rows(value) for value in self.transform_inputs(frame)]
 
     def transform_inputs(self, frame: Frame) -> list[Value]:
         """Return what the innermost stateful transforms would learn from."""
-        lessons = self.lessons[0] if self.lessons else {}
-        calls = (self._run(lesson, frame, **{name: Arguments}) for name, lesson in lessons.items())
+        passes = self.passes[0] if self.passes else {}
+        calls = (self._run(lesson, frame, **{name: Arguments}) for name, lesson in passes.items())
         return [to_value(args[0], self.code) for args, _ in calls if args]
 
     def learn(self, chunks: Callable[[], Iterable[tuple[Frame, FloatArray | None]]]) -> "Expression":
         """Return a copy whose transforms have seen all the chunks of (complete rows, frequency weights)."""
         learnt = replace(self, transforms=Transforms.fresh(self.transforms))
-        for lessons in self.lessons:
+        for passes in self.passes:
             for frame, weights in chunks():
-                for name, lesson in lessons.items():
+                for name, lesson in passes.items():
                     args, kwargs = learnt._run(lesson, frame, **{name: Arguments})
                     memorize(learnt.transforms[name], args, kwargs, weights)
-            for name in lessons:
+            for name in passes:
                 learnt.transforms[name].memorize_finish()
         return learnt
 
     def _run(self, program: str, frame: Frame, **overrides: Any) -> Any:
+        floats, labels = not _MULTIPLIES.isdisjoint(functions(self.code)), self.code.startswith("C(")
         columns = {name: frame[name] for name in self.variables}
-        if not self.code.startswith("C("):
-            # Integers are kept where they may be indices or bits, and wherever nothing multiplies them.
-            floats = "*" in self.code and not set("[&|^") & set(self.code)
-            columns = {name: _plain_numbers(column, floats) for name, column in columns.items()}
-        scope = {**_PATSY, **self.names, **self.transforms, **overrides, **columns, "binned": binned}
+        if not (labels and self.is_plain):
+            columns = {name: widened(column, floats=floats, labels=labels) for name, column in columns.items()}
+        scope = {**_PATSY, **self.names, **self.transforms, **overrides, **columns, **OPERATORS, "binned": binned}
         scope["Q"] = scope.__getitem__
         try:
             # An infinite result is an open end of a bracket, as from log(0), or else gets an error of its own.
             with np.errstate(divide="ignore"):
-                return eval(program, scope)
+                return eval(compiled(program), scope)
         except Exception as error:
-            raise ValueError(f"{self.code!r} in the formula cannot be evaluated: {error}") from error
+            advice = habits.advice(self.code) if isinstance(error, AttributeError | TypeError) or "ambiguous" in str(error) else ""
+            raise ValueError(f"{self.code!r} cannot be evaluated: {error}{advice}") from error
 
 
-def _plain_numbers(column: Any, floats: bool) -> Any:
-    """Give numbers a type in which arithmetic works and cannot wrap around: float64, or int64 unless `floats`."""
-    if not isinstance(column, pd.Series) or not is_numeric(column) or column.dtype == np.float64:
-        return column
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iu" and not floats:
-        return column if column.dtype.itemsize == 8 else column.astype(np.int64)
-    return pd.Series(to_numbers(column), column.index, name=column.name)
+def other_rows_error(code: str, consequence: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"{code!r} depends on other rows than its own, {consequence}. Use center() or standardize(), write its "
+        "constants (a mean, the edges of groups) into the formula, or compute it as a column first."
+    )
 
 
 def _check_binned(code: str, *, stateful: bool) -> None:

@@ -1,17 +1,26 @@
 """An expression together with what the data have shown about it."""
 
-from dataclasses import dataclass
+import datetime
+import re
+from collections.abc import Iterable, Mapping
+from copy import copy
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 import patsy
 from patsy.contrasts import code_contrast_matrix
 
 from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.design.empty_cells import OccupiedCells
 from statsmodels_agg.design.expression import Expression, Frame
 from statsmodels_agg.design.values import Bracket, Coded, Value, to_coded
 from statsmodels_agg.errors import UnsupportedError, listing
 from statsmodels_agg.limits import MAX_FACTOR_LEVELS
+
+_TIMES = datetime.date | datetime.time | datetime.timedelta | np.datetime64 | np.timedelta64 | pd.Period
+_DATE_TEXT = re.compile(r"(\d{4}([-/])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4}|\d\d?/\d\d?/\d\d|\d\d?-?[A-Za-z]{3}-?\d{4})([ T]\d.*)?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +43,8 @@ class Factor:
         The levels of a categorical factor that have rows.
     contrasts : tuple of Contrast
         A categorical factor's coding beside a constant, then its coding without one.
+    cells : dict
+        The occupied cells of each interaction that starts with this factor, by the term's codes.
     """
 
     expression: Expression
@@ -41,13 +52,17 @@ class Factor:
     width: int = 1
     levels: tuple[Any, ...] = ()
     contrasts: tuple[Contrast, ...] = ()
+    cells: Mapping[tuple[str, ...], OccupiedCells] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, expression: Expression, value: Value) -> "Factor":
-        """Describe an expression from its value on all the rows used."""
+    def of(cls, expression: Expression, value: Value, counts: FloatArray | None = None) -> "Factor":
+        """Describe an expression from its value on all the rows used, or from the `counts` of its levels there."""
         if isinstance(value, Coded):
-            levels = tuple(level for level, count in zip(value.levels, value.counts(), strict=True) if count)
-            return cls.categorical(expression, levels, value.contrast)
+            counts = value.counts() if counts is None else counts
+            levels = tuple(level for level, count in zip(value.levels, counts, strict=True) if count)
+            if not value.declared and not expression.code.startswith("C("):
+                _refuse_dates(expression.code, levels)
+            return cls.categorical(expression, levels, _by_label(value, levels, expression.code))
         if isinstance(value, Bracket):
             return cls(expression, "bracket")
         return cls(expression, width=1 if value.ndim == 1 else value.shape[1])
@@ -84,3 +99,48 @@ class Factor:
                 raise ValueError(f"{self.code!r} must be numeric, but has the values {listing(value.levels, 3)}.")
             return np.array([*value.levels, np.nan], dtype=float)[value.codes]
         return value
+
+
+def with_cells(factors: Mapping[str, Factor], cells: Mapping[tuple[str, ...], OccupiedCells]) -> dict[str, Factor]:
+    own: dict[str, dict[tuple[str, ...], OccupiedCells]] = {}
+    for term, found in cells.items():
+        own.setdefault(term[0], {})[term] = found
+    return {code: replace(factor, cells=own[code]) if code in own else factor for code, factor in factors.items()}
+
+
+def interaction_cells(terms: Iterable[tuple[str, ...]], values: Mapping[str, Value]) -> dict[tuple[str, ...], OccupiedCells]:
+    return {term: OccupiedCells.of(term, values) for term in terms if len(term) > 1}
+
+
+def joint_cells(a: Mapping[Any, OccupiedCells], b: Mapping[Any, OccupiedCells]) -> dict[Any, OccupiedCells]:
+    """Return the cells of two sets of rows together. A term that either has no record of gets none."""
+    return {term: cells + b[term] for term, cells in a.items() if term in b}
+
+
+def _refuse_dates(code: str, levels: tuple[Any, ...]) -> None:
+    if levels and all(isinstance(x, _TIMES) or (isinstance(x, str) and _DATE_TEXT.fullmatch(x)) for x in levels):
+        dates = f"pd.to_datetime({code})" if isinstance(levels[0], str) else code
+        number = (
+            f"{code}.dt.days"
+            if isinstance(levels[0], datetime.timedelta)
+            else f"{dates}.dt.year or I(({dates} - pd.Timestamp('2020')).dt.days)"
+        )
+        raise ValueError(
+            f"{code!r} holds dates or times. Make it a number, such as {number}, or write C({code}) for a dummy for "
+            "each value."
+        )
+
+
+def _by_label(value: Coded, levels: tuple[Any, ...], code: str) -> Any:
+    """Return the contrast with its reference named, since a position in patsy counts the levels with no rows too."""
+    contrast = value.contrast
+    option = "reference" if isinstance(contrast, patsy.Treatment) else "omit" if isinstance(contrast, patsy.Sum) else ""
+    if not option or len(levels) == len(value.levels) or (level := getattr(contrast, option)) is None:
+        return contrast
+    if level not in value.levels and isinstance(level, int) and -len(value.levels) <= level < len(value.levels):
+        level = value.levels[level]
+    if level in value.levels and level not in levels:
+        raise ValueError(f"The reference level of {code!r}, {level!r}, has no rows. Choose one of {listing(levels)}.")
+    contrast = copy(contrast)
+    setattr(contrast, option, level)
+    return contrast

@@ -1,8 +1,9 @@
 """The design matrix of a right-hand side."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
 from math import prod
 from typing import Any, NamedTuple
 
@@ -12,11 +13,12 @@ import patsy
 from statsmodels_agg._keywords import suggestion
 from statsmodels_agg._threads import ordered_map
 from statsmodels_agg._typing import BoolArray, FloatArray
+from statsmodels_agg.design.empty_cells import EmptyCells, OccupiedCells, check_cells, redundant_columns
 from statsmodels_agg.design.expression import Expression
 from statsmodels_agg.design.factor import Contrast, Factor
 from statsmodels_agg.design.parsing import RightSide, term_key
 from statsmodels_agg.design.values import Bracket, Coded, Value
-from statsmodels_agg.errors import listing
+from statsmodels_agg.errors import CollinearityError, listing
 from statsmodels_agg.limits import check_memory, check_parameters
 
 _THREADED_ROWS = 100_000
@@ -35,19 +37,79 @@ class DesignTerm(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """Named columns, each the product of its `recipes` entry; an empty recipe is the intercept."""
+    """Named columns, each the product of its `recipes` entry; an empty recipe is the intercept.
+
+    `omitted` names the columns that were left out because of the interactions' `empty` cells.
+    """
 
     factors: Mapping[str, Factor]
     terms: tuple[DesignTerm, ...]
     columns: tuple[str, ...]
     recipes: tuple[tuple[Ingredient, ...], ...]
+    empty: tuple[EmptyCells, ...] = ()
+    omitted: tuple[str, ...] = ()
 
     @classmethod
     def build(cls, right: RightSide, factors: Mapping[str, Factor], *, cuts: bool) -> "Design":
         """Code the terms as patsy does. With `cuts`, code them beside an intercept and then leave it out."""
+        check_parameters(sum(_least_width(term, factors) for term in right.terms))
+        return cls._coded(right, factors, cuts)
+
+    @classmethod
+    def estimable(cls, right: RightSide, factors: Mapping[str, Factor], *, cuts: bool) -> "Design":
+        """Return `build` without the columns that empty cells make redundant."""
+        known = {frozenset(term): cells for factor in factors.values() for term, cells in factor.cells.items()}
+        levels = {code: factor.levels for code, factor in factors.items()} if known else {}
+        found = {term: cells for term in right.terms if known and (cells := _cells_of(term, known))}
+        tables = {term: table for term, cells in found.items() if (table := EmptyCells.of(cells, levels))}
+        if not tables:
+            return cls.build(right, factors, cuts=cuts)
+        check_cells(sum(table.empty.size for table in tables.values()), RightSide(tuple(tables)).codes)
+        check_parameters(max(int((~table.empty).sum()) >> len(table.dummies) for table in tables.values()) - 1)
+        check_parameters(sum(_least_width(term, factors) for term in right.terms if term not in tables))
+        design = cls._coded(right, factors, cuts)
+        keep = np.ones(len(design.columns), dtype=bool)
+        for term in sorted(design.terms, key=lambda term: len(term.codes)):
+            if term.codes in tables:
+                keep[design._redundant(term, tables[term.codes], keep, cuts)] = False
+        ends = np.append(0, np.cumsum(keep)).tolist()
+        terms = [term._replace(columns=range(ends[term.columns.start], ends[term.columns.stop])) for term in design.terms]
+        return replace(
+            design,
+            terms=tuple(term for term in terms if term.columns),
+            columns=tuple(itertools.compress(design.columns, keep)),
+            recipes=tuple(itertools.compress(design.recipes, keep)),
+            empty=tuple({frozenset(table.codes): table for table in tables.values()}.values()),
+            omitted=tuple(itertools.compress(design.columns, ~keep)),
+        )
+
+    def _redundant(self, term: DesignTerm, table: EmptyCells, keep: BoolArray, cuts: bool) -> list[int]:
+        """Return a term's columns that, on its occupied cells, are combinations of earlier ones or of lower terms."""
+        values, discrete = table.occupied_values(), set(table.codes)
+        n_cells = int((~table.empty).sum())
+        lower = [j for other in self.terms if set(other.codes) < set(term.codes) for j in other.columns if keep[j]]
+        # Columns can stand in for each other only if they multiply the same continuous ones.
+        alike: dict[frozenset[Any], dict[int, FloatArray]] = {frozenset(): {-1: np.ones(n_cells)} if cuts else {}}
+        redundant = []
+        for j in [*lower, *term.columns]:
+            column = np.ones(n_cells)
+            for code, choice in self.recipes[j]:
+                column *= _ingredient(values[code], choice) if code in discrete else 1.0
+            if column.any():
+                rest = [(code, choice) for code, choice in self.recipes[j] if code not in discrete]
+                group = alike.setdefault(frozenset((code, np.asarray(c).tobytes()) for code, c in rest), {})
+                group[j] = column
+                check_parameters(len(group) // 2)
+            else:
+                redundant.append(j)
+        for group in alike.values():
+            if group and next(reversed(group)) in term.columns:
+                redundant += itertools.compress(group, redundant_columns(np.array(list(group.values())).T))
+        return [j for j in redundant if j in term.columns]
+
+    @classmethod
+    def _coded(cls, right: RightSide, factors: Mapping[str, Factor], cuts: bool) -> "Design":
         used = {code: factors[code] for code in right.codes}
-        for term in right.terms:
-            check_parameters(prod(max(used[code].width, len(used[code].levels) - 1) for code in term))
         stubs = {code: _Stub(factor) for code, factor in used.items()}
         listed = [patsy.INTERCEPT] * (cuts or right.intercept)
         listed += [patsy.Term([stubs[code] for code in term]) for term in right.terms]
@@ -87,6 +149,31 @@ class Design:
         list(ordered_map(fill, range(width)) if n_rows > _THREADED_ROWS else map(fill, range(width)))
         return matrix
 
+    def in_empty_cells(self, values: Mapping[str, Value], varied: Collection[str] = ()) -> Any:
+        """Flag the rows whose prediction, or derivative in the `varied` factors, the data do not determine."""
+        return reduce(np.logical_or, (table.holds(values, varied) for table in self.empty), np.False_)
+
+    @property
+    def notice(self) -> str:
+        """Sentences on the empty cells, or ""."""
+        if not self.empty:
+            return ""
+        omitted = f"That leaves no estimate of {listing(self.omitted)}. " if self.omitted else ""
+        cells = " ".join(table.describe() for table in self.empty)
+        return f"The interaction {cells} {omitted}Predictions for an empty cell are NaN."
+
+    def check_terms(self, right: RightSide) -> None:
+        """Refuse a term that has no column because a factor has one level in the rows used."""
+        present = {frozenset(term.codes) for term in self.terms}
+        for term in (term for term in right.terms if frozenset(term) not in present):
+            for factor in (self.factors[code] for code in term):
+                if len(factor.levels) == 1 or not factor.width:
+                    raise CollinearityError(
+                        f"The term {':'.join(term)!r} has no effect to estimate, because {factor.code!r} is "
+                        f"constant in the rows used: it is always {listing(factor.levels) or 'empty'}. Remove it, or "
+                        "check its condition, the subset and the missing values."
+                    )
+
     def select(self, names: str | Iterable[str], option: str) -> BoolArray:
         """Return the mask of the columns of these terms. A single column may also be named."""
         mask = np.zeros(len(self.columns), dtype=bool)
@@ -106,6 +193,18 @@ class Design:
             f"{option} names {name!r}, which is not a term of the model.{suggestion(name, names)} "
             f"The terms are {listing(names, 20)}."
         )
+
+
+def _least_width(term: tuple[str, ...], factors: Mapping[str, Factor]) -> int:
+    return prod(max(factors[code].width, len(factors[code].levels) - 1) for code in term)
+
+
+def _cells_of(term: tuple[str, ...], known: Mapping[frozenset[str], OccupiedCells]) -> OccupiedCells | None:
+    """Return a term's cells from its own record or, in a summary built for more terms, from a larger one's."""
+    if len(term) < 2:
+        return None
+    cells = known.get(frozenset(term)) or next((cells for codes, cells in known.items() if codes > set(term)), None)
+    return cells and cells.over(code for code in term if code in cells.codes)
 
 
 def _ingredient(value: Value, choice: int | FloatArray) -> FloatArray:

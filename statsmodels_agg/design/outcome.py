@@ -10,8 +10,11 @@ import pandas as pd
 
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.design import Bracket, Coded, Value, to_coded
+from statsmodels_agg.design.habits import COUNTS
 from statsmodels_agg.errors import EstimationError, UnsupportedError, listing
 from statsmodels_agg.limits import MAX_OUTCOME_LEVELS
+
+_LONGEST_SCALE = 11
 
 
 @dataclass(frozen=True)
@@ -34,9 +37,14 @@ class Outcome:
     ordered: bool
 
     @classmethod
-    def of(cls, name: str, coded: Coded, totals: FloatArray) -> "Outcome":
-        """Describe an outcome from `code_outcome` and the weight of each of its levels."""
+    def of(cls, name: str, coded: Coded, totals: FloatArray, *, counted: bool = False) -> "Outcome":
+        """Describe an outcome from `code_outcome` and the weight of each of its levels, `counted` by frequencies."""
         observed = tuple(coded.levels[i] for i in np.flatnonzero(totals))
+        if not coded.declared and _are_proportions(observed, counted):
+            raise ValueError(
+                f"The outcome {name!r} looks like a proportion, and each of its values would become a level. {COUNTS} "
+                "If the values are the points of a scale, list them in levels=."
+            )
         if len(observed) > MAX_OUTCOME_LEVELS:
             raise UnsupportedError(
                 f"The outcome {name!r} has {len(observed):,} distinct values; the limit is {MAX_OUTCOME_LEVELS:,} "
@@ -73,6 +81,14 @@ class Outcome:
                 f"The outcome {self.name!r} has no order. Give levels= with its values from lowest to highest "
                 f"({listing(self.observed)}, in the right order), or make it an ordered categorical."
             )
+
+
+def _are_proportions(values: tuple[Any, ...], counted: bool) -> bool:
+    """Whether these lie from 0 to 1, unless they are a rating rescaled to that range: a few even steps, in plain rows."""
+    if not all(isinstance(value, Real) and 0 <= value <= 1 for value in values) or set(values) <= {0, 1}:
+        return False
+    steps = np.diff(np.array(values, dtype=float))
+    return counted or len(values) > _LONGEST_SCALE or (steps.size > 1 and bool(np.ptp(steps) > 0.1 * steps.min()))
 
 
 def label(level: Any) -> str:

@@ -1,10 +1,12 @@
 """What the user asked of the data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from statsmodels_agg._keywords import check_choice
+from statsmodels_agg.design.parsing import Formula, names_read
+from statsmodels_agg.design.subset import condition_codes
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.families import Family
 
@@ -20,7 +22,11 @@ class Request:
     family : str or None
         The `Family.key` of the model; None for a builder whose result serves every family.
     freq_weights, sampling_weights, offset, subset
-        Each a column name, a Series or a full-length array.
+        Each a column name, a Series or a full-length array; `subset` may also be a condition.
+    nonparallel : bool or list of str
+        The model's option, so that its size is known before any matrix is built.
+    accepts : tuple of str
+        The parts of a formula that the caller handles, as for `Formula.check_parts`. Any other is refused.
     """
 
     formula: str
@@ -35,11 +41,26 @@ class Request:
     scale: Any = None
     within: str | None = None
     omitted: str | None = None
+    nonparallel: Any = None
+    accepts: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         check_choice("missing", self.missing, ("drop", "raise"))
         if self.within is not None:
             check_choice("within", self.within, ("smooth", "uniform"))
+        if self.formula != "":
+            Formula.parse(self.formula).check_parts(self.accepts)
+
+    def codes(self, columns: Collection[Any] | None = None) -> tuple[str, ...]:
+        """Return the expressions of the formula, and of the subset unless that is one of the `columns`."""
+        formula = Formula.parse(self.formula, self.scale)
+        left = formula.counts.codes if formula.counts else (formula.outcome,)
+        return (*left, *formula.codes, *formula.group_codes, *condition_codes(self.subset, columns))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Every name in the formula and the subset that might be a column."""
+        return names_read(self.codes())
 
     @property
     def ordered(self) -> bool:

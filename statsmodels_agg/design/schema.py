@@ -1,7 +1,7 @@
 """What a model needs in order to turn new data into its matrices."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_extension_array_dtype
 
-from statsmodels_agg._keywords import suggestion
 from statsmodels_agg._typing import BoolArray, FloatArray
 from statsmodels_agg.design import Coded, Design, Factor, Formula, Value
+from statsmodels_agg.design.expression import other_rows_error
 from statsmodels_agg.design.frames import standard_column
+from statsmodels_agg.design.other_rows import reads_other_rows
 from statsmodels_agg.design.outcome import Outcome
 
 
@@ -37,6 +38,8 @@ class Schema:
         None for a model built from arrays.
     offset : str or bool
         The offset's column, or whether the model was given an array.
+    random : tuple of Design
+        The design of each of the formula's random terms.
     """
 
     formula: Formula | None
@@ -44,18 +47,37 @@ class Schema:
     design: Design
     scale: Design | None = None
     offset: str | bool = False
+    random: tuple[Design, ...] = field(default=(), kw_only=True)
 
     @classmethod
     def build(
         cls, formula: Formula, outcome: Outcome, factors: Mapping[str, Factor], *, cuts: bool, offset: Any = None
     ) -> "Schema":
         """Code a formula from learnt factors; `cuts` is `Request.ordered`, and `offset` the user's option."""
-        scale = None if formula.scale is None else Design.build(formula.scale, factors, cuts=True)
-        return cls(formula, outcome, Design.build(formula.right, factors, cuts=cuts), scale, offset_source(offset))
+        design = Design.estimable(formula.right, factors, cuts=cuts)
+        scale = None if formula.scale is None else Design.estimable(formula.scale, factors, cuts=True)
+        random = tuple(Design.build(term.right, factors, cuts=False) for term in formula.random)
+        return cls(formula, outcome, design, scale, offset_source(offset), random=random)
+
+    @property
+    def designs(self) -> tuple[Design, ...]:
+        """The designs of `Formula.sides`."""
+        return (self.design, *([self.scale] if self.scale else []), *self.random)
 
     @cached_property
     def factors(self) -> dict[str, Factor]:
-        return {**self.design.factors, **(self.scale.factors if self.scale else {})}
+        return {code: factor for design in self.designs for code, factor in design.factors.items()}
+
+    @property
+    def notices(self) -> tuple[str, ...]:
+        """Sentences on the outcome's levels and the interactions' cells that have no rows."""
+        return tuple(filter(None, dict.fromkeys(part.notice for part in (self.outcome, *self.designs))))
+
+    def check(self, *, ordered: bool) -> None:
+        """Refuse an outcome or a term that a model cannot be fitted to. One part of a summary may still have them."""
+        self.outcome.check(ordered=ordered)
+        for design, side in zip(self.designs, self.formula.sides if self.formula else (), strict=False):
+            design.check_terms(side)
 
     @cached_property
     def variables(self) -> tuple[str, ...]:
@@ -75,15 +97,23 @@ class Schema:
 
     def values(self, frame: pd.DataFrame) -> dict[str, Value]:
         """Evaluate each factor on new rows; it is missing wherever one of its inputs is."""
-        for name in self.variables:
-            if name not in frame.columns:
-                raise ValueError(f"The new data lack the column {name!r}.{suggestion(name, frame.columns)}")
+        for factor in self.factors.values():
+            factor.expression.check_new_data(frame)
         if other := [name for name in self.variables if is_extension_array_dtype(frame[name])]:
             frame = frame.assign(**{name: standard_column(frame[name]) for name in other})
         return {code: _evaluate(factor, frame) for code, factor in self.factors.items()}
 
     def assemble(self, values: Mapping[str, Value], n_rows: int) -> Arrays:
-        return Arrays(self.design.assemble(values, n_rows), self.scale.assemble(values, n_rows) if self.scale else None)
+        """Return the matrices. A row in an empty cell of an interaction is NaN."""
+        arrays = Arrays(self.design.assemble(values, n_rows), self.scale.assemble(values, n_rows) if self.scale else None)
+        if (unknown := self.in_empty_cells(values)).any():
+            for matrix in arrays[: 1 + bool(self.scale)]:
+                matrix[np.broadcast_to(unknown, n_rows)] = np.nan  # type: ignore[index]
+        return arrays
+
+    def in_empty_cells(self, values: Mapping[str, Value], varied: Collection[str] = ()) -> Any:
+        flags = self.design.in_empty_cells(values, varied)
+        return flags | self.scale.in_empty_cells(values, varied) if self.scale else flags
 
     def node_values(
         self, frame: pd.DataFrame, offset: FloatArray | None = None
@@ -105,17 +135,25 @@ def offset_source(offset: Any) -> str | bool:
     return offset if isinstance(offset, str) else offset is not None
 
 
+def _value(factor: Factor, frame: pd.DataFrame) -> Value:
+    value = factor.expression.evaluate(frame)
+    # What the fitted rows did not show, or a file did not record, these may.
+    if len(value) != len(frame) or reads_other_rows(factor.expression, frame, value):
+        raise other_rows_error(factor.code, "so it would mean something else on new data")
+    return factor.conform(value)
+
+
 def _evaluate(factor: Factor, frame: pd.DataFrame) -> Value:
     masks = factor.expression.missing_inputs(frame)
     complete: BoolArray = ~np.logical_or.reduce(masks) if masks else np.ones(len(frame), dtype=bool)
     if len(frame) and complete.all():
-        return factor.evaluate(frame)
+        return _value(factor, frame)
     if factor.kind == "categorical":
         codes = np.full(len(frame), -1, dtype=np.int32)
-        if complete.any() and isinstance(value := factor.evaluate(frame[complete]), Coded):
+        if complete.any() and isinstance(value := _value(factor, frame[complete]), Coded):
             codes[complete] = value.codes
         return Coded(codes, factor.levels)
     numbers = np.full((len(frame), factor.width), np.nan)
     if complete.any():
-        numbers[complete] = np.reshape(np.asarray(factor.evaluate(frame[complete])), (-1, factor.width))
+        numbers[complete] = np.reshape(np.asarray(_value(factor, frame[complete])), (-1, factor.width))
     return numbers[:, 0] if factor.width == 1 else numbers

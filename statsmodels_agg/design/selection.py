@@ -1,6 +1,6 @@
 """A formula evaluated on a frame: the step that every kind of data starts from."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,13 +10,19 @@ import pandas as pd
 from statsmodels_agg._threads import ordered_map
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.design import Coded, Expression, Factor, Formula, Value, missing_rows, take, to_coded
+from statsmodels_agg.design.factor import interaction_cells, with_cells
 from statsmodels_agg.design.frames import standard_column
+from statsmodels_agg.design.groups import Grouping, label_column
 from statsmodels_agg.design.mask import RowMask, Sample, apply_subset
+from statsmodels_agg.design.other_rows import judged
 from statsmodels_agg.design.outcome import Outcome, code_outcome
+from statsmodels_agg.design.parsing import names_read
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.schema import Schema
+from statsmodels_agg.design.subset import condition_codes, holds, parse_conditions
 from statsmodels_agg.design.values import surely_finite
 from statsmodels_agg.likelihood.rows import Rows
+from statsmodels_agg.limits import check_parameters
 
 _THREADED_ROWS = 1 << 19
 
@@ -37,6 +43,10 @@ class Complete:
         (name, flags) for each source of missing values, on the rows examined.
     finite : set
         The codes of the values that are known to be finite numbers.
+    groups : dict
+        The expression and the labels of each of `Formula.group_codes`.
+    others : list
+        The expressions of the outcome and the subset.
     """
 
     formula: Formula
@@ -47,24 +57,28 @@ class Complete:
     values: dict[str, Value]
     missing: list[tuple[str, BoolArray]]
     finite: set[str]
+    groups: dict[str, tuple[Expression, pd.Series]]
+    others: list[Expression]
 
     @classmethod
     def of(cls, frame: pd.DataFrame, request: Request) -> "Complete":
         formula = Formula.parse(request.formula, request.scale)
-        mask = apply_subset(RowMask(frame.copy(deep=False)), request.subset)
-        variables = _variables(mask, formula, request.namespace)
+        mask, conditions = subset_rows(RowMask(frame.copy(deep=False)), request)
+        variables = _variables(mask, formula.names, request.namespace)
         columns = {*frame.columns, *variables}
         response = Expression.parse(formula.outcome, request.namespace, columns)
         expressions = {code: Expression.parse(code, request.namespace, columns) for code in formula.codes}
-        if response.lessons:
+        if response.passes:
             raise ValueError(f"The outcome {response.code!r} cannot use a stateful transform.")
 
         # An outcome that is a plain column is coded from its own type, so that integer levels stay integers.
         y = to_coded(variables[response.code]) if response.program is None else response.evaluate(variables)
-        values = {code: e.evaluate(variables) for code, e in expressions.items() if not e.lessons}
-        missing = [
-            (repr(e.code), flags) for e in (response, *expressions.values()) for flags in e.missing_inputs(variables)
-        ]
+        values = {code: e.evaluate(variables) for code, e in expressions.items() if not e.passes}
+        groupers = [Expression.parse(code, request.namespace, columns) for code in formula.group_codes]
+        labels = {e.code: label_column(e, variables) for e in groupers}
+        everything = (response, *expressions.values(), *groupers)
+        missing = [(repr(e.code), flags) for e in everything for flags in e.missing_inputs(variables)]
+        missing += [(repr(code), column.isna().to_numpy()) for code, column in labels.items()]
         looks = (ordered_map if len(mask) > _THREADED_ROWS else map)(surely_finite, values.values())
         finite = {code for code, sure in zip(values, looks, strict=True) if sure}
         for code, value in [(response.code, y), *values.items()]:
@@ -73,19 +87,25 @@ class Complete:
             if value is y or code not in finite:
                 missing.append((repr(code), missing_rows(value)))
 
+        expressions |= {code: judged(expressions[code], variables, value) for code, value in values.items()}
+        others = [judged(response, variables, y), *conditions]
+        groupers = [judged(e, variables) for e in groupers]
+
         sample = Sample.of(mask, request, missing)
         if sample.keep is not None:
             rows = np.flatnonzero(sample.keep)
             variables = {name: column.take(rows, axis=0) for name, column in variables.items()}
             values, y = {code: take(value, rows) for code, value in values.items()}, take(y, rows)
+            labels = {code: column.take(rows) for code, column in labels.items()}
         for expression in expressions.values():
             _check_learnable(expression, variables, sample.mask)
         outcome = code_outcome(y, response.code, request.levels)
-        return cls(formula, sample, outcome, expressions, variables, values, missing, finite)
+        groups = {e.code: (e, labels[e.code]) for e in groupers}
+        return cls(formula, sample, outcome, expressions, variables, values, missing, finite, groups, others)
 
     def value(self, expression: Expression) -> Value:
         """Return the value of a learnt expression on these rows."""
-        return expression.evaluate(self.variables) if expression.lessons else self.values[expression.code]
+        return expression.evaluate(self.variables) if expression.passes else self.values[expression.code]
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +124,8 @@ class Selection:
         The columns that the formula reads, on the rows in use.
     finite : set
         As in `Complete`.
+    groups : dict
+        For each of `Formula.groupings`, the `Grouping` and each row's position in its labels.
     """
 
     formula: Formula
@@ -115,12 +137,21 @@ class Selection:
     values: dict[str, Value]
     variables: dict[str, Any]
     finite: Collection[str]
+    groups: dict[tuple[str, ...], tuple[Grouping, IntArray]]
 
     def __len__(self) -> int:
         return self.y.size
 
     def schema(self, request: Request) -> Schema:
-        return Schema.build(self.formula, self.outcome, self.factors, cuts=request.ordered, offset=request.offset)
+        """Code the formula for a model, and refuse one with too many parameters before its matrix is built."""
+        schema = Schema.build(self.formula, self.outcome, self.factors, cuts=request.ordered, offset=request.offset)
+        width, free = len(schema.design.columns), request.nonparallel
+        if not request.ordered or isinstance(free, bool | np.bool_ | None):
+            n_free = width if free or not request.ordered else 0
+        else:
+            n_free = int(schema.design.select(free, "nonparallel").sum()) if isinstance(free, Collection) else 0
+        check_parameters(width + (n_free + request.ordered) * (len(self.outcome.observed) - 2) + request.ordered)
+        return schema
 
     def rows(self, schema: Schema, values: Mapping[str, Value]) -> Rows:
         """Return the rows with these values of the factors."""
@@ -134,16 +165,32 @@ def select(frame: pd.DataFrame, request: Request) -> Selection:
     sample = rows.sample
     sample.check_rows_left(rows.missing)
     totals = rows.outcome.counts(sample.weights)
-    outcome = Outcome.of(rows.formula.outcome, rows.outcome, totals)
+    outcome = Outcome.of(rows.formula.outcome, rows.outcome, totals, counted=sample.freq_weights is not None)
     factors, values = {}, {}
     for code, expression in rows.expressions.items():
-        if expression.lessons:
+        if expression.passes:
             expression = expression.learn(lambda: [(rows.variables, sample.freq_weights)])
         value = rows.value(expression)
-        factors[code] = Factor.of(expression, value)
+        factors[code] = Factor.of(judged(expression, rows.variables, value) if expression.passes else expression, value)
         values[code] = factors[code].conform(value)
-    y = outcome.codes(rows.outcome)
-    return Selection(rows.formula, sample, outcome, y, totals[totals > 0], factors, values, rows.variables, rows.finite)
+    factors = with_cells(factors, interaction_cells(rows.formula.terms, values))
+    groups = {
+        codes: Grouping.of([rows.groups[code][0] for code in codes], [rows.groups[code][1] for code in codes])
+        for codes in rows.formula.groupings
+    }
+    y, totals = outcome.codes(rows.outcome), totals[totals > 0]
+    return Selection(rows.formula, sample, outcome, y, totals, factors, values, rows.variables, rows.finite, groups)
+
+
+def subset_rows(mask: RowMask, request: Request) -> tuple[RowMask, list[Expression]]:
+    """Apply the request's subset. If it is a condition, also return the expressions in it."""
+    if not (codes := condition_codes(request.subset, mask.table.columns)):
+        return apply_subset(mask, request.subset), []
+    variables = _variables(mask, names_read(codes), request.namespace)
+    conditions = parse_conditions(request.subset, request.namespace, {*mask.table.columns, *variables})
+    values = {e.code: (e.evaluate(variables), e.missing_inputs(variables)) for e in conditions}
+    conditions = [judged(e, variables, values[e.code][0]) for e in conditions]
+    return apply_subset(mask, holds(request.subset, values)), conditions
 
 
 def _check_learnable(expression: Expression, variables: dict[str, Any], mask: RowMask) -> None:
@@ -154,10 +201,10 @@ def _check_learnable(expression: Expression, variables: dict[str, Any], mask: Ro
             raise ValueError(f"{expression.code!r} has an infinite value in {mask.first(rows)}.")
 
 
-def _variables(mask: RowMask, formula: Formula, namespace: Mapping[str, Any]) -> dict[str, Any]:
+def _variables(mask: RowMask, names: Iterable[str], namespace: Mapping[str, Any]) -> dict[str, Any]:
     """Return the columns that the formula reads. The caller's own Series and full-length arrays count as columns."""
     variables = {}
-    for name in formula.names:
+    for name in names:
         if name in mask.table.columns:
             variables[name] = mask.column(name, "The formula")
         elif _is_column(found := namespace.get(name), len(mask.table)):

@@ -76,6 +76,10 @@ def to_value(result: Any, name: str) -> Value:
         return result
     if isinstance(result, _CategoricalBox):
         coded = replace(to_coded(result.data), contrast=result.contrast)
+        if result.levels is None and coded.contrast is not None and not coded.declared:
+            # A contrast may name a level by its position, so only those that occur may count.
+            found = np.unique(coded.codes[coded.codes >= 0])
+            return coded.recoded(tuple(coded.levels[code] for code in found), name)
         if result.levels is None:
             return coded
         return replace(coded.recoded(tuple(result.levels), name), declared=True, ordered=True)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from statsmodels_agg.design import Contrast, Expression, Factor, Frame, Value
+from statsmodels_agg.design.empty_cells import OccupiedCells
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.io.archive import encode
 
@@ -38,7 +39,7 @@ class StoredExpression(Expression):
             if name not in self.learnt["transforms"]:
                 return replace(self, obstacle="the state of its transform is not plain data, so it was not saved.")
             vars(transform).update(self.learnt["transforms"][name])
-        return expression
+        return replace(expression, reads_other_rows=self.reads_other_rows)
 
 
 def learnt_state(expression: Expression) -> dict[str, Any]:
@@ -82,13 +83,23 @@ def factor_state(factor: Factor) -> dict[str, Any]:
         "width": factor.width,
         "levels": list(factor.levels),
         "contrasts": [{"matrix": c.matrix, "suffixes": list(c.suffixes)} for c in factor.contrasts],
+        "reads_other_rows": factor.expression.reads_other_rows,
+        "cells": [
+            {"term": list(term), "codes": list(c.codes), "dummies": list(c.dummies), "found": list(map(list, c.found))}
+            for term, c in factor.cells.items()
+        ],
     }
 
 
 def stored_factor(code: str, state: dict[str, Any]) -> Factor:
-    """Undo `factor_state`, checking what the design relies on."""
+    """Undo `factor_state`, checking what the design relies on. Version 0.1 wrote neither of its last two entries."""
     learnt = {key: dict(state["learnt"][key]) for key in ("constants", "transforms")}
-    expression = StoredExpression(code, tuple(map(str, state["variables"])), learnt=learnt)
+    variables, others = tuple(map(str, state["variables"])), bool(state.get("reads_other_rows"))
+    expression = StoredExpression(code, variables, reads_other_rows=others, learnt=learnt)
+    cells = {
+        tuple(c["term"]): OccupiedCells(tuple(c["codes"]), tuple(c["dummies"]), tuple(map(tuple, c["found"])))
+        for c in state.get("cells", ())
+    }
     levels = tuple(state["levels"])
     contrasts = tuple(Contrast(c["matrix"].astype(float), tuple(map(str, c["suffixes"]))) for c in state["contrasts"])
     if (
@@ -96,6 +107,7 @@ def stored_factor(code: str, state: dict[str, Any]) -> Factor:
         or any(c.matrix.shape != (len(set(levels)), len(c.suffixes)) for c in contrasts)
         or len(set(levels)) < len(levels)
         or state["width"] < 1
+        or any(len(cell) != len(c.codes) for c in cells.values() for cell in c.found)
     ):
         raise ValueError(f"the coding of {code!r} is inconsistent")
-    return Factor(expression, state["kind"], int(state["width"]), levels, contrasts)
+    return Factor(expression, state["kind"], int(state["width"]), levels, contrasts, cells)

@@ -28,11 +28,11 @@ def no_rows(n_rows: int, n_dropped: int | None = None) -> EstimationError:
 def learn_transforms(extract: Extract) -> dict[str, Expression]:
     """Learn all means and deviations in one parallel pass; any other transform is shown the frames in turn."""
     request, table = extract.request, extract.table
-    stateful = {code: e for code, e in extract.expressions().items() if e.lessons}
+    stateful = {code: e for code, e in extract.expressions().items() if e.passes}
     simple = {
         code: e
         for code, e in stateful.items()
-        if len(e.lessons) == 1 and all(isinstance(transform, Center) for transform in e.transforms.values())
+        if len(e.passes) == 1 and all(isinstance(transform, Center) for transform in e.transforms.values())
     }
     learnt = {}
     if simple:

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from statsmodels_agg._keywords import suggestion
-from statsmodels_agg._typing import FloatArray
-from statsmodels_agg.design import Coded, Factor
+from statsmodels_agg.design import Factor
+from statsmodels_agg.design.expression import other_rows_error
+from statsmodels_agg.design.other_rows import reads_other_rows
 from statsmodels_agg.design.schema import Schema
-from statsmodels_agg.errors import UnsupportedError
 
 
 def limits_of(schema: Schema) -> set[str]:
@@ -21,7 +21,7 @@ def limits_of(schema: Schema) -> set[str]:
 def is_complete(schema: Schema, name: str) -> bool:
     """Whether rows that lack this variable were dropped, rather than dealt with by every term that reads it."""
     expressions = (factor.expression for factor in schema.factors.values() if name in factor.expression.variables)
-    return any(expression.program is None or name in expression.guarded for expression in expressions)
+    return any(expression.program is None or name in expression.required for expression in expressions)
 
 
 def plain_factor(schema: Schema, name: str) -> Factor | None:
@@ -69,22 +69,5 @@ def without_limits(schema: Schema, fixed: dict[str, Any]) -> dict[str, Any]:
 def check_row_by_row(schema: Schema, sample: pd.DataFrame) -> None:
     """Refuse an expression such as ``I(x - x.mean())``, which would not hold its mean still while x moves."""
     for code, factor in schema.factors.items():
-        if factor.expression.program and factor.kind != "bracket" and not _is_row_by_row(factor, sample):
-            raise UnsupportedError(
-                f"{code!r} depends on other rows than its own, so it cannot be followed as a variable changes. Use "
-                "center() or standardize(), or compute it as a column first."
-            )
-
-
-def _is_row_by_row(factor: Factor, sample: pd.DataFrame) -> bool:
-    def numbers(rows: pd.DataFrame) -> FloatArray:
-        value = factor.evaluate(rows)
-        return np.asarray(value.codes if isinstance(value, Coded) else value, dtype=float)
-
-    with np.errstate(all="ignore"):
-        try:
-            together = numbers(sample)[[0, -1]]
-            alone = np.concatenate([numbers(sample.iloc[[row]]) for row in (0, -1)])
-        except ValueError:  # as from pd.qcut
-            return False
-    return np.allclose(alone, together, rtol=1e-9, atol=1e-9 * np.abs(together).max())
+        if reads_other_rows(factor.expression, None if factor.kind == "bracket" else sample):
+            raise other_rows_error(code, "so it cannot be followed as a variable changes")

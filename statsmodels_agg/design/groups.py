@@ -1,0 +1,92 @@
+"""The groups of random and absorbed effects. They get codes, never columns, so there may be millions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from statsmodels_agg._typing import BoolArray, IntArray
+from statsmodels_agg.design.expression import Expression, Frame
+from statsmodels_agg.design.frames import standard_column
+
+#: Whole numbers are coded by counting, which beats hashing, if their range is within this many times the rows.
+_DENSE_RANGE = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """The groups that one expression, or each combination of several, forms. It holds no rows.
+
+    Attributes
+    ----------
+    labels : Index
+        A label for each group that has rows, sorted or in the declared order; a MultiIndex for several expressions.
+    """
+
+    expressions: tuple[Expression, ...]
+    labels: pd.Index
+
+    @classmethod
+    def of(cls, expressions: Sequence[Expression], columns: Sequence[pd.Series]) -> tuple["Grouping", IntArray]:
+        """Return the grouping and each row's int32 position in its labels, from complete `label_column`s."""
+        (codes, labels), *others = map(_factorized, columns)
+        levels, members = [labels], [np.arange(len(labels))]
+        for inner, inner_labels in others:
+            codes, pairs = _factorized(pd.Series(codes.astype(np.int64) * len(inner_labels) + inner, copy=False))
+            outer, own = np.divmod(pairs.to_numpy(), len(inner_labels))
+            levels, members = [*levels, inner_labels], [*(member[outer] for member in members), own]
+        index = pd.MultiIndex(levels, members, verify_integrity=False) if others else labels
+        return cls(tuple(expressions), index.set_names([e.code for e in expressions])), codes
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def name(self) -> str:
+        return ":".join(expression.code for expression in self.expressions)
+
+    def locate(self, frame: pd.DataFrame) -> tuple[IntArray, BoolArray]:
+        """Return each new row's position in `labels`, -1 if it has none, and whether that is for a missing value."""
+        columns, masks = [], []
+        for expression in self.expressions:
+            expression.check_new_data(frame)
+            inputs = {name: standard_column(frame[name]) for name in expression.variables}
+            columns.append(label_column(expression, inputs))
+            masks += [columns[-1].isna().to_numpy(), *expression.missing_inputs(inputs)]
+        keys = pd.MultiIndex.from_arrays(columns) if len(columns) > 1 else pd.Index(columns[0])
+        missing = np.logical_or.reduce(masks)
+        return np.where(missing, -1, self.labels.get_indexer(keys)).astype(np.int32), missing
+
+
+def label_column(expression: Expression, frame: Frame) -> pd.Series:
+    """Return an expression's values as they are, without passing through floats."""
+    result = expression.result(frame)
+    result = getattr(result, "data", None) if expression.code.startswith("C(") else result
+    if expression.passes or np.ndim(result) != 1:
+        raise ValueError(f"{expression.code!r} cannot form groups: it must give one label for each row.")
+    return pd.Series(result, copy=False)
+
+
+def _factorized(column: pd.Series) -> tuple[IntArray, pd.Index]:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        codes, used = _factorized(column.cat.codes)
+        return codes, column.cat.categories[used]
+    values: Any = column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
+    if isinstance(values, np.ndarray) and values.dtype.kind in "if":
+        low, high = values.min().item(), values.max().item()
+        if high - low < _DENSE_RANGE * values.size and max(-low, high) < 1 << 53:
+            places = values.astype(np.intp, copy=False)
+            if values.dtype.kind == "i" or (places == values).all():
+                places = places - int(low) if low else places
+                used = np.zeros(int(high - low) + 1, dtype=bool)
+                used[places] = True
+                return (np.cumsum(used, dtype=np.int32) - 1)[places], pd.Index(np.flatnonzero(used) + int(low))
+    codes, found = pd.factorize(values)
+    labels = pd.Index(found)
+    try:
+        order = labels.argsort()
+    except TypeError:  # numbers among text
+        order = labels.astype(str).argsort()
+    return np.argsort(order).astype(np.int32)[codes], labels[order]
