@@ -129,7 +129,10 @@ class EmptyCells:
 
     def describe(self) -> str:
         cells = islice(zip(*np.nonzero(self.empty), strict=True), _NAMED_CELLS)
-        named = [", ".join(_setting(c, own[i]) for c, own, i in zip(self.codes, self.levels, cell, strict=True)) for cell in cells]
+        named = [
+            ", ".join(_setting(c, own[i]) for c, own, i in zip(self.codes, self.levels, cell, strict=True))
+            for cell in cells
+        ]
         count = int(self.empty.sum())
         more = f"; and {count - len(named):,} more" if count > len(named) else ""
         return f"{':'.join(self.codes)} has {count:,} empty cell{'s' * (count > 1)} ({'; '.join(named)}{more})."

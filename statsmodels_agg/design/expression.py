@@ -159,7 +159,11 @@ class Expression:
             with np.errstate(divide="ignore"):
                 return eval(compiled(program), scope)
         except Exception as error:
-            advice = habits.advice(self.code) if isinstance(error, AttributeError | TypeError) or "ambiguous" in str(error) else ""
+            advice = (
+                habits.advice(self.code)
+                if isinstance(error, AttributeError | TypeError) or "ambiguous" in str(error)
+                else ""
+            )
             raise ValueError(f"{self.code!r} cannot be evaluated: {error}{advice}") from error
 
 

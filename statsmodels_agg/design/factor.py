@@ -3,7 +3,6 @@
 import datetime
 import re
 from collections.abc import Iterable, Mapping
-from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -20,7 +19,9 @@ from statsmodels_agg.errors import UnsupportedError, listing
 from statsmodels_agg.limits import MAX_FACTOR_LEVELS
 
 _TIMES = datetime.date | datetime.time | datetime.timedelta | np.datetime64 | np.timedelta64 | pd.Period
-_DATE_TEXT = re.compile(r"(\d{4}([-/])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4}|\d\d?/\d\d?/\d\d|\d\d?-?[A-Za-z]{3}-?\d{4})([ T]\d.*)?")
+_DATE_TEXT = re.compile(
+    r"(\d{4}([-/])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4}|\d\d?/\d\d?/\d\d|\d\d?-?[A-Za-z]{3}-?\d{4})([ T]\d.*)?"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +109,9 @@ def with_cells(factors: Mapping[str, Factor], cells: Mapping[tuple[str, ...], Oc
     return {code: replace(factor, cells=own[code]) if code in own else factor for code, factor in factors.items()}
 
 
-def interaction_cells(terms: Iterable[tuple[str, ...]], values: Mapping[str, Value]) -> dict[tuple[str, ...], OccupiedCells]:
+def interaction_cells(
+    terms: Iterable[tuple[str, ...]], values: Mapping[str, Value]
+) -> dict[tuple[str, ...], OccupiedCells]:
     return {term: OccupiedCells.of(term, values) for term in terms if len(term) > 1}
 
 
@@ -141,6 +144,4 @@ def _by_label(value: Coded, levels: tuple[Any, ...], code: str) -> Any:
         level = value.levels[level]
     if level in value.levels and level not in levels:
         raise ValueError(f"The reference level of {code!r}, {level!r}, has no rows. Choose one of {listing(levels)}.")
-    contrast = copy(contrast)
-    setattr(contrast, option, level)
-    return contrast
+    return type(contrast)(level)

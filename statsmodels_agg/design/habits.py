@@ -26,7 +26,7 @@ _SYMBOLS = {
     r"&&": "Write 'and' as (a == 1) & (b == 2).",
     r"!(?!=)": "Write 'not' as I(b == 0), or as I(~(x > 0)) for a condition.",
     r"~=|<>": "Write 'not equal' as !=.",
-    r"\$": "Write a column's name alone, or as Q(\"name\") if it is unusual.",
+    r"\$": 'Write a column\'s name alone, or as Q("name") if it is unusual.',
     r"`": 'Write an unusual column name as Q("name").',
     r"(?<=[=<>]) *\.(?![\w.])": _MISSING,
     r"\[ *[fpai]w(?:eight)? *=": "Give weights as freq_weights= or sampling_weights=.",

@@ -73,7 +73,9 @@ class Design:
             if term.codes in tables:
                 keep[design._redundant(term, tables[term.codes], keep, cuts)] = False
         ends = np.append(0, np.cumsum(keep)).tolist()
-        terms = [term._replace(columns=range(ends[term.columns.start], ends[term.columns.stop])) for term in design.terms]
+        terms = [
+            term._replace(columns=range(ends[term.columns.start], ends[term.columns.stop])) for term in design.terms
+        ]
         return replace(
             design,
             terms=tuple(term for term in terms if term.columns),

@@ -123,6 +123,11 @@ def _in(value: Any, choices: Any) -> Any:
     return value in choices
 
 
+def _isin(column: Any, choices: Any) -> Any:
+    _check_comparable(column, choices if isinstance(choices, list | tuple | set) else ())
+    return column.isin(choices)
+
+
 _FUNCTIONS: dict[type, Callable[..., Any]] = {
     ast.Add: partial(_add, operator.add),
     ast.Sub: partial(_add, operator.sub),
@@ -135,6 +140,7 @@ _FUNCTIONS: dict[type, Callable[..., Any]] = {
     ast.Or: partial(_connect, operator.or_),
     ast.Not: _not,
     ast.In: _in,
+    ast.Call: _isin,
     ast.Eq: partial(_equal, operator.eq),
     ast.NotEq: partial(_equal, operator.ne),
 }
@@ -168,6 +174,13 @@ def _replaced(node: Any) -> Any:
         pairs = zip(node.ops, pairwise([node.left, *node.comparators]), strict=True)
         links = [compare(kind, a, b) for kind, (a, b) in pairs]
         return links[0] if len(links) == 1 else call(ast.And, *links)
+    if (
+        isinstance(node, ast.Call)
+        and getattr(node.func, "attr", "") == "isin"
+        and len(node.args) == 1
+        and not node.keywords
+    ):
+        return call(ast.Call, getattr(node.func, "value", None), *node.args)
     if isinstance(node, ast.BinOp | ast.UnaryOp | ast.BoolOp) and type(node.op) in _FUNCTIONS:
         return call(type(node.op), *(child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)))
     return node

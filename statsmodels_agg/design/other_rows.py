@@ -46,6 +46,8 @@ def judged(expression: Expression, frame: Frame, value: Value | None = None) -> 
 
 def takes_statistic(expression: Expression, *, settings: bool = False) -> bool:
     """Whether the text takes a statistic of a column; with `settings`, also for knots or a reference level."""
+    if expression.program is None:
+        return False
     nodes = outer_nodes(tree(expression.code))
     learners = [node for node in nodes if isinstance(node, ast.Call) and function_of(node) in _LEARNERS]
     once = {part for node in learners for rest in (*node.args[1:], *node.keywords) for part in ast.walk(rest)}
@@ -71,7 +73,9 @@ def _is_elementwise(expression: Expression) -> bool:
                 return False
         elif isinstance(node, ast.Call):
             if isinstance(node.func, ast.Name) and node.func.id in _ELEMENTWISE and node.func.id not in names:
-                pending += node.args[:1] if node.func.id in _LEARNERS else [*node.args, *(k.value for k in node.keywords)]
+                pending += (
+                    node.args[:1] if node.func.id in _LEARNERS else [*node.args, *(k.value for k in node.keywords)]
+                )
             elif isinstance(function := _resolved(node.func, names), np.ufunc) and function.signature is None:
                 pending += node.args
             else:

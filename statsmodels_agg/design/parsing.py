@@ -353,7 +353,9 @@ class _Parser:
             depth += (token in "([{") - (token in ")]}")
             self.at += 1
         if self.at == start:
-            self.fail("write 'not' as I(b == 0)." if token == "~" else f"a term is missing before {token or 'the end'}.")
+            self.fail(
+                "write 'not' as I(b == 0)." if token == "~" else f"a term is missing before {token or 'the end'}."
+            )
         if depth:
             self.fail("its brackets do not match.")
         code = self.since(start).replace("\n", " ")

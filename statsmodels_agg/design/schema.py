@@ -105,7 +105,9 @@ class Schema:
 
     def assemble(self, values: Mapping[str, Value], n_rows: int) -> Arrays:
         """Return the matrices. A row in an empty cell of an interaction is NaN."""
-        arrays = Arrays(self.design.assemble(values, n_rows), self.scale.assemble(values, n_rows) if self.scale else None)
+        arrays = Arrays(
+            self.design.assemble(values, n_rows), self.scale.assemble(values, n_rows) if self.scale else None
+        )
         if (unknown := self.in_empty_cells(values)).any():
             for matrix in arrays[: 1 + bool(self.scale)]:
                 matrix[np.broadcast_to(unknown, n_rows)] = np.nan  # type: ignore[index]

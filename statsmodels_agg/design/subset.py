@@ -49,7 +49,7 @@ def condition_codes(subset: Any, columns: Collection[Any] | None = None) -> tupl
 
     Where the columns are not yet known, text that is no valid condition may be the name of one.
     """
-    if not isinstance(subset, str) or subset in (columns or ()):
+    if not isinstance(subset, str) or (columns is not None and subset in columns):
         return ()
     if columns is None:
         with suppress(ValueError):

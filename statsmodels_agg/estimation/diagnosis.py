@@ -1,5 +1,8 @@
 """Turn a direction in which the likelihood is flat into an error that names the parameters."""
 
+import re
+from collections import Counter
+
 import numpy as np
 
 from statsmodels_agg._typing import FloatArray
@@ -28,6 +31,15 @@ def collinearity(family: Family, directions: FloatArray) -> CollinearityError:
         return CollinearityError(
             f"The column {listing(columns)} does not vary among the rows that would determine its effect, so it is "
             "collinear with the constant. Remove it."
+        )
+    # The columns of one term differ only in their levels, which stand in square brackets.
+    terms = Counter(re.sub(r"\[.*?\](?=:|$)", "", name.removeprefix("scale[")) for name in columns)
+    if len(terms) > 1 and max(terms.values()) > 1:
+        absorbed = [term for term in terms if term in columns] or [min(terms, key=terms.__getitem__)]
+        absorbing = [term for term in terms if term not in absorbed]
+        return CollinearityError(
+            f"{listing(absorbed, 20)} is collinear with the columns of {listing(absorbing)}, which absorb it, as "
+            "dummies absorb whatever does not vary within their groups. Remove one or the other."
         )
     return CollinearityError(
         f"The columns {listing(columns, 20)} are collinear{' with the constant' if constant else ''}, so their effects "

@@ -8,10 +8,11 @@ import pandas as pd
 from statsmodels_agg._typing import BoolArray, FloatArray
 from statsmodels_agg.design import Design, RightSide, missing_rows, take, to_coded
 from statsmodels_agg.design.frames import to_pandas
-from statsmodels_agg.design.mask import RowMask, Sample, apply_subset
+from statsmodels_agg.design.mask import RowMask, Sample
 from statsmodels_agg.design.outcome import Outcome, code_outcome
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.schema import Schema, offset_source
+from statsmodels_agg.design.selection import subset_rows
 from statsmodels_agg.design.values import counts_as_numbers, to_numbers
 from statsmodels_agg.errors import listing
 from statsmodels_agg.kinds.rows import RowDataset
@@ -26,7 +27,7 @@ def array_dataset(endog: Any, exog: Any, request: Request) -> RowDataset:
     labelled = next((data for data in (exog, endog) if isinstance(data, pd.Series | pd.DataFrame)), None)
     index = pd.RangeIndex(len(exog)) if labelled is None else labelled.index
     table = exog if labelled is exog else pd.DataFrame(np.empty((len(index), 0)), index, copy=False)
-    mask = apply_subset(RowMask(table, labelled is not None), request.subset)
+    mask = subset_rows(RowMask(table, labelled is not None), request)[0]
 
     name = "y" if getattr(endog, "name", None) in (None, "") else str(endog.name)
     y = to_coded(mask.vector(endog, "endog"))
@@ -44,7 +45,7 @@ def array_dataset(endog: Any, exog: Any, request: Request) -> RowDataset:
     keep = sample.keep
     coded = code_outcome(y if keep is None else take(y, keep), name, request.levels)
     totals = coded.counts(sample.weights)
-    outcome = Outcome.of(name, coded, totals)
+    outcome = Outcome.of(name, coded, totals, counted=sample.freq_weights is not None)
     if keep is not None:
         x, z = x[keep], None if z is None else z[keep]
         ranges = column_ranges(x)

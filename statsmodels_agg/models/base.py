@@ -111,16 +111,17 @@ class LogitModel(GenericLikelihoodModel):
     ) -> tuple[Request, dict[str, Any]]:
         for_request = (*DATA_OPTIONS, *cls._request_options, *extra)
         check_keywords(options, (*for_request, *cls._family_options), cls.__name__)
-        request = Request(formula, namespace, cls.family_key, **{k: v for k, v in options.items() if k in for_request})
+        given = {key: value for key, value in options.items() if key in (*for_request, "nonparallel")}
+        request = Request(formula, namespace, cls.family_key, **given)
         return request, {key: value for key, value in options.items() if key in cls._family_options}
 
     def _attach(self, dataset: Dataset, family_options: dict[str, Any]) -> None:
         """Take the place of statsmodels' constructor, which would copy and decompose the data."""
         self.held_dataset: Dataset | None = dataset
         self.schema, self.facts = dataset.schema, dataset.facts
-        self.schema.outcome.check(ordered=Family.named(self.family_key).ordered)
-        if self.schema.outcome.notice:
-            warn(self.schema.outcome.notice)
+        self.schema.check(ordered=Family.named(self.family_key).ordered)
+        for notice in self.schema.notices:
+            warn(notice)
         self.formula = None if self.schema.formula is None else self.schema.formula.text
         self.levels = list(self.schema.outcome.observed)
         family = self._family(dataset, **family_options)
@@ -331,7 +332,7 @@ class LogitModel(GenericLikelihoodModel):
     def report(self, estimate: Estimate, spec: CovarianceSpec, **settings: Any) -> LogitResultsWrapper:
         """Check an estimate of this model, and return it as results with the covariance that `spec` asks for."""
         assessment = self.dataset.assess(estimate) if estimate.converged else Assessment()
-        notes = [self.schema.outcome.notice, *assessment.notes, *self._remarks(estimate, spec)]
+        notes = [*self.schema.notices, *assessment.notes, *self._remarks(estimate, spec)]
         if not estimate.converged:
             notes.append(f"The fit did not converge in {estimate.iterations} iterations; these are not the estimates.")
             warn(notes[-1], ConvergenceWarning)

@@ -97,7 +97,7 @@ def fit_bayes(
     if idata.posterior["params"].shape[:2] != (chains, draws):
         # PyMC swallows an interrupt, and returns the draws so far.
         raise KeyboardInterrupt
-    notes = [self.schema.outcome.notice, *assessment.notes, prior.describe([name for name, _, _ in entries])]
+    notes = [*self.schema.notices, *assessment.notes, prior.describe([name for name, _, _ in entries])]
     for remark in filter(None, _remarks(posterior, dataset)):
         warn(remark)
         notes.append(remark)

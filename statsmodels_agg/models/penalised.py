@@ -297,7 +297,7 @@ class _Task:
             warn(remark)
         if not solution.converged and not quiet:
             warn(failure, ConvergenceWarning)
-        notes = (self.model.schema.outcome.notice, *assessment.notes, remark, "" if solution.converged else failure)
+        notes = (*self.model.schema.notices, *assessment.notes, remark, "" if solution.converged else failure)
         assessment = Assessment(tuple(filter(None, notes)), assessment.figures)
         record = PenalisedRecord.of(self.model.family, self.problem, self.settings, solution, assessment, cv)
         return PenalisedResults(self.model, record)

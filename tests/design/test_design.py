@@ -146,7 +146,7 @@ def test_requests_that_would_exhaust_memory_are_refused():
     with pytest.raises(sma.UnsupportedError, match="'id' would be a factor with 20,000 levels.*2,000"):
         smaf.ologit("y ~ id", frame)
     with pytest.raises(sma.UnsupportedError, match="parameters; the limit is 6,000"):
-        smaf.ologit("y ~ C(a):C(b)", frame.assign(a=frame.index % 500, b=frame.index % 499))
+        smaf.ologit("y ~ C(a):C(b)", frame.assign(a=frame.index % 400, b=frame.index % 399))
     with pytest.raises(sma.UnsupportedError, match="parameters; the limit is 6,000"):
         smaf.mnlogit("a ~ C(b)", frame.assign(a=frame.index % 500, b=frame.index % 49))
 

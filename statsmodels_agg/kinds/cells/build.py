@@ -105,6 +105,8 @@ def _summarise(formulas: Sequence[Formula], family: str, keep: int | None, origi
 
 def _covering(formulas: Sequence[Formula]) -> str:
     """Return a formula with all the terms of these."""
+    for formula in formulas:
+        formula.check_parts(())
     outcomes = dict.fromkeys(formula.outcome for formula in formulas)
     if len(outcomes) != 1:
         raise ValueError(f"aggregate needs formulas for one outcome; got {listing(outcomes) or 'none'}.")

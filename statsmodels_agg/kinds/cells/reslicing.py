@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from statsmodels_agg.design import Formula
 from statsmodels_agg.design.frames import to_pandas
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.schema import Schema
@@ -45,8 +44,7 @@ class Origin:
 
     @classmethod
     def of(cls, source: Any, request: Request) -> "Origin":
-        formula = Formula.parse(request.formula)
-        used = {*formula.names, *(name for code in (formula.outcome, *formula.codes) for name in mentions(code)[1])}
+        used = {*request.names, *(name for code in request.codes() for name in mentions(code)[1])}
         names = {name: request.namespace[name] for name in used if name in request.namespace}
         held, size = _held(source, request_columns(request).names)
         return cls(held, replace(request, namespace=names), size)

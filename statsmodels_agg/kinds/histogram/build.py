@@ -207,27 +207,25 @@ def _derived(factors: Mapping[str, Factor], bins: Any, sample: Chunk) -> set[str
 
 def _complete_variables(factor: Factor) -> tuple[str, ...]:
     expression = factor.expression
-    return expression.variables if expression.program is None or factor.code.startswith("C(") else expression.guarded
+    return expression.variables if expression.program is None or factor.code.startswith("C(") else expression.required
 
 
 def _is_rowwise(factor: Factor, sample: Chunk) -> bool:
     """Whether a factor is a function of numbers in its own row, which ``x - x.mean()`` is not."""
-    # An expression that does not guard all its variables takes missing values, which no bin holds.
-    names = factor.expression.guarded
+    # An expression that does not require all its variables takes missing values, which no bin holds.
+    names = factor.expression.required
     if not names or set(names) != set(factor.expression.variables):
         return False
     if not all(name in sample.variables and is_numeric(sample.variables[name]) for name in names):
         return False
-    order = np.argsort(Column(names[0]).values(sample))
-    # Each half of the rows has another mean, range and order than the whole.
-    for half in map(sample.take, (order[: 1 + order.size // 2], order[order.size // 2 :])):
-        try:
-            value = factor.evaluate({name: pd.Series(Column(name).values(half)) for name in names})
-        except ValueError:
-            return False
-        if not np.allclose(np.asarray(value), np.asarray(half.values[factor.code]), rtol=1e-9, atol=1e-12):
-            return False
-    return True
+    if factor.expression.reads_other_rows:
+        return False
+    # Bins hold doubles, on which a condition may differ from what it is on the column's own type.
+    try:
+        value = factor.evaluate({name: pd.Series(Column(name).values(sample)) for name in names})
+    except ValueError:
+        return False
+    return np.allclose(np.asarray(value), np.asarray(sample.values[factor.code]), rtol=1e-5, atol=1e-6)
 
 
 def check_min_count(min_count: Any) -> None:

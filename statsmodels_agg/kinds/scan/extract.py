@@ -15,8 +15,10 @@ from statsmodels_agg.design import Expression, Formula
 from statsmodels_agg.design.frames import joined
 from statsmodels_agg.design.mask import RowMask
 from statsmodels_agg.design.namespace import Names
+from statsmodels_agg.design.parsing import names_read
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.selection import Selection, select
+from statsmodels_agg.design.subset import condition_codes, parse_conditions
 from statsmodels_agg.design.syntax import mentions
 from statsmodels_agg.design.values import counts_as_numbers, to_numbers
 from statsmodels_agg.errors import EstimationError, UnsupportedError
@@ -29,7 +31,7 @@ SMALL_CELLS = 4_000_000
 
 _ROW_OPTIONS = ("freq_weights", "sampling_weights", "offset", "subset")
 #: An expression that works on text, and one that takes values as categories.
-_TAKES_TEXT = re.compile(r"""\.str\b|(==|!=) ['"]|\bto_datetime\(""")
+_TAKES_TEXT = re.compile(r"""\.str\b|(==|!=) ['"]|( in |isin\()[(\[{]['"]|\bto_datetime\(""")
 _TAKES_LABELS = re.compile(r"^C\(|\.(map|isin|replace)\b|\b(Categorical|to_numeric)\(|^binned\([^,]+(, \w+=.*)?\)$")
 
 
@@ -37,15 +39,16 @@ def request_columns(request: Request) -> Columns:
     """Return every name in a request that might be a column."""
     formula = Formula.parse(request.formula, request.scale)
     options = [value for option in _ROW_OPTIONS if isinstance(value := getattr(request, option), str)]
-    codes = (formula.outcome, *formula.codes)
+    codes = request.codes()
     text, labels = (
         {name for code in codes if pattern.search(code) for name in mentions(code)[0]} - set(formula.codes)
         for pattern in (_TAKES_TEXT, _TAKES_LABELS)
     )
     if request.levels is not None and any(isinstance(level, str) for level in request.levels):
         text.add(formula.outcome)
-    names = tuple(dict.fromkeys([*formula.names, *options]))
-    return Columns(names, labels | text, text, set(options) - set(formula.names))
+    labels |= set(names_read(formula.group_codes)) - set(formula.codes)
+    names = tuple(dict.fromkeys([*request.names, *options]))
+    return Columns(names, labels | text, text, set(options) - set(formula.names) - labels - text)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +78,12 @@ class Extract:
     @classmethod
     def open(cls, data: Any, request: Request) -> "Extract":
         wanted = request_columns(request)
-        source = open_source(data, {name: name not in request.namespace for name in wanted.names})
+        # Text in subset is either a column or a condition on others, so the source need not have both.
+        unsure = {*names_read(codes := condition_codes(request.subset)), *([request.subset] if codes else [])}
+        unsure -= set(Formula.parse(request.formula, request.scale).names)
+        source = open_source(
+            data, {name: name not in request.namespace and name not in unsure for name in wanted.names}
+        )
         present = set(source.names())
         names = _used_names(request, present)
         columns = replace(wanted, names=tuple(name for name in wanted.names if name in present))
@@ -85,7 +93,7 @@ class Extract:
         if not len(table):
             raise EstimationError("No rows are left to fit: the data have none.")
         extract = cls(source, columns, len(table), replace(request, namespace=names), opened={columns.names: table})
-        for option in _ROW_OPTIONS:
+        for option in _column_options(request, present):
             extract, name = extract.including(getattr(request, option), option)
             renamed: dict[str, Any] = {option: name}
             extract = replace(extract, request=replace(extract.request, **renamed))
@@ -156,13 +164,19 @@ class Extract:
         return replace(selection, sample=replace(selection.sample, mask=lazy))
 
 
+def _column_options(request: Request, present: Collection[str]) -> list[str]:
+    return [option for option in _ROW_OPTIONS if option != "subset" or not condition_codes(request.subset, present)]
+
+
 def _used_names(request: Request, present: Collection[str]) -> Names:
     """Check the request's names before any row is read, and return the caller's objects that it needs."""
-    for option in _ROW_OPTIONS:
+    for option in _column_options(request, present):
         if isinstance(value := getattr(request, option), str):
             _check_column(value, option, present)
-    formula, names = Formula.parse(request.formula, request.scale), Names()
-    for code in (formula.outcome, *formula.codes):
+    if condition_codes(request.subset, present):
+        parse_conditions(request.subset, request.namespace, present)
+    names = Names()
+    for code in request.codes(present):
         Expression.parse(code, request.namespace, present)
         read, called = mentions(code)
         wanted = [*called, *(name for name in read if name not in present)]

@@ -1,7 +1,7 @@
 """The first pass over a source: its levels and totals, and a sample that stands for it however it is sorted."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,9 +10,12 @@ import numpy as np
 import pandas as pd
 
 from statsmodels_agg._typing import FloatArray, IntArray
-from statsmodels_agg.design import Coded, Expression, Factor, Value, take, to_coded
+from statsmodels_agg.design import Coded, Expression, Factor, Value, to_coded
+from statsmodels_agg.design.expression import other_rows_error
+from statsmodels_agg.design.factor import interaction_cells, joint_cells, with_cells
 from statsmodels_agg.design.frames import EXACT_IN_FLOAT, declared_order, joined, mixed_types
 from statsmodels_agg.design.mask import RowMask
+from statsmodels_agg.design.other_rows import reads_other_rows, takes_statistic
 from statsmodels_agg.design.outcome import Outcome
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.schema import offset_source
@@ -20,7 +23,6 @@ from statsmodels_agg.design.selection import Complete
 from statsmodels_agg.kinds.scan.chunk import Chunk
 from statsmodels_agg.kinds.scan.extract import Extract
 from statsmodels_agg.kinds.scan.header import Header
-from statsmodels_agg.kinds.scan.probes import check_row_by_row, computed_values, plain, probed_rows
 from statsmodels_agg.kinds.scan.stateful import learn_transforms, no_rows
 from statsmodels_agg.limits import MAX_FACTOR_LEVELS, MAX_OUTCOME_LEVELS
 
@@ -60,10 +62,10 @@ def first_pass(extract: Extract, sample_rows: int, offset: Any) -> FirstPass:
     probes = joined(findings.probes)
     rows = Complete.of(probes, request)
     expressions = rows.expressions | learnt
-    check_row_by_row(rows, expressions, findings.computed)
     factors = {code: _factor(e, rows.value(e), findings.levels.get(code)) for code, e in expressions.items()}
+    factors = with_cells(factors, findings.cells)
     coded, weights = findings.totals.coded()
-    outcome = Outcome.of(rows.formula.outcome, coded, weights)
+    outcome = Outcome.of(rows.formula.outcome, coded, weights, counted=request.freq_weights is not None)
     weighting = request.freq_weights is not None, request.sampling_weights is not None
     totals = weights[weights > 0], findings.nobs, findings.n_dropped
     named = () if set(rows.sample.weight_columns) & set(extract.arrays) else rows.sample.weight_columns
@@ -96,16 +98,18 @@ class _LevelWeights:
     @classmethod
     def of(cls, coded: Coded, weights: FloatArray | None = None) -> "_LevelWeights":
         counts = coded.counts(weights)
-        found = Counter({coded.levels[i]: counts[i] for i in np.flatnonzero(counts)})
+        # A contrast may name a level by its position, among those that have only incomplete rows too.
+        listed = np.flatnonzero(counts + (coded.contrast is not None and not coded.declared))
+        found = Counter({coded.levels[i]: counts[i] for i in listed})
         like, orders = replace(coded, codes=coded.codes[:0].copy()), frozenset([coded.levels] if coded.declared else [])
         return cls(like, found, any(type(x) is float for x in found), orders)
 
     def __add__(self, other: "_LevelWeights") -> "_LevelWeights":
         a, b = self.like, other.like
         like = replace(a, declared=a.declared and b.declared, ordered=a.ordered and b.ordered)
-        return _LevelWeights(
-            like, self.weights + other.weights, self.floats or other.floats, self.orders | other.orders
-        )
+        weights = self.weights.copy()
+        weights.update(other.weights)
+        return _LevelWeights(like, weights, self.floats or other.floats, self.orders | other.orders)
 
     def coded(self) -> tuple[Coded, FloatArray]:
         """Return the levels as one frame of all the rows would give them, and their weights."""
@@ -122,7 +126,7 @@ class _LevelWeights:
 
 @dataclass(frozen=True, eq=False)
 class _Findings:
-    """The findings in some frames. `computed` has the value of each expression on the `probes`, frame by frame."""
+    """The findings in some frames. `probes` has the rows drawn from each, and its first."""
 
     n_dropped: int
     n_rows: int = 0
@@ -130,7 +134,7 @@ class _Findings:
     totals: Any = None
     levels: Any = None
     probes: Any = None
-    computed: Any = None
+    cells: Any = None
     outcome: str = ""
 
     def __add__(self, other: "_Findings") -> "_Findings":
@@ -146,7 +150,7 @@ class _Findings:
             self.totals + other.totals,
             {code: levels + other.levels[code] for code, levels in self.levels.items()},
             self.probes + other.probes,
-            {code: values + other.computed[code] for code, values in self.computed.items()},
+            joint_cells(self.cells, other.cells),
             self.outcome,
         )
         both.check_limits()
@@ -158,34 +162,42 @@ class _Findings:
             if code is None and len(levels.weights) > MAX_OUTCOME_LEVELS:
                 Outcome.of(self.outcome, *levels.coded())
             elif len(levels.weights) > MAX_FACTOR_LEVELS:
-                Factor.categorical(Expression.column(code), tuple(levels.weights))
+                Factor.of(Expression.column(code), *levels.coded())
 
 
 def _findings(request: Request, learnt: dict[str, Expression], positions: IntArray, frame: pd.DataFrame) -> _Findings:
     rows = Complete.of(frame, request)
     sample = rows.sample
+    _check_row_by_row(
+        [*rows.expressions.values(), *rows.others], lambda e: e.reads_other_rows or takes_statistic(e, settings=True)
+    )
     if not len(sample.mask):
         return _Findings(sample.n_dropped)
     values = {code: rows.value(expression) for code, expression in (rows.expressions | learnt).items()}
+    _check_row_by_row(learnt.values(), lambda e: reads_other_rows(e, rows.variables, values[e.code]))
     check_finite(values, rows.finite, sample.mask)
     levels = {code: _LevelWeights.of(v) for code, v in [(None, rows.outcome), *values.items()] if isinstance(v, Coded)}
     totals = levels[None] if sample.weights is None else _LevelWeights.of(rows.outcome, sample.weights)
-    probed, kept = probed_rows(rows, frame, positions), sample.mask.kept
-    computed = {code: [plain(take(value, probed))] for code, value in computed_values(rows, values).items()}
-    probes = [frame.take(probed if kept is None else kept[probed])]
+    kept = np.arange(len(frame)) if sample.mask.kept is None else sample.mask.kept
+    drawn = (
+        positions[slice(*np.searchsorted(positions, [frame.index[0], frame.index[0] + len(frame)]))] - frame.index[0]
+    )
+    probes = [frame.take(np.union1d(kept[:1], drawn[kept[np.searchsorted(kept[:-1], drawn)] == drawn]))]
+    cells = interaction_cells(rows.formula.terms, values)
     findings = _Findings(
-        sample.n_dropped, len(sample.mask), sample.nobs, totals, levels, probes, computed, rows.formula.outcome
+        sample.n_dropped, len(sample.mask), sample.nobs, totals, levels, probes, cells, rows.formula.outcome
     )
     findings.check_limits()
     return findings
 
 
+def _check_row_by_row(expressions: Iterable[Expression], fails: Callable[[Expression], bool]) -> None:
+    for expression in filter(fails, expressions):
+        raise other_rows_error(expression.code, "and these data are read in chunks")
+
+
 def _factor(expression: Expression, value: Value, levels: _LevelWeights | None) -> Factor:
-    if levels is None:
-        return Factor.of(expression, value)
-    coded, counts = levels.coded()
-    found = tuple(level for level, count in zip(coded.levels, counts, strict=True) if count)
-    return Factor.categorical(expression, found, coded.contrast)
+    return Factor.of(expression, value) if levels is None else Factor.of(expression, *levels.coded())
 
 
 def spread_positions(n_rows: int, size: int) -> IntArray:

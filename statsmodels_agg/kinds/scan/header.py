@@ -8,6 +8,7 @@ import numpy as np
 
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.design import Factor, Formula, RightSide
+from statsmodels_agg.design.factor import joint_cells
 from statsmodels_agg.design.frames import is_within
 from statsmodels_agg.design.outcome import Outcome, checked_levels
 from statsmodels_agg.design.request import Request
@@ -175,7 +176,8 @@ def _joint_outcome(a: Outcome, b: Outcome) -> Outcome:
 def _joint_factor(a: Factor, b: Factor) -> Factor:
     if (a.kind, a.width) != (b.kind, b.width):
         raise incompatible(f"{a.code!r} has another type or width in each")
-    if not same(learnt_state(a.expression), learnt_state(b.expression)):
+    drifts = a.expression.reads_other_rows or b.expression.reads_other_rows
+    if drifts or not same(learnt_state(a.expression), learnt_state(b.expression)):
         raise incompatible(
             f"{a.code!r} does not mean the same in both, since its constants or what it learnt from the rows differ",
             f"Write its centre, scale or knots and bounds out in the formula. {ONE_SOURCE}",
@@ -185,4 +187,5 @@ def _joint_factor(a: Factor, b: Factor) -> Factor:
     # Only the default contrast can be rebuilt for levels that neither summary has seen together.
     plain = any(a.code in (name, f"C({name})") for name in a.expression.variables)
     levels = _joint_levels(a.code, a.levels, b.levels, sortable=plain)
-    return a if levels == a.levels else b if levels == b.levels else Factor.categorical(a.expression, levels)
+    joint = a if levels == a.levels else b if levels == b.levels else Factor.categorical(a.expression, levels)
+    return replace(joint, cells=joint_cells(a.cells, b.cells))

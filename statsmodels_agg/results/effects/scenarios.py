@@ -101,7 +101,10 @@ class Scenario:
             if factor.kind == "numeric" and target in factor.expression.variables:
                 plain = factor.expression.program is None
                 rates[code] = np.ones(1) if plain else differentiate(factor, self.columns, target, spread)
-        return self._tangent(self.schema.design, rates), self._tangent(self.schema.scale or _NO_COLUMNS, rates)
+        x, z = self._tangent(self.schema.design, rates), self._tangent(self.schema.scale or _NO_COLUMNS, rates)
+        if self.schema.in_empty_cells(self.values, rates).any():
+            return Tangent(x[0], x[1] * np.nan), Tangent(z[0], z[1] * np.nan)
+        return x, z
 
     def _tangent(self, design: Design, rates: Mapping[str, FloatArray]) -> Tangent:
         """Apply the product rule to each column."""
