@@ -109,7 +109,7 @@ def _differs_alone(expression: Expression, frame: Frame, value: Value) -> bool:
                     return True
         except ValueError:
             # A column of nothing but gaps has no type, so that methods for text fail on it.
-            if not any(np.asarray(pd.isna(column)).any() for column in alone.values()):
+            if not any(column.dtype.kind == "O" and np.asarray(pd.isna(column)).any() for column in alone.values()):
                 return True
     return False
 
