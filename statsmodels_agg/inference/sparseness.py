@@ -188,17 +188,32 @@ class ExpectedCounts:
 
     def _cluster_excess(self, tested: BoolArray, freed: BoolArray) -> float:
         """Return the like excess from clusters of uneven leverage, whose residuals understate their variance."""
-        assert self.clusters is not None
-        weights = self.rows.unit_weights / self.rows.total_weight
-        members = sparse.csc_array((weights, self.clusters, np.arange(weights.size + 1)))
-        shares = members.sum(axis=1)
-        between = [
-            np.square(members @ _whitened(self._standardised[:, columns], weights)).sum(axis=1)
-            / np.maximum(shares, np.finfo(float).tiny)
-            for columns in (tested, freed)
-        ]
+        shares = self._members.sum(axis=1)
         uneven = shares @ shares - 1 / np.count_nonzero(shares)
-        return float(between[0] @ between[1] + tested.sum() * uneven)
+        return float(self._between(tested) @ self._between(freed) + tested.sum() * uneven)
+
+    def shrinkage(self, tested: BoolArray) -> float:
+        """Return the share by which estimating the cuts and slopes shrinks the units' squared scores for `tested`."""
+        own = self._reduced
+        if own.clusters is None and (own.counts != 1).any():
+            return 0.0
+        members, everything = own._members, np.ones_like(tested)
+        squares = members @ (own.rows.unit_weights / own.counts)
+        leverages = 2 * squares / squares.sum() - members.sum(axis=1)
+        leverages += 2 * own._between(everything) / len(self.family.equations)
+        return float(own._between(tested) @ leverages / tested.sum())
+
+    @cached_property
+    def _members(self) -> sparse.csc_array:
+        """A row for each cluster, or else for each row, with its rows' shares of the total weight."""
+        places = np.arange(len(self.rows) + 1)
+        codes = places[:-1] if self.clusters is None else self.clusters
+        return sparse.csc_array((self.rows.unit_weights / self.rows.total_weight, codes, places))
+
+    def _between(self, columns: BoolArray) -> FloatArray:
+        """Return each cluster's leverage on these columns through its mean."""
+        x = _whitened(self._standardised[:, columns], self.rows.unit_weights / self.rows.total_weight)
+        return np.square(self._members @ x).sum(axis=1) / np.maximum(self._members.sum(axis=1), np.finfo(float).tiny)
 
 
 def _whitened(x: FloatArray, weights: FloatArray) -> FloatArray:

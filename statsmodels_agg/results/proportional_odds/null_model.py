@@ -281,5 +281,6 @@ class NullModel:
             return Verdict(0.0, 0, np.nan)
         whitening = solve_triangular(factor, np.eye(chosen.size), lower=True) / np.sqrt(variance.diagonal().max())
         design = whitening @ departures.variance[np.ix_(chosen, chosen)] @ whitening.T
+        design *= 1 + self._counts.shrinkage(columns)
         totals = None if totals is None else totals[:, chosen] @ whitening.T
         return rao_scott_test(whitening @ departures.score[chosen], design, df, totals)
