@@ -4,19 +4,21 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import block_diag
 
+from statsmodels_agg import _kernels
 from statsmodels_agg._threads import ordered_sum
-from statsmodels_agg._typing import FloatArray
+from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.estimation.linalg import inverse
-from statsmodels_agg.families import Cumulative, Family, ParameterMap, Part, links
+from statsmodels_agg.families import Cumulative, Family, ParameterMap, Part
 from statsmodels_agg.families.laws import LINKS, IntervalLaw
 from statsmodels_agg.inference.covariance import Covariance
+from statsmodels_agg.likelihood.objective import Objective
 from statsmodels_agg.likelihood.rows import Rows
-from statsmodels_agg.likelihood.term import Term
+from statsmodels_agg.likelihood.term import Evaluation, Term
 
-_BLOCK_CELLS = 1 << 17
+#: Multiply-adds in one thread's piece of a pass.
+_BLOCK_WORK = 40_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,24 +48,57 @@ class SeparateCuts(Cumulative):
         )
 
 
+@dataclass(frozen=True, eq=False)
+class BinaryFits(Objective):
+    """`Likelihood(SeparateCuts, rows)`, with the rows read once for all cuts."""
+
+    family: Family
+    rows: Rows
+
+    @property
+    def total_weight(self) -> float:
+        return self.rows.total_weight
+
+    def evaluate(self, theta: FloatArray, order: int = 2) -> Evaluation:
+        places = _places(self.family)
+
+        def piece(rows: Rows) -> Evaluation:
+            score, hessian = np.zeros(places.shape), np.zeros((*places.shape, places.shape[1]))
+            return Evaluation(_run("cuts_pass", self.family, theta, rows, score, hessian), score, hessian)
+
+        by_cut = ordered_sum(piece, list(self.rows.blocks(_block_rows(places.size * places.shape[1]))))
+        total = Evaluation.zeros(theta.size, 2, -np.inf if np.isnan(by_cut.value) else by_cut.value)
+        total.score[places], total.hessian[places[:, :, None], places[:, None]] = by_cut.score, by_cut.hessian
+        return total
+
+
 def brant_covariance(family: Family, theta: FloatArray, rows: Term) -> Covariance:
-    """Return the covariance that the fitted binary models imply, from a term whose blocks are exact rows.
+    """Return the covariance that the fitted binary models imply, from a term whose blocks are exact rows."""
+    places = _places(family)
 
-    For cuts j <= l, a row's two scores have covariance f_j / (1 - F_j) * f_l / F_l times x x'. As that is a product,
-    one matrix product gives every pair of cuts.
-    """
-    n_cuts, width = len(family.equations), len(family.columns) + 1
+    def piece(block: Term) -> FloatArray:
+        products = np.zeros((places.size, places.size))
+        _run("score_covariance", family, theta, block, products)
+        return products
 
-    def products(block: Term) -> FloatArray:
-        assert isinstance(block, Rows)
-        cdf, sf, pdf, _ = links.values(family.link, family.thresholds(theta, block.x, None, block.offset).T)
-        x = np.vstack([(family.centre - block.x).T, np.ones(len(block))])
-        lower, upper = pdf / np.maximum(sf, 1e-300) * block.unit_weights, pdf / np.maximum(cdf, 1e-300)
-        return (lower[:, None] * x).reshape(family.size, -1) @ (upper[:, None] * x).reshape(family.size, -1).T
+    meat = ordered_sum(piece, rows.blocks(_block_rows(places.size**2 // 2)))
+    own = np.arange(places.size).reshape(places.shape)
+    bread = np.array([inverse(block) for block in meat[own[:, :, None], own[:, None]]])
+    for _ in range(2):
+        meat = (bread @ meat.reshape(*places.shape, -1)).reshape(meat.shape).T
+    order = np.argsort(places.ravel())
+    return Covariance(meat[order][:, order])
 
-    meat = ordered_sum(products, rows.blocks(max(256, _BLOCK_CELLS // family.size)))
-    cut = np.repeat(np.arange(n_cuts), width)
-    meat = np.where(cut[:, None] <= cut, meat, meat.T)
-    bread = block_diag(*(inverse(meat[np.ix_(cut == k, cut == k)]) for k in range(n_cuts)))
-    order = np.argsort(np.concatenate([part.coefficients.used for part in family.parts]))
-    return Covariance((bread @ meat @ bread)[np.ix_(order, order)])
+
+def _places(family: Family) -> IntArray:
+    """Return a row for each cut with the positions of its slopes, and then its own."""
+    return np.roll(family.equation_positions, -1, axis=1)
+
+
+def _block_rows(products: int) -> int:
+    return max(4096, _BLOCK_WORK // products)
+
+
+def _run(kernel: str, family: Family, theta: FloatArray, rows: Term, *outputs: FloatArray) -> float:
+    link, coefficients = LINKS.index(family.link), theta[_places(family)]
+    return getattr(_kernels.load("brant"), kernel)(rows, link, family.centre, coefficients, *outputs)

@@ -11,7 +11,7 @@ from statsmodels_agg._typing import BoolArray, FloatArray
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.estimation.newton import Estimate
 from statsmodels_agg.families import Family
-from statsmodels_agg.inference.brant import SeparateCuts, brant_covariance
+from statsmodels_agg.inference.brant import BinaryFits, SeparateCuts, brant_covariance
 from statsmodels_agg.inference.covariance import Covariance, covariance
 from statsmodels_agg.inference.parallel import Departures, Nesting, wald_test
 from statsmodels_agg.inference.simulation import Simulator, climb, sequential_pvalue
@@ -84,7 +84,7 @@ class NullDistribution:
         algebra = 4e-5 + 6e-9 * size**2 + 1e-11 * size**3
         fit, step = 4 * one_pass(rows, p) + 3e-8 * cuts * patterns, one_pass(rows, p + free) + algebra
         if method == "brant":
-            return fit + 5 * (cuts * one_pass(rows, p) + algebra) + 5e-11 * rows * size**2
+            return fit + 6 * (one_pass(rows * cuts, p) + algebra) + 2e-11 * rows * size**2
         if method in ("lr", "wald"):
             return fit + (6 + np.sqrt(size)) * step
         return fit + 2 * (cuts + 1) * one_pass(patterns, p + free) + 3 * algebra + 5e-5 * len(self.hypotheses)
@@ -116,7 +116,8 @@ class NullDistribution:
         if method == "expected":
             return expected_departures(self.nesting, null.theta, rows, self._design).statistic
         nesting = self._separate_cuts if method == "brant" else self.nesting
-        objective, start = Likelihood(nesting.free, rows), null.theta[nesting.source]
+        objective = (BinaryFits if method == "brant" else Likelihood)(nesting.free, rows)
+        start = null.theta[nesting.source]
         if method == "score":
             at_null = objective.evaluate(start)
             return nesting.departures(at_null.score, at_null.hessian).statistic

@@ -16,7 +16,7 @@ from statsmodels_agg.estimation.linalg import Cholesky
 from statsmodels_agg.estimation.newton import Estimate
 from statsmodels_agg.families import Family
 from statsmodels_agg.inference.sparseness import inclusion_chances, level_probabilities
-from statsmodels_agg.likelihood.objective import Likelihood
+from statsmodels_agg.likelihood.objective import Objective
 from statsmodels_agg.likelihood.rows import Rows
 
 #: Drawing stops once so many replicates exceed the statistic (Besag & Clifford 1991).
@@ -123,7 +123,7 @@ def _correct(drawn: IntArray, left: IntArray, hazard: FloatArray, target: int, r
         np.clip(drawn, 0, left, out=drawn)
 
 
-def climb(objective: Likelihood, theta: FloatArray, *, value_only: bool = False) -> Estimate:
+def climb(objective: Objective, theta: FloatArray, *, value_only: bool = False) -> Estimate:
     """Approach the supremum, whether or not it is attained; `converged` says that a unique maximum was found.
 
     Replicates separate and lose rank all the time, and need two decimals and no diagnosis. So this is Newton's method

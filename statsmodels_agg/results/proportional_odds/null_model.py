@@ -13,9 +13,9 @@ from scipy.linalg import solve_triangular
 from statsmodels_agg._threads import serial_blas
 from statsmodels_agg._typing import BoolArray, FloatArray
 from statsmodels_agg.errors import EstimationError, SeparationError, UnsupportedError
-from statsmodels_agg.estimation.newton import Estimate
+from statsmodels_agg.estimation.newton import Estimate, newton
 from statsmodels_agg.estimation.scale import ScaleCentring
-from statsmodels_agg.inference.brant import SeparateCuts, brant_covariance
+from statsmodels_agg.inference.brant import BinaryFits, SeparateCuts, brant_covariance
 from statsmodels_agg.inference.covariance import CovarianceSpec, Meat
 from statsmodels_agg.inference.hypothesis import Verdict, chi_squared
 from statsmodels_agg.inference.null_distribution import NullDistribution, expected_departures
@@ -35,6 +35,7 @@ Tester: TypeAlias = Callable[[BoolArray], Verdict]
 _MOST_WORK = 20.0
 #: The fewest degrees of freedom from which a design's moments can be estimated.
 _LEAST_DF = 5
+_LEAST_UNSAMPLED = 0.01
 #: Beyond this many values, the units' scores are added up in groups.
 _TOTALS_CELLS = 1 << 22
 
@@ -157,7 +158,11 @@ class NullModel:
         dataset, spec, null = self.relaxation.dataset, self.relaxation.results.cov_spec, self.estimate.objective.family
         family = SeparateCuts.like(null)
         check_parameters(family.size)
-        estimate = converged(dataset.maximise(family, null.with_free(family.free, self.estimate.theta)[1]))
+        start, rows = null.with_free(family.free, self.estimate.theta)[1], dataset.exact_rows
+        if rows is None:
+            estimate = converged(dataset.maximise(family, start))
+        else:
+            estimate = replace(converged(newton(BinaryFits(family, rows), start)), objective=Likelihood(family, rows))
         if self._robust or dataset.facts.likelihood != "exact":
             covariance = dataset.covariance(estimate, spec if self._robust else CovarianceSpec("HC0"))
         else:
@@ -254,6 +259,7 @@ class NullModel:
             information = expected_information(free, theta, counts.rows, counts.variances)
         projection, typical = departures.projection, np.average(weights[0], weights=counts.counts)
         variance = projection @ information @ projection.T * (typical if weights.min() == weights.max() else 1)
+        variance *= 1.0 if self._design is None else max(1 - np.mean(self._design.fractions), _LEAST_UNSAMPLED)
         totals = self._unit_totals()
         return departures, variance, None if totals is None else totals @ projection.T
 

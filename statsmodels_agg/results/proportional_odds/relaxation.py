@@ -41,7 +41,15 @@ class Relaxation:
         if not family.columns:
             raise UnsupportedError("The model has no covariates, so there are no slopes to compare.")
         results.check_testable()
-        return cls(results, family, {family.free.tobytes(): results.estimate})
+        family.with_free(np.ones_like(family.free), results.theta)
+        # The tests are of maximum-likelihood fits, which a bias-reduced one is not.
+        estimate = results.estimate
+        return cls(results, family, {} if results.record.bias_reduction else {family.free.tobytes(): estimate})
+
+    @property
+    def assumption(self) -> str:
+        """The name of the null hypothesis."""
+        return "proportional odds" if self.family.cumulative else "parallel slopes"
 
     @property
     def dataset(self) -> Dataset:

@@ -141,6 +141,11 @@ def autofit(self: "LogitResults", alpha: float = 0.05, *, direction: str = "forw
     """
     check_choice("direction", direction, ("forward", "backward"))
     self.critical_value(alpha)
+    if self.record.bias_reduction:
+        raise UnsupportedError(
+            "autofit compares maximum-likelihood fits. Choose the terms without bias_reduction, then name them in "
+            "nonparallel=."
+        )
     relaxation = Relaxation.of(self)
     self.model.dataset.check_test("wald", relaxation.fit(relaxation.null_free))
     steps, notes = _search(relaxation, alpha, direction)

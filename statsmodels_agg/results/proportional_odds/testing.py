@@ -59,6 +59,7 @@ class ProportionalOddsTest(ShownAsSummary):
 
     def __init__(self, null: NullModel, method: str) -> None:
         null.prepare(method)
+        self.assumption = null.relaxation.assumption
         self.method, self.notes, self.refusal, self._null = method, _context(null.relaxation), "", null
         try:
             self.joint = self._test("every term", null.tested)
@@ -114,7 +115,7 @@ class ProportionalOddsTest(ShownAsSummary):
         headings, cells = tabulate(list(self.verdicts.values()))
         rows = [[name, *own] for name, own in zip(self.verdicts, cells, strict=True)]
         table = Table(
-            rows[:1], rows[1:], header=[["", *headings]], title=f"{_NAMES[self.method]} test of proportional odds"
+            rows[:1], rows[1:], header=[["", *headings]], title=f"{_NAMES[self.method]} test of {self.assumption}"
         )
         return Report(table, notes=[*self.notes, *legend(self.verdicts.values())])
 
@@ -147,8 +148,8 @@ class ProportionalOddsTests(ShownAsSummary, Mapping[str, ProportionalOddsTest]):
         return pd.concat({method: test.summary_frame() for method, test in self.items()}, axis=1)
 
     def summary(self) -> Report:
-        names = list(next(iter(self.values())).verdicts)
-        header, rows = [[""], [""]], [[name] for name in names]
+        first = next(iter(self.values()))
+        header, rows = [[""], [""]], [[name] for name in first.verdicts]
         for method, test in self.items():
             headings, cells = tabulate(list(test.verdicts.values()))
             header = [header[0] + [_NAMES[method]] * len(headings), header[1] + headings]
@@ -156,7 +157,7 @@ class ProportionalOddsTests(ShownAsSummary, Mapping[str, ProportionalOddsTest]):
         notes = [*dict.fromkeys(note for test in self.values() for note in test.notes)]
         notes += legend(verdict for test in self.values() for verdict in test.verdicts.values())
         notes += [f"{_NAMES[method]} test not shown. {reason}" for method, reason in self.refused.items()]
-        return Report(Table(rows[:1], rows[1:], header=header, title="Tests of proportional odds"), notes=notes)
+        return Report(Table(rows[:1], rows[1:], header=header, title=f"Tests of {first.assumption}"), notes=notes)
 
 
 def tabulate(verdicts: Sequence[Verdict]) -> tuple[list[str], list[list[str]]]:
@@ -199,7 +200,7 @@ def calibration_note(test: ProportionalOddsTest) -> list[str]:
     """Say where the joint test's p-value comes from, if it is calibrated."""
     if test.reference not in _CALIBRATIONS:
         return []
-    return [f"The p-value for proportional odds is calibrated: it {_CALIBRATIONS[test.reference][1]}."]
+    return [f"The p-value for {test.assumption} is calibrated: it {_CALIBRATIONS[test.reference][1]}."]
 
 
 def quick_score_test(results: "LogitResults") -> ProportionalOddsTest:

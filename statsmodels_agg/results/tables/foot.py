@@ -108,8 +108,8 @@ def _test(source: Estimates, method: bool | str) -> tuple[Entries, list[str]]:
     if np.isnan(test.pvalue):
         return {}, [f"No {_TESTS[chosen]} test of proportional odds. {test.refusal}"]
     rows = {
-        f"Proportional odds, {_TESTS[chosen]} chi2 (df)": Figure(f"{fixed(test.statistic, 2)} ({test.df})"),
-        "Proportional odds, p-value": _pvalue(test.pvalue),
+        f"{test.assumption.capitalize()}, {_TESTS[chosen]} chi2 (df)": Figure(f"{fixed(test.statistic, 2)} ({test.df})"),
+        f"{test.assumption.capitalize()}, p-value": _pvalue(test.pvalue),
     }
     partly = fit.family.free.any() and not fit.family.free.all()
     notes = ["The test of proportional odds covers the terms that are still parallel."] if partly else []
