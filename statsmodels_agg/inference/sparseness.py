@@ -18,8 +18,9 @@ from statsmodels_agg.families import Family
 from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.rows import Rows
 
-#: The excess of a statistic's mean, in standard deviations, that takes a 5% test to about 7%.
-_TOLERATED = 0.19
+#: The excess of a statistic's mean, in standard deviations, that takes a 5% test to nearly 7%; less for a Wald form,
+#: whose variance grows as well.
+_TOLERATED, _TOLERATED_BY_WALD = 0.19, 0.16
 #: The rows that a level needs for each column: the expected count of a dummy, and its like for any other column.
 _LEAST_COUNT = 5.0
 #: Without a sandwich the first and last level count for less, since no gap between two cuts has to be estimated.
@@ -105,12 +106,12 @@ class ExpectedCounts:
         """The expected sum of squared weights of each level (rows) and row."""
         return self.probabilities * self.rows.unit_weights * self.sampling_weights
 
-    def supports(self, tested: BoolArray, freed: BoolArray, *, sandwich: bool, refitted: bool) -> bool:
+    def supports(self, tested: BoolArray, freed: BoolArray, *, sandwich: bool, wald: bool) -> bool:
         """Whether a test of some columns has its limit, in a fit that frees these and perhaps others."""
         # If a part of the rows is enough, so is the whole.
-        if len(self.rows) > 4 * _SAMPLE and self._part._supports(tested, freed, sandwich, refitted):
+        if len(self.rows) > 4 * _SAMPLE and self._part._supports(tested, freed, sandwich, wald):
             return True
-        return self._reduced._supports(tested, freed, sandwich, refitted)
+        return self._reduced._supports(tested, freed, sandwich, wald)
 
     @cached_property
     def _part(self) -> "ExpectedCounts":
@@ -125,16 +126,16 @@ class ExpectedCounts:
         chances = inclusion_chances(self.rows.x, self.counts, size)
         return self.take(np.flatnonzero(chances), chances[chances > 0])
 
-    def _supports(self, tested: BoolArray, freed: BoolArray, sandwich: bool, refitted: bool) -> bool:
+    def _supports(self, tested: BoolArray, freed: BoolArray, sandwich: bool, wald: bool) -> bool:
         if (self._column_kurtoses[:, tested] * _LEAST_COUNT > 1).any():
             return False
         excess = self._kurtoses(tested, freed)
         if not sandwich:
             excess[[0, -1]] *= _END_SHARE
-        contrasts, clustered = len(excess) - 2, refitted and self.clusters is not None
+        contrasts, clustered = len(excess) - 2, wald and self.clusters is not None
         df = contrasts * int(tested.sum())
         total = excess.sum() + (contrasts * self._cluster_excess(tested, freed) if clustered else 0.0)
-        return bool(total <= _TOLERATED * np.sqrt(2 * df) * df / (df + 1))
+        return bool(total <= (_TOLERATED_BY_WALD if wald else _TOLERATED) * np.sqrt(2 * df) * df / (df + 1))
 
     def supports_expected_information(self, tested: BoolArray) -> bool:
         """Whether the score statistic with expected information has its limit.

@@ -168,7 +168,10 @@ def _check_comparable(full: "LogitResults", restricted: Any) -> None:
         raise UnsupportedError("Models of different families are not nested; compare their AIC instead.")
     if full.family.link != restricted.family.link:
         raise UnsupportedError("Models with different links are not nested; compare their AIC instead.")
-    if full.family.spacing not in ("flexible", restricted.family.spacing) and restricted.family.spacing != "equidistant":
+    if (
+        full.family.spacing not in ("flexible", restricted.family.spacing)
+        and restricted.family.spacing != "equidistant"
+    ):
         raise UnsupportedError(
             f"A model with {restricted.family.spacing} cuts is not nested in one with {full.family.spacing} cuts."
         )

@@ -88,9 +88,9 @@ class NullModel:
     def has_limit(self, method: str, columns: BoolArray, *, alone: bool = False) -> bool:
         """Whether the data are ample enough for the statistic's limit; `alone`, if no other term is freed with it."""
         # The Wald and Brant tests estimate the other terms' slopes too, and a sandwich then rests on smaller residuals.
-        freed = self.free | (self.tested if method in ("wald", "brant") and not alone else columns)
-        sandwich = self._robust and method != "lr"
-        return self._counts.supports(columns, freed, sandwich=sandwich, refitted=method != "score")
+        wald = method in ("wald", "brant")
+        freed = self.free | (self.tested if wald and not alone else columns)
+        return self._counts.supports(columns, freed, sandwich=self._robust and method != "lr", wald=wald)
 
     def score_statistic(self, columns: BoolArray) -> Verdict | None:
         """Return the score test against its limit, if it exists."""

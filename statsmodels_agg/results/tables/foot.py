@@ -108,7 +108,9 @@ def _test(source: Estimates, method: bool | str) -> tuple[Entries, list[str]]:
     if np.isnan(test.pvalue):
         return {}, [f"No {_TESTS[chosen]} test of proportional odds. {test.refusal}"]
     rows = {
-        f"{test.assumption.capitalize()}, {_TESTS[chosen]} chi2 (df)": Figure(f"{fixed(test.statistic, 2)} ({test.df})"),
+        f"{test.assumption.capitalize()}, {_TESTS[chosen]} chi2 (df)": Figure(
+            f"{fixed(test.statistic, 2)} ({test.df})"
+        ),
         f"{test.assumption.capitalize()}, p-value": _pvalue(test.pvalue),
     }
     partly = fit.family.free.any() and not fit.family.free.all()
