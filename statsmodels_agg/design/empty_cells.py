@@ -116,9 +116,10 @@ class EmptyCells:
         for code, levels in zip(self.codes, self.levels, strict=True):
             value = values[code]
             if isinstance(value, Coded):
-                choices.append([(value.codes, True)])
+                choices.append([(value.codes, value.codes >= 0)])
             else:
-                choices.append([(side, (value != levels[1 - side]) | (code in varied)) for side in (0, 1)])
+                distances = (np.abs(np.asarray(value) - levels[1 - side]) for side in (0, 1))
+                choices.append([(side, (gap > 0) | (code in varied)) for side, gap in enumerate(distances)])
         flags: Any = False
         for corner in product(*choices):
             inside = self.empty[tuple(position for position, _ in corner)]

@@ -62,7 +62,7 @@ class Grouping:
 
 def label_column(expression: Expression, frame: Frame) -> pd.Series:
     """Return an expression's values as they are, without passing through floats."""
-    result = expression.result(frame)
+    result: Any = expression.result(frame)
     result = getattr(result, "data", None) if expression.code.startswith("C(") else result
     if expression.passes or np.ndim(result) != 1:
         raise ValueError(f"{expression.code!r} cannot form groups: it must give one label for each row.")

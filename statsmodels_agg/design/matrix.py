@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from math import prod
+from operator import or_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -153,7 +154,7 @@ class Design:
 
     def in_empty_cells(self, values: Mapping[str, Value], varied: Collection[str] = ()) -> Any:
         """Flag the rows whose prediction, or derivative in the `varied` factors, the data do not determine."""
-        return reduce(np.logical_or, (table.holds(values, varied) for table in self.empty), np.False_)
+        return reduce(or_, (table.holds(values, varied) for table in self.empty), np.bool_(False))
 
     @property
     def notice(self) -> str:

@@ -83,6 +83,12 @@ def _invert(value: Any) -> Any:
     return ~value
 
 
+def _negate(value: Any) -> Any:
+    if _is_condition(value):
+        raise ValueError("Python takes minus a condition for its opposite. Write I(-1 * b).")
+    return -value
+
+
 def _connect(operation: Callable[[Any, Any], Any], *values: Any) -> Any:
     if any(map(_is_column, values)):
         return reduce(operation, map(_truth, values))
@@ -136,6 +142,7 @@ _FUNCTIONS: dict[type, Callable[..., Any]] = {
     ast.BitAnd: partial(_bitwise, operator.and_),
     ast.BitOr: partial(_bitwise, operator.or_),
     ast.Invert: _invert,
+    ast.USub: _negate,
     ast.And: partial(_connect, operator.and_),
     ast.Or: partial(_connect, operator.or_),
     ast.Not: _not,

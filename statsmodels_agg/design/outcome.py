@@ -85,7 +85,7 @@ class Outcome:
 
 def _are_proportions(values: tuple[Any, ...], counted: bool) -> bool:
     """Whether these lie from 0 to 1, unless they are a rescaled rating: a few even steps, in plain rows."""
-    if not all(isinstance(value, Real) and 0 <= value <= 1 for value in values) or set(values) <= {0, 1}:
+    if not all(isinstance(value, Real) and 0 <= float(value) <= 1 for value in values) or set(values) <= {0, 1}:
         return False
     steps = np.diff(np.array(values, dtype=float))
     return counted or len(values) > _LONGEST_SCALE or (steps.size > 1 and bool(np.ptp(steps) > 0.1 * steps.min()))

@@ -95,7 +95,7 @@ class Formula:
 
     @classmethod
     def parse(cls, text: str, scale: str | None = None) -> "Formula":
-        left, right, random, absorbed = _sides(_checked_text(text))
+        left, right, random, absorbed = _sides(text) if "~" in _checked_text(text) else ("", RightSide(()), (), ())
         if not left:
             raise ValueError(f"The formula needs one outcome to the left of '~', as in 'y ~ x'; got {text!r}.")
         return cls(text, left, right, None if scale is None else RightSide.parse(scale), random, absorbed)
@@ -271,7 +271,8 @@ class _Parser:
 
     def sum(self) -> _Sum:
         terms: dict[frozenset[str], Codes] = {}
-        intercept, random, sign = None, [], self.take("+", "-") or "+"
+        random: list[RandomTerm] = []
+        intercept, sign = None, self.take("+", "-") or "+"
         while sign:
             while further := self.take("+", "-"):
                 sign = "+" if further == sign else "-"

@@ -71,7 +71,7 @@ class Schema:
     @property
     def notices(self) -> tuple[str, ...]:
         """Sentences on the outcome's levels and the interactions' cells that have no rows."""
-        return tuple(filter(None, dict.fromkeys(part.notice for part in (self.outcome, *self.designs))))
+        return tuple(filter(None, dict.fromkeys([self.outcome.notice, *(design.notice for design in self.designs)])))
 
     def check(self, *, ordered: bool) -> None:
         """Refuse an outcome or a term that a model cannot be fitted to. One part of a summary may still have them."""
@@ -112,6 +112,10 @@ class Schema:
             for matrix in arrays[: 1 + bool(self.scale)]:
                 matrix[np.broadcast_to(unknown, n_rows)] = np.nan  # type: ignore[index]
         return arrays
+
+    @property
+    def has_empty_cells(self) -> bool:
+        return any(design.empty for design in self.designs)
 
     def in_empty_cells(self, values: Mapping[str, Value], varied: Collection[str] = ()) -> Any:
         flags = self.design.in_empty_cells(values, varied)

@@ -120,6 +120,10 @@ def check_meaning(code: str) -> None:
     for node in ast.walk(tree(code)):
         if isinstance(node, ast.Call) and function_of(node) == "I" and (len(node.args) != 1 or node.keywords):
             habits.refuse(code, "I() takes one expression. Compare with ==, and write a decimal with a point.")
+        fixed = [isinstance(child, ast.Constant) for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
+        bits = isinstance(getattr(node, "op", None), ast.BitOr | ast.BitAnd)
+        if ((bits and all(fixed)) or (isinstance(node, ast.BoolOp) and any(fixed))) and node in outer_nodes(tree(code)):
+            habits.refuse(code, "Write a choice of values as k.isin([1, 2]).")
         if not isinstance(node, ast.Compare):
             continue
         sides = [node.left, *node.comparators]

@@ -77,7 +77,9 @@ def test_an_effect_that_needs_an_empty_cell_is_nan(right, people):
     fit, cells = smaf.ologit(f"y ~ {right}", rows).fit(), smaf.ologit("y ~ x + cell", rows).fit()
     assert_allclose(fit.get_margeff(variables=["x"]).margeff, cells.get_margeff(variables=["x"]).margeff, rtol=1e-6)
     effects = fit.get_margeff(variables=["b"])
-    assert np.isnan(np.asarray(effects.margeff)).all() and "nan" in str(effects.summary()).lower()
+    assert np.isnan(np.asarray(effects.margeff)).all()
+    assert "needs an empty cell" in str(effects.summary())
+    assert np.isnan(np.asarray(fit.get_prediction(people, average=True).predicted)).all()
     assert np.isfinite(np.asarray(fit.get_margeff(variables=["b"], atexog={"g": "p"}).margeff)).all()
 
 

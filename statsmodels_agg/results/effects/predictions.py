@@ -225,6 +225,9 @@ def _weighted_batches(
             results.schema, None, exog, offset, partial(given_weights, results.facts, weights)
         )
     for frame, own_weights, offsets in population.blocks(_PIECE_ROWS):
+        for _, values in results.schema.node_values(frame, offsets) if results.schema.has_empty_cells else ():
+            # Leaving these rows out would give the average of another population.
+            own_weights = np.where(results.schema.in_empty_cells(values) & (own_weights > 0), np.nan, own_weights)
         yield Batch(frame.index, list(results.schema.nodes(frame, offsets)), offsets), own_weights
 
 
@@ -236,7 +239,7 @@ def _average(
     sums, jacobian, total, crossed = np.zeros(width), np.zeros((width, family.size)), 0.0, 0
     for batch, weights in batches:
         values, count = prediction.predict_nodes(family, theta, batch, "prob" if which == "cumprob" else which)
-        weights = np.where(np.isnan(values[:, 0]), 0.0, weights)
+        weights = weights * ~np.isnan(values[:, 0])
         sums += weights @ np.nan_to_num(values)
         for k, (positions, rows) in enumerate(_gradients(family, theta, batch, which)):
             np.add.at(jacobian[k], positions, rows @ weights)

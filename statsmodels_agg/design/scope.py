@@ -1,14 +1,68 @@
-"""Stateful transforms (``center``, ``standardize``, splines), learnt as if each row were repeated by its weight."""
+"""What an expression uses besides its columns: the caller's names, and stateful transforms.
 
+The transforms (``center``, ``standardize``, splines) are learnt as if each row were repeated by its weight.
+"""
+
+import contextlib
+import importlib
+import pickle
+from collections import ChainMap
+from collections.abc import Mapping
+from types import ModuleType
 from typing import Any
 
 import numpy as np
+import patsy
 import patsy.state
 
 from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.errors import user_frame, warn
 
 #: Splines place their knots on repeated rows; larger totals are scaled down to this many per chunk.
 _MAX_REPEATED_ROWS = 20_000_000
+
+
+def capture_namespace(eval_env: Any = 0) -> Mapping[str, Any]:
+    """Return the names that the user's calling line sees.
+
+    `eval_env` may be a number of frames further up, a mapping or a patsy `EvalEnvironment`.
+    """
+    if isinstance(eval_env, patsy.EvalEnvironment):
+        return eval_env.namespace
+    if isinstance(eval_env, Mapping):
+        return eval_env
+    frame = user_frame()[0]
+    for _ in range(eval_env):
+        frame = frame.f_back or frame
+    return ChainMap(dict(frame.f_locals), frame.f_globals)
+
+
+class Names(dict[str, Any]):
+    """The caller's objects that one expression uses.
+
+    Modules pickle by name. An object that cannot be saved or restored, such as a local function, is left out: that
+    stops prediction from new data, with an error naming it, and nothing else.
+    """
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        saved: dict[str, str | bytes] = {}
+        for name, value in self.items():
+            try:
+                saved[name] = value.__name__ if isinstance(value, ModuleType) else pickle.dumps(value)
+            except (pickle.PicklingError, AttributeError, TypeError):
+                warn(f"The formula's {name!r} cannot be pickled, so the saved copy will not predict from new data.")
+        return _restore_names, (saved,)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Names":
+        return Names(self)
+
+
+def _restore_names(saved: dict[str, str | bytes]) -> Names:
+    names = Names()
+    for name, value in saved.items():
+        with contextlib.suppress(ImportError, AttributeError):
+            names[name] = importlib.import_module(value) if isinstance(value, str) else pickle.loads(value)
+    return names
 
 
 class Center:
@@ -58,10 +112,10 @@ class Transforms(dict[str, Any]):
         return cls({name: _REPLACEMENTS.get(type(transform), type(transform))() for name, transform in like.items()})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, ({name: (type(transform), vars(transform)) for name, transform in self.items()},)
+        return _restore_transforms, ({name: (type(transform), vars(transform)) for name, transform in self.items()},)
 
 
-def _restore(saved: dict[str, tuple[type, dict[str, Any]]]) -> Transforms:
+def _restore_transforms(saved: dict[str, tuple[type, dict[str, Any]]]) -> Transforms:
     transforms = Transforms({name: kind() for name, (kind, _) in saved.items()})
     for name, (_, state) in saved.items():
         vars(transforms[name]).update(state)
