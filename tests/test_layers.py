@@ -47,6 +47,12 @@ def test_imports_run_downwards(layer):
             assert place.startswith(HOMES.get(module.partition(".")[0], "")), f"{place} imports {module}"
 
 
+def test_formulas_know_no_likelihood():
+    for path in (PACKAGE / "design").rglob("*.py"):
+        modules = imports(ast.parse(path.read_text("utf-8")))
+        assert not any(module.startswith("statsmodels_agg.likelihood") for module in modules), path.name
+
+
 def test_importing_loads_no_extra():
     program = "import sys, statsmodels_agg; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True, text=True).stdout.split()

@@ -7,8 +7,8 @@ here, which is many times faster, lets one row mask come before any learning, an
 from statsmodels_agg.design.expression import Expression, Frame
 from statsmodels_agg.design.factor import Contrast, Factor
 from statsmodels_agg.design.matrix import Design, DesignTerm
-from statsmodels_agg.design.namespace import capture_namespace
 from statsmodels_agg.design.parsing import Formula, RightSide, linear_constraint, term_key
+from statsmodels_agg.design.scope import capture_namespace
 from statsmodels_agg.design.values import Bracket, Coded, Value, missing_rows, take, to_coded
 
 __all__ = [

@@ -15,10 +15,9 @@ from statsmodels_agg._keywords import suggestion
 from statsmodels_agg._typing import BoolArray, FloatArray
 from statsmodels_agg.design import habits
 from statsmodels_agg.design.binned import binned
-from statsmodels_agg.design.namespace import Names
 from statsmodels_agg.design.operators import OPERATORS, compiled, widened
+from statsmodels_agg.design.scope import Arguments, Names, Transforms, memorize
 from statsmodels_agg.design.syntax import calls_inside, check_meaning, functions, mentions, needed_names, operands
-from statsmodels_agg.design.transforms import Arguments, Transforms, memorize
 from statsmodels_agg.design.values import Value, missing_rows, to_value
 from statsmodels_agg.errors import UnsupportedError
 

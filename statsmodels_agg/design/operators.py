@@ -34,7 +34,7 @@ def _is_condition(value: Any) -> bool:
 
 
 def _is_whole(value: Any) -> bool:
-    return isinstance(value, int | np.integer) or (_is_column(value) and value.dtype.kind in "iu")
+    return isinstance(value, int | np.integer) or (_is_column(value) and np.asarray(value).dtype.kind in "iu")
 
 
 def _add(operation: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
@@ -47,9 +47,15 @@ def _multiply(operation: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     """Keep whole numbers whole, as indices and labels need, unless they would wrap around or be inverted."""
     if not (_is_whole(a) and _is_whole(b) and (_is_column(a) or _is_column(b))):
         return operation(a, b)
-    floats = operation(a * 1.0, b)
-    inverted = operation is operator.pow and (b < 0 if np.ndim(b) == 0 else (b < 0).any())
-    return floats if inverted or (abs(floats) > _LARGEST_INTEGER).any() else operation(a, b)
+    with np.errstate(over="ignore"):
+        bound = operation(
+            *(
+                np.float64(max(float(np.max(v, initial=0)), -float(np.min(v, initial=0))))
+                for v in map(np.asarray, (a, b))
+            )
+        )
+    inverted = operation is operator.pow and np.min(np.asarray(b), initial=0) < 0
+    return operation(a * 1.0 if inverted or not bound <= _LARGEST_INTEGER else a, b)
 
 
 def _truth(value: Any) -> Any:

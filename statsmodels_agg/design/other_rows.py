@@ -22,7 +22,8 @@ _ORDER_OR_GROUPS = "quantile percentile nanquantile nanpercentile qcut rank shif
 _WITH_ANY_ARGUMENTS = {*_ORDER_OR_GROUPS.split(), "groupby", "rolling", "expanding", "duplicated", "interpolate"}
 #: These compute a row's value from their first argument; the others, such as knots, are read once.
 _LEARNERS = {"C", "center", "standardize", "scale", "bs", "cr", "cc"}
-_ELEMENTWISE = {"I", "Q", "abs", "binned", *_LEARNERS}
+_FUNCTIONS = {"I", "Q", "abs", "binned", *_LEARNERS}
+_METHODS = {"abs", "between", "clip", "fillna", "isna", "mask", "notna", "round", "where"}
 _ARITHMETIC = ast.BinOp | ast.UnaryOp | ast.BoolOp | ast.Compare | ast.Constant
 #: So many rows are tried from along the frame, besides those with extreme or missing values.
 _SPREAD_ROWS = 4
@@ -72,19 +73,27 @@ def _is_elementwise(expression: Expression) -> bool:
             if node.id not in expression.variables and not np.isscalar(names.get(node.id)):
                 return False
         elif isinstance(node, ast.Call):
-            if isinstance(node.func, ast.Name) and node.func.id in _ELEMENTWISE and node.func.id not in names:
-                pending += (
-                    node.args[:1] if node.func.id in _LEARNERS else [*node.args, *(k.value for k in node.keywords)]
-                )
-            elif isinstance(function := _resolved(node.func, names), np.ufunc) and function.signature is None:
-                pending += node.args
-            else:
+            if (inputs := _elementwise_inputs(node, names)) is None:
                 return False
+            pending += inputs
         elif isinstance(node, _ARITHMETIC) and not isinstance(getattr(node, "op", None), ast.MatMult):
             pending += [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
         else:
             return False
     return True
+
+
+def _elementwise_inputs(call: ast.Call, names: dict[str, Any]) -> list[ast.expr] | None:
+    """Return what a call computes each row from; None unless it is known to work row by row."""
+    name, function = function_of(call), _resolved(call.func, names)
+    arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
+    if isinstance(call.func, ast.Name) and name in _FUNCTIONS and name not in names:
+        return call.args[:1] if name in _LEARNERS else arguments
+    if (isinstance(function, np.ufunc) and function.signature is None) or function is np.where or function is np.clip:
+        return arguments
+    if isinstance(call.func, ast.Attribute) and function is None and name in _METHODS and not call.keywords:
+        return [call.func.value, *arguments]
+    return None
 
 
 def _resolved(node: ast.expr, names: dict[str, Any]) -> Any:

@@ -15,6 +15,8 @@ from statsmodels_agg.design.expression import other_rows_error
 from statsmodels_agg.design.frames import standard_column
 from statsmodels_agg.design.other_rows import reads_other_rows
 from statsmodels_agg.design.outcome import Outcome
+from statsmodels_agg.design.request import Request
+from statsmodels_agg.limits import check_parameters
 
 
 class Arrays(NamedTuple):
@@ -58,6 +60,19 @@ class Schema:
         scale = None if formula.scale is None else Design.estimable(formula.scale, factors, cuts=True)
         random = tuple(Design.build(term.right, factors, cuts=False) for term in formula.random)
         return cls(formula, outcome, design, scale, offset_source(offset), random=random)
+
+    @classmethod
+    def requested(cls, formula: Formula, outcome: Outcome, factors: Mapping[str, Factor], request: Request) -> "Schema":
+        """Code a formula for a model, and refuse one with too many parameters before any matrix is built."""
+        schema = cls.build(formula, outcome, factors, cuts=request.ordered, offset=request.offset)
+        width, free, n_equations = len(schema.design.columns), request.nonparallel, len(outcome.observed) - 1
+        if not request.ordered:
+            check_parameters(width * n_equations)
+        else:
+            named = isinstance(free, str | list | tuple)
+            n_free = int(schema.design.select(free, "nonparallel").sum()) if named else width * (free is True)
+            check_parameters(width + n_free * (n_equations - 1) + n_equations)
+        return schema
 
     @property
     def designs(self) -> tuple[Design, ...]:

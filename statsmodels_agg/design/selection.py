@@ -21,14 +21,12 @@ from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.schema import Schema
 from statsmodels_agg.design.subset import condition_codes, holds, parse_conditions
 from statsmodels_agg.design.values import surely_finite
-from statsmodels_agg.likelihood.rows import Rows
-from statsmodels_agg.limits import check_parameters
 
 _THREADED_ROWS = 1 << 19
 
 
 @dataclass(frozen=True, eq=False)
-class Complete:
+class CompleteRows:
     """The complete rows of a frame, before anything is learnt from them. The frame may be one chunk of a source.
 
     Attributes
@@ -61,7 +59,7 @@ class Complete:
     others: list[Expression]
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, request: Request) -> "Complete":
+    def of(cls, frame: pd.DataFrame, request: Request) -> "CompleteRows":
         formula = Formula.parse(request.formula, request.scale)
         mask, conditions = subset_rows(RowMask(frame.copy(deep=False)), request)
         variables = _variables(mask, formula.names, request.namespace)
@@ -123,7 +121,7 @@ class Selection:
     variables : dict
         The columns that the formula reads, on the rows in use.
     finite : set
-        As in `Complete`.
+        As in `CompleteRows`.
     groups : dict
         For each of `Formula.groupings`, the `Grouping` and each row's position in its labels.
     """
@@ -143,25 +141,12 @@ class Selection:
         return self.y.size
 
     def schema(self, request: Request) -> Schema:
-        """Code the formula for a model, and refuse one with too many parameters before its matrix is built."""
-        schema = Schema.build(self.formula, self.outcome, self.factors, cuts=request.ordered, offset=request.offset)
-        width, free = len(schema.design.columns), request.nonparallel
-        if not request.ordered or isinstance(free, bool | np.bool_ | None):
-            n_free = width if free or not request.ordered else 0
-        else:
-            n_free = int(schema.design.select(free, "nonparallel").sum()) if isinstance(free, Collection) else 0
-        check_parameters(width + (n_free + request.ordered) * (len(self.outcome.observed) - 2) + request.ordered)
-        return schema
-
-    def rows(self, schema: Schema, values: Mapping[str, Value]) -> Rows:
-        """Return the rows with these values of the factors."""
-        x, z = schema.assemble(values, len(self))
-        return Rows(self.y, x, self.sample.weights, self.sample.offset, z)
+        return Schema.requested(self.formula, self.outcome, self.factors, request)
 
 
 def select(frame: pd.DataFrame, request: Request) -> Selection:
     """Apply the row mask, then learn the levels and the transforms from the rows that are left."""
-    rows = Complete.of(frame, request)
+    rows = CompleteRows.of(frame, request)
     sample = rows.sample
     sample.check_rows_left(rows.missing)
     totals = rows.outcome.counts(sample.weights)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from statsmodels_agg._extras import require
 from statsmodels_agg._threads import slices
-from statsmodels_agg.design.namespace import Names
+from statsmodels_agg.design.scope import Names
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.io.files import check_columns
 from statsmodels_agg.io.source import Columns, Partitions, Source, frame_rows, numbered, total

@@ -17,6 +17,7 @@ from statsmodels_agg.design.values import counts_as_numbers, to_numbers
 from statsmodels_agg.errors import listing
 from statsmodels_agg.kinds.rows import RowDataset
 from statsmodels_agg.likelihood.rows import Rows, column_ranges
+from statsmodels_agg.limits import check_memory
 
 
 def array_dataset(endog: Any, exog: Any, request: Request) -> RowDataset:
@@ -47,6 +48,7 @@ def array_dataset(endog: Any, exog: Any, request: Request) -> RowDataset:
     totals = coded.counts(sample.weights)
     outcome = Outcome.of(name, coded, totals, counted=sample.freq_weights is not None)
     if keep is not None:
+        _check_copy(x)
         x, z = x[keep], None if z is None else z[keep]
         ranges = column_ranges(x)
         columns = _column_names(exog, "x", ranges)
@@ -71,6 +73,8 @@ def _table(data: Any) -> Any:
 def to_matrix(table: Any, option: str) -> FloatArray:
     """Return float64 or float32 values of a DataFrame or a 2-D array."""
     if isinstance(table, pd.DataFrame):
+        if list(table.dtypes.unique()) not in ([np.float64], [np.float32]):
+            _check_copy(table)
         if all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in table.dtypes):
             return to_matrix(table.to_numpy(None if table.dtypes.nunique() == 1 else float), option)
         matrix = np.empty(table.shape, order="F")
@@ -85,7 +89,15 @@ def to_matrix(table: Any, option: str) -> FloatArray:
         if table.dtype.kind == "c":
             raise ValueError(f"{option} holds complex numbers.")
         return to_matrix(pd.DataFrame(table, dtype=object), option)
+    _check_copy(table)
     return np.require(to_numbers(table), requirements="A")
+
+
+def _check_copy(table: Any) -> None:
+    what = f"A copy of {len(table):,} rows and {table.shape[1]:,} columns"
+    check_memory(
+        8 * table.size, what, "Give complete rows as one float array, which is not copied, or fit from a file."
+    )
 
 
 def _column_names(table: Any, prefix: str, ranges: tuple[FloatArray, FloatArray]) -> tuple[str, ...]:

@@ -1,6 +1,6 @@
 """Rows held in memory: the exact likelihood."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import pandas as pd
 
 from statsmodels_agg._threads import slices
 from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.design import Value
 from statsmodels_agg.design.mask import RowMask, Sample
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.roster import Roster
@@ -85,7 +86,7 @@ class RowDataset(SampleDataset):
     @classmethod
     def from_selection(cls, selection: Selection, request: Request) -> "RowDataset":
         schema = selection.schema(request)
-        rows = selection.rows(schema, selection.values)
+        rows = selected_rows(selection, schema, selection.values)
         return cls.checked(schema, selection.sample, selection.level_totals, selection.variables, rows)
 
     @classmethod
@@ -120,6 +121,12 @@ class RowDataset(SampleDataset):
         if self.rows.z is not None and self.schema.scale is not None:
             columns |= zip(self.schema.scale.columns, self.rows.z[piece].T, strict=True)
         return columns
+
+
+def selected_rows(selection: Selection, schema: Schema, values: Mapping[str, Value]) -> Rows:
+    """Return the selection's rows with these values of the factors."""
+    x, z = schema.assemble(values, len(selection))
+    return Rows(selection.y, x, selection.sample.weights, selection.sample.offset, z)
 
 
 def sample_facts(likelihood: str, sample: Sample, level_totals: FloatArray) -> Facts:

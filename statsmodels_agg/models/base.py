@@ -53,8 +53,8 @@ class LogitModel(GenericLikelihoodModel):
         Survey weights. They make ``cov_type="survey"`` the default.
     offset : column name, Series or array, optional
         Added to x'beta in every equation.
-    subset : column name, Series or array, optional
-        True for the rows to use.
+    subset : condition, column name, Series or array, optional
+        True for the rows to use, as in ``"female == 1 and age < 65"``.
     missing : {"raise", "drop"}
         The default is "raise" for arrays and "drop" for formulas.
 

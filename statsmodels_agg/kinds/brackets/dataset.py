@@ -25,7 +25,7 @@ from statsmodels_agg.kinds.brackets.schema import BracketSchema
 from statsmodels_agg.kinds.brackets.uncertainty import Response, TwoStage
 from statsmodels_agg.kinds.brackets.within import Smooth, Uniform, all_exact, brackets_in
 from statsmodels_agg.kinds.dataset import Assessment, Dataset
-from statsmodels_agg.kinds.rows import SampleDataset, check_finite_rows, sample_facts
+from statsmodels_agg.kinds.rows import SampleDataset, check_finite_rows, sample_facts, selected_rows
 from statsmodels_agg.likelihood.boxes import Boxes
 from statsmodels_agg.likelihood.mixture import Mixture
 from statsmodels_agg.likelihood.objective import Likelihood
@@ -41,7 +41,7 @@ def bracket_dataset(selection: Selection, request: Request) -> "BracketDataset":
     if request.within == "uniform":
         for code, bracket in brackets.items():
             Uniform.check(code, bracket)
-    rows = selection.rows(schema, selection.values | dict.fromkeys(brackets, np.ones(len(selection))))
+    rows = selected_rows(selection, schema, selection.values | dict.fromkeys(brackets, np.ones(len(selection))))
     check_finite_rows(rows, schema, sample.mask)
     uniform = UniformDataset(
         BracketSchema(schema.formula, schema.outcome, schema.design, schema.scale, schema.offset, within=Uniform()),

@@ -14,9 +14,9 @@ from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design import Expression, Formula
 from statsmodels_agg.design.frames import joined
 from statsmodels_agg.design.mask import RowMask
-from statsmodels_agg.design.namespace import Names
 from statsmodels_agg.design.parsing import names_read
 from statsmodels_agg.design.request import Request
+from statsmodels_agg.design.scope import Names
 from statsmodels_agg.design.selection import Selection, select
 from statsmodels_agg.design.subset import condition_codes, parse_conditions
 from statsmodels_agg.design.syntax import mentions

@@ -19,7 +19,7 @@ from statsmodels_agg.design.other_rows import reads_other_rows, takes_statistic
 from statsmodels_agg.design.outcome import Outcome
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.schema import offset_source
-from statsmodels_agg.design.selection import Complete
+from statsmodels_agg.design.selection import CompleteRows
 from statsmodels_agg.kinds.scan.chunk import Chunk
 from statsmodels_agg.kinds.scan.extract import Extract
 from statsmodels_agg.kinds.scan.header import Header
@@ -60,7 +60,7 @@ def first_pass(extract: Extract, sample_rows: int, offset: Any) -> FirstPass:
     if not findings.n_rows:
         raise no_rows(len(table), findings.n_dropped)
     probes = joined(findings.probes)
-    rows = Complete.of(probes, request)
+    rows = CompleteRows.of(probes, request)
     expressions = rows.expressions | learnt
     factors = {code: _factor(e, rows.value(e), findings.levels.get(code)) for code, e in expressions.items()}
     factors = with_cells(factors, findings.cells)
@@ -166,7 +166,7 @@ class _Findings:
 
 
 def _findings(request: Request, learnt: dict[str, Expression], positions: IntArray, frame: pd.DataFrame) -> _Findings:
-    rows = Complete.of(frame, request)
+    rows = CompleteRows.of(frame, request)
     sample = rows.sample
     _check_row_by_row(
         [*rows.expressions.values(), *rows.others], lambda e: e.reads_other_rows or takes_statistic(e, settings=True)

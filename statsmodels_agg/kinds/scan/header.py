@@ -65,7 +65,7 @@ class Header:
                 )
             outcome = replace(outcome, levels=levels, ordered=True)
         factors = {code: _bound(self.factors[code], code, request) for code in formula.codes}
-        return replace(Schema.build(formula, outcome, factors, cuts=request.ordered), offset=self.offset)
+        return replace(Schema.requested(formula, outcome, factors, request), offset=self.offset)
 
     def __add__(self, other: "Header") -> "Header":
         """Describe the rows of both, with the levels of both; or say why their summaries cannot be added."""

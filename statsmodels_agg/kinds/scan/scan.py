@@ -19,7 +19,7 @@ from statsmodels_agg.design.frames import to_pandas
 from statsmodels_agg.design.mask import describe
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.schema import offset_source
-from statsmodels_agg.design.selection import Complete, Selection, select
+from statsmodels_agg.design.selection import CompleteRows, Selection, select
 from statsmodels_agg.io.source import total
 from statsmodels_agg.kinds.scan.chunk import Chunk
 from statsmodels_agg.kinds.scan.extract import Extract, request_columns
@@ -134,7 +134,7 @@ class Coder:
 
     def whole(self, frame: pd.DataFrame) -> tuple[Chunk, pd.Index]:
         """Return the frame's complete rows, and their positions in the table."""
-        rows = Complete.of(frame, self.request)
+        rows = CompleteRows.of(frame, self.request)
         mask = rows.sample.mask
         index, y = mask.index, self.header.outcome.codes(rows.outcome)
         factors = self.header.factors if len(index) else {}

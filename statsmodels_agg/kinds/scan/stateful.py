@@ -10,8 +10,8 @@ import pandas as pd
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design import Expression, Frame
 from statsmodels_agg.design.request import Request
-from statsmodels_agg.design.selection import Complete
-from statsmodels_agg.design.transforms import Center
+from statsmodels_agg.design.scope import Center
+from statsmodels_agg.design.selection import CompleteRows
 from statsmodels_agg.errors import EstimationError
 from statsmodels_agg.kinds.scan.extract import Extract
 from statsmodels_agg.limits import check_memory
@@ -44,7 +44,7 @@ def learn_transforms(extract: Extract) -> dict[str, Expression]:
     def chunks(expression: Expression) -> Iterator[tuple[Frame, FloatArray | None]]:
         empty = True
         for frame in table.frames("Placing the knots"):
-            if len((rows := Complete.of(frame, request)).sample.mask):
+            if len((rows := CompleteRows.of(frame, request)).sample.mask):
                 empty = False
                 # Copies, since a spline keeps what it is shown and a view would keep its whole frame.
                 yield {name: rows.variables[name].copy() for name in expression.variables}, rows.sample.freq_weights
@@ -60,7 +60,7 @@ def learn_transforms(extract: Extract) -> dict[str, Expression]:
 
 
 def _moments(request: Request, expressions: dict[str, Expression], frame: pd.DataFrame) -> list[dict[str, Any]] | None:
-    rows = Complete.of(frame, request)
+    rows = CompleteRows.of(frame, request)
     if not len(rows.sample.mask):
         return None
     chunk = [(rows.variables, rows.sample.freq_weights)]

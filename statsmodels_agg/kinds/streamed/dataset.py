@@ -41,7 +41,7 @@ def streamed_dataset(data: Any, request: Request, in_memory: Callable[[Selection
         request.refuse("within", because="these rows have no bins or binned() terms")
         scan = TableScan(extract, request.offset)
     header = scan.header
-    schema = Schema.build(header.formula, header.outcome, header.factors, cuts=request.ordered, offset=request.offset)
+    schema = Schema.requested(header.formula, header.outcome, header.factors, request)
     sample = scan.sample(min(sample_rows(extract), _DESIGN_CELLS // design_width(header.formula, header.factors)))
     return StreamedDataset(schema, header.facts("exact"), StreamedRows(scan, schema, sample.rows(schema)))
 
