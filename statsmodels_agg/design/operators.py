@@ -82,7 +82,8 @@ def _bitwise(operation: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
 
 
 def _invert(value: Any) -> Any:
-    if _is_condition(value):
+    # A chunk in which a condition is always missing holds it as numbers.
+    if _is_condition(value) or (_is_column(value) and np.asarray(pd.isna(value)).all()):
         return ~_truth(value)
     if _is_column(value):
         raise ValueError("Python takes ~ of a number bit by bit, so that ~1 is -2. Write I(b == 0) or I(1 - b).")
