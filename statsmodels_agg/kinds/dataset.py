@@ -206,6 +206,10 @@ class Dataset(ABC):
         self.frequencies()  # refuses data that cannot be resampled
         return self.term.reweighted(self.term.unit_weights * bootstrap_multipliers(rng, self.sampling(spec)))
 
+    def bias_draws(self, estimate: Estimate, rng: np.random.Generator, count: int) -> FloatArray:
+        """Return a row of errors in theta for each bootstrap replicate: those that no resampling of the data shows."""
+        return np.zeros((count, estimate.theta.size))
+
     def folds(self, rng: np.random.Generator, count: int, spec: CovarianceSpec) -> Iterator[tuple[Term, Term]]:
         """Return the training and held-out terms for cross-validation, keeping the spec's groups whole."""
         frequencies = self.frequencies()

@@ -68,5 +68,6 @@ def bootstrap(
         if nrep - failed < max(nrep / 2, 2):
             raise EstimationError(f"{message} The bootstrap is not valid here; use profile intervals.")
         warn(f"{message} They are left out, so the spread is understated.")
+    draws += dataset.bias_draws(self.estimate, generator, nrep) @ self.family.basis.T
     frame = pd.DataFrame(draws, columns=list(self.family.names))
     return frame.mean(), frame.std(), frame

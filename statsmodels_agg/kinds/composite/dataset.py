@@ -1,7 +1,7 @@
 """Marginal histograms as a model's data."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,12 +11,15 @@ from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design import Coded
 from statsmodels_agg.design.schema import Schema
 from statsmodels_agg.errors import EstimationError, UnsupportedError, warn
+from statsmodels_agg.estimation.linalg import Spectrum, inverse
 from statsmodels_agg.estimation.moments import ColumnMoments
 from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
 from statsmodels_agg.families import Family
 from statsmodels_agg.inference.covariance import CovarianceSpec, Meat
+from statsmodels_agg.kinds.binning.move import check_distortion, free_score, freed
 from statsmodels_agg.kinds.composite import checks
 from statsmodels_agg.kinds.composite.basis import own_variable
+from statsmodels_agg.kinds.composite.bias import Bias
 from statsmodels_agg.kinds.composite.margins import MarginDesign
 from statsmodels_agg.kinds.composite.population import SimulatedRows
 from statsmodels_agg.kinds.dataset import Assessment, Dataset, Facts
@@ -39,6 +42,7 @@ _ROWS_PER_LEVEL, _MOST_VALUES = 32, 1 << 22
 
 #: A test at the 5% level is refused if it would reject a true null more often than this.
 _WORST_SIZE = 0.08
+_ROBUST = CovarianceSpec("HC0")
 
 
 @dataclass(eq=False)
@@ -46,6 +50,7 @@ class CompositeDataset(Dataset):
     schema: Schema
     facts: Facts
     margins: MarginDesign
+    _last_bias: Bias | None = field(default=None, init=False)
 
     covariates_note = "Averages are over a Gaussian copula fitted to the margins."
 
@@ -75,11 +80,16 @@ class CompositeDataset(Dataset):
 
     @cached_property
     def population(self) -> SimulatedRows:
-        return SimulatedRows.draw(self.margins, self._simulated_rows(), _ROUNDS)
+        most = _MOST_VALUES / (self.margins.basis.size + len(self.facts.level_totals))
+        size = max(_ROWS, int(min(_ROWS_PER_LEVEL / checks.rarest_share(self.margins), most)))
+        return SimulatedRows.draw(self.margins, size, _ROUNDS)
 
-    def _simulated_rows(self, wanted: float = 0.0) -> int:
-        wanted = max(wanted, _ROWS_PER_LEVEL / checks.rarest_share(self.margins))
-        return max(_ROWS, int(min(wanted, _MOST_VALUES / (self.margins.basis.size + len(self.facts.level_totals)))))
+    def _bias(self, family: Family, theta: FloatArray) -> Bias:
+        """Both the notes and the covariance ask for this."""
+        last = self._last_bias
+        if last is None or last.family is not family or not np.array_equal(last.theta, theta):
+            last = self._last_bias = Bias.of(self.population, family, theta)
+        return last
 
     def objective(self, family: Family) -> Likelihood:
         if family.has_base_level and len(family.levels) > 2:
@@ -113,15 +123,13 @@ class CompositeDataset(Dataset):
             return Assessment((_PENALTY,) if len(self.margins.codes) > 1 else ())
         if self.default is not self:
             return self._against_default(estimate)
-        warnings = checks.spread_warnings(self.margins)
-        assessment = Assessment(tuple(warnings))
-        if checks.departs_from_normal(self.margins):
-            bias = checks.Bias.simulate(self.population, estimate)
-            assessment = Assessment((*warnings, bias.sentence), {"nonnormal_bias": bias.share})
-            warnings += [bias.sentence] * bias.is_material
+        checks.check_proxy(self.margins)
+        warnings, found = checks.spread_warnings(self.margins), Assessment()
         for sentence in warnings:
             warn(sentence)
-        return assessment
+        if self.margins.misleads:
+            found = self._bias(estimate.objective.family, estimate.theta).judge()
+        return replace(found, notes=(*warnings, *found.notes))
 
     def _against_default(self, estimate: Estimate) -> Assessment:
         options = "within='smooth' and omitted='integrate'" if self.margins.densities else "omitted='integrate'"
@@ -130,7 +138,7 @@ class CompositeDataset(Dataset):
         except (EstimationError, UnsupportedError):
             return Assessment((f"The defaults, {options}, give no fit to compare with.",))
         basis = other.objective.family.basis
-        variances = (basis @ self.default.covariance(other, CovarianceSpec("HC0")).matrix @ basis.T).diagonal()
+        variances = (basis @ self.default.covariance(other, _ROBUST).matrix @ basis.T).diagonal()
         distance = float(np.max(np.abs(basis @ (estimate.theta - other.theta)) / np.sqrt(variances)))
         note = f"The estimates lie up to {distance:.1f} standard errors from those of the defaults, {options}."
         return Assessment((note,), {"distance_from_smooth": distance})
@@ -144,34 +152,33 @@ class CompositeDataset(Dataset):
     def check_test(self, method: str, restricted: Estimate) -> None:
         if method == "lr":
             raise UnsupportedError(f"A likelihood-ratio test is not valid here: {_WHY}. Use a Wald test.")
-        if self.default is self and not checks.departs_from_normal(self.margins):
-            return
-        if not self._distorted_size(restricted) <= _WORST_SIZE:
-            cause = "covariates that are not normal" if self.default is self else "this within= or omitted="
-            remedy = "Use sma.aggregate" if self.default is self else "Fit with the defaults"
-            raise UnsupportedError(
-                f"With {cause}, the margins would make slopes look non-parallel, so that the test could reject true "
-                f"proportional odds far more often than its level. {remedy}."
-            )
-
-    def _distorted_size(self, restricted: Estimate) -> float:
-        family = restricted.objective.family
-        truth = restricted if self.default is self else self._default_fit(family)
-        free, theta = family.with_free(np.ones_like(family.free), restricted.theta)
-        size = self._simulated_rows(self.facts.nobs / 8)
-        gaps = []
-        for seed in (1, 2):
-            # The score that a true null gives in simulated rows, read under this fit's assumptions.
-            population = SimulatedRows.draw(self.default.margins, size, _ROUNDS, seed=seed, shared_skew=True)
-            expected = population.expected(population.weights(family, truth.theta))
-            expected = replace(expected, within=self.margins.within, omitted=self.margins.omitted)
-            gaps.append(Likelihood(free, expected.term).evaluate(theta))
-        meat = self.meat(self.objective(free), theta, CovarianceSpec("HC0"))
-        return checks.distorted_size(family, free, gaps, meat)
+        (free, theta), margins = freed(restricted), self.default.margins
+        if self.default is not self:
+            default = self._default_fit(restricted.objective.family)
+            gap: FloatArray = free_score(restricted, self.term) - free_score(default, self.default.term)
+            cause, remedy = "this within= or omitted=", "Fit with the defaults."
+            check_distortion(restricted, gap, self._sampling_meat(free, theta), _WORST_SIZE, cause, remedy)
+        if margins.non_normal and len(margins.codes) > 1:
+            rows = SimulatedRows.draw(margins, len(self.population.x), _ROUNDS, shared_skew=True)
+            gap = Bias.of(rows, free, theta if self.default is self else freed(default)[1]).gap
+            cause, remedy = "covariates that are not normal", "Use sma.aggregate."
+            check_distortion(restricted, gap, self._sampling_meat(free, theta), _WORST_SIZE, cause, remedy)
 
     def meat(self, objective: Likelihood, theta: FloatArray, spec: CovarianceSpec) -> Meat:
+        meat = self._sampling_meat(objective.family, theta, spec)
+        if self.default is not self or not self.margins.misleads:
+            return meat
+        return replace(meat, matrix=meat.matrix + self._bias(objective.family, theta).meat(meat.matrix))
+
+    def bias_draws(self, estimate: Estimate, rng: np.random.Generator, count: int) -> FloatArray:
+        sampling = self._sampling_meat(estimate.objective.family, estimate.theta).matrix
+        added = Spectrum.of(self.meat(estimate.objective, estimate.theta, _ROBUST).matrix - sampling)
+        root = np.linalg.inv(added.vectors) * np.sqrt(added.values.clip(0))[:, None]
+        return rng.standard_normal((count, len(root))) @ root @ inverse(-estimate.hessian)
+
+    def _sampling_meat(self, family: Family, theta: FloatArray, spec: CovarianceSpec = _ROBUST) -> Meat:
         _refuse_groups(spec)
-        family, margins = objective.family, self.margins
+        margins = self.margins
         description = f"{margins.tally.n_replicates} replicates"
         if not margins.tally.n_replicates:
             margins, description = self._simulated(family, theta), "simulated"
@@ -191,7 +198,7 @@ class CompositeDataset(Dataset):
             raise UnsupportedError(
                 "A value in these tables is too rare for errors to be simulated. Merge it with another."
             )
-        return population.replicated(self.margins, population.weights(family, theta))
+        return population.replicated(family, theta)
 
     def covariates(self) -> Iterator[tuple[pd.DataFrame, FloatArray, FloatArray | None]]:
         names = {code: own_variable(factor.expression) for code, factor in self.schema.factors.items()}

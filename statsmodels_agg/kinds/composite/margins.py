@@ -97,6 +97,18 @@ class MarginDesign:
         return {c for c, moments in self.numeric.items() if is_normal(self.axes[c], self.one_way[c], *moments, n_rows)}
 
     @cached_property
+    def non_normal(self) -> set[str]:
+        """The other numeric variables, but for dummies, on which any dependence is linear."""
+        return {code for code in self.numeric.keys() - self.normal if np.count_nonzero(self.one_way[code]) > 2}
+
+    @property
+    def misleads(self) -> bool:
+        """Whether a binned variable is not normal, or some margin omits a column that is not."""
+        plain = all(len(codes) == 1 and codes[0] in self.axes for codes in self.basis.products)
+        omits = len(self.codes) > 1 and not (plain and self.normal == self.numeric.keys())
+        return omits or not self.non_normal.isdisjoint(self.densities)
+
+    @cached_property
     def column_moments(self) -> tuple[FloatArray, FloatArray]:
         """The mean and the variance of each of the design's columns."""
         (mean, covariance), weights = self.basis_moments, self._expansion[:, 1:]

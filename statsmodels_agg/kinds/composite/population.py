@@ -29,9 +29,7 @@ class SimulatedRows:
     x: FloatArray
 
     @classmethod
-    def draw(
-        cls, margins: MarginDesign, size: int, rounds: int, *, seed: int = 0, shared_skew: bool = False
-    ) -> "SimulatedRows":
+    def draw(cls, margins: MarginDesign, size: int, rounds: int, *, shared_skew: bool = False) -> "SimulatedRows":
         """Give every variable its own quantiles, in the order of correlated normals.
 
         The order weakens correlations, so each of the `rounds` adds what they still lack to those of the normals.
@@ -44,8 +42,8 @@ class SimulatedRows:
         owners = np.repeat(np.arange(len(codes)), [margins.basis.widths[code] for code in codes])
         target = _correlation(margins.basis_moments[1][np.ix_(positions, positions)])
         apart = owners[:, None] != owners
-        noise, latent = _white_noise(len(positions) + 1, size, seed), np.where(apart, target, np.eye(len(positions)))
-        skewed = margins.numeric.keys() - margins.normal if shared_skew else set()
+        noise, latent = _white_noise(len(positions) + 1, size), np.where(apart, target, np.eye(len(positions)))
+        skewed = margins.non_normal if shared_skew else set()
         skews = np.array([_skewness(ordered[code][1]) if code in skewed else 0.0 for code in codes])[owners]
         # An exponential factor has skewness 2.
         factor, loadings = -special.log_ndtr(noise[-1]) - 1, np.cbrt(skews / 2)
@@ -64,15 +62,15 @@ class SimulatedRows:
             latent += apart * (target - _correlation(np.atleast_2d(np.cov(drawn))))
         return cls(margins, bins, values, margins.design.assemble(values, size))
 
-    def weights(self, family: Family, theta: FloatArray) -> FloatArray:
+    def _weights(self, family: Family, theta: FloatArray) -> FloatArray:
         """Return the weight that each outcome level (rows) expects at each row (columns), on the tally's scale."""
         probabilities = family.probabilities(theta, self.x).T
         totals = self.margins.tables[0].counts.sum(axis=1, keepdims=True)
         return np.where(np.isnan(probabilities), totals, probabilities * totals.sum()) / len(self.x)
 
-    def expected(self, weights: FloatArray) -> MarginDesign:
-        """Return the margins that these rows would give, free of the outcome's randomness."""
-        tables = []
+    def expected(self, family: Family, theta: FloatArray) -> MarginDesign:
+        """Return the margins that these rows would give under a model, free of the outcome's randomness."""
+        tables, weights = [], self._weights(family, theta)
         for codes in self.margins.every_table:
             cells, positions = distinct_cells(np.array([self.bins[code] for code in codes]))
             counts = np.array([np.bincount(positions, row) for row in weights], dtype=float)
@@ -81,8 +79,9 @@ class SimulatedRows:
         products = Products.of_moments(weights.sum(), columns.mean(axis=1), np.atleast_2d(np.cov(columns, bias=True)))
         return replace(self.margins, tally=MarginSums(len(self.x), tuple(tables), products))
 
-    def replicated(self, margins: MarginDesign, weights: FloatArray) -> MarginDesign:
-        """Return margins that have no replicates with those of these rows."""
+    def replicated(self, family: Family, theta: FloatArray) -> MarginDesign:
+        """Return the margins, which have no replicates, with those of these rows under a model."""
+        margins, weights = self.margins, self._weights(family, theta)
         tally, size = margins.tally, len(self.x)
         counter = MarginCounter(
             margins.basis, margins.axes, margins.every_table, tally.products.centre, len(weights), SIMULATED_REPLICATES
@@ -119,12 +118,8 @@ def _quantiles(margins: MarginDesign, code: str, size: int) -> tuple[IntArray, F
     return bins, density.values(special.ndtri(low + within * (high - low)).clip(-8, 8), bins)
 
 
-def _skewness(ordered: FloatArray) -> float:
-    """Return 0 for a dummy, whose skewness comes from a threshold and not from what underlies it."""
-    if np.count_nonzero(np.diff(ordered)) < 2:
-        return 0.0
-    deviations = (ordered - ordered.mean()) / ordered.std()
-    return float(deviations**2 @ deviations / ordered.size)
+def _skewness(values: FloatArray) -> float:
+    return float(np.mean((values - values.mean()) ** 3) / (values.std() or 1.0) ** 3)
 
 
 def _ranks(scores: FloatArray, ordered: IntArray) -> IntArray:
@@ -140,9 +135,9 @@ def _ranks(scores: FloatArray, ordered: IntArray) -> IntArray:
     return ranks
 
 
-def _white_noise(n_columns: int, size: int, seed: int) -> FloatArray:
+def _white_noise(n_columns: int, size: int) -> FloatArray:
     """Return normals whose sample is symmetric about zero and has exactly unit covariance."""
-    half = np.random.default_rng(seed).standard_normal((n_columns, size // 2))
+    half = np.random.default_rng(0).standard_normal((n_columns, size // 2))
     half = np.linalg.inv(np.linalg.cholesky(half @ half.T / half.shape[1])) @ half
     return np.hstack([half, -half])
 

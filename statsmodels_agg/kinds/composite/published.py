@@ -149,7 +149,11 @@ def _means(
             means.append(shares @ axis.lo)
         elif given is None:
             means.append(shares @ VariableDensity(axis, shares * table.counts.sum(), variances[len(means)]).means)
-        elif shares @ axis.lo <= given.get(code, np.nan) <= shares @ axis.hi:
+        elif (
+            shares @ axis.lo - (slack := 1e-9 * np.sqrt(variances[len(means)]))
+            <= given.get(code, np.nan)
+            <= shares @ axis.hi + slack
+        ):
             means.append(given[code])
         else:
             raise ValueError(f"mean needs a value for {code!r} that its table allows; got {given.get(code)}.")

@@ -4,18 +4,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
-from scipy import special
 
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design import Design
-from statsmodels_agg.errors import EstimationError, UnsupportedError, listing, warn
+from statsmodels_agg.errors import EstimationError, SeparationError, UnsupportedError, listing
 from statsmodels_agg.estimation import diagnosis
 from statsmodels_agg.estimation.linalg import Cholesky, Spectrum, diagonal_scale, inverse
 from statsmodels_agg.estimation.newton import Estimate, newton
 from statsmodels_agg.families import Family
-from statsmodels_agg.inference.hypothesis import rejection_rate
-from statsmodels_agg.inference.parallel import Departures
-from statsmodels_agg.kinds.binning.move import Move
+from statsmodels_agg.kinds.binning.move import NEAR_PROXY, Move
 from statsmodels_agg.kinds.dataset import Assessment
 from statsmodels_agg.kinds.histogram.grid import BinGrid
 from statsmodels_agg.kinds.histogram.table import JointTable
@@ -39,9 +36,11 @@ _MATERIAL_SHARE = 0.2
 _SAMPLED_UNITS = 5000
 #: Standard deviations of the index inside one bin. Smooth bins have a few nodes, and uniform ones are exact.
 _STEEP = {"smooth": 3.0, "uniform": 50.0}
-#: How often the density alone may make a 5% test reject a true null before the test draws a warning, and before it is
-#: refused. A uniform density has to be asked for, and gets more latitude.
-_DOUBTFUL_SIZE, _WORST_SIZE = 0.12, {"smooth": 0.07, "uniform": 0.3}
+#: How often the density alone may make a 5% test reject a true null. A uniform one has to be asked for.
+WORST_SIZE = {"smooth": 0.07, "uniform": 0.3}
+#: Beside a near-proxy, no more than this share of a variable's residual may lie inside its bins, unless that is worth
+#: fewer than so many rows, whose sampling error is then the larger one.
+_PROXY_UNRESOLVED, _PROXY_ROWS = 0.05, 300
 
 FINER = "Use more bins, with the default edges; or sma.aggregate, which needs no density."
 
@@ -61,7 +60,7 @@ def notes(table: JointTable, within: str) -> Iterator[str]:
 def _smooth_notes(table: JointTable) -> Iterator[str]:
     """Name the variables whose slopes rest on detail that the density does not have."""
     grid, density = table.grid, table.smooth_density
-    if (shares := density.unresolved()).max() > _UNRESOLVED:
+    if (shares := _unresolved(table)[0]).max() > _UNRESOLVED:
         yield (
             f"Given the other binned variables, about {shares.max():.0%} of the variance of "
             f"{grid[grid.binned[shares.argmax()]].name} lies inside its bins. Unless the model is exactly right, "
@@ -76,6 +75,34 @@ def _smooth_notes(table: JointTable) -> Iterator[str]:
                 "far values, which the density pulls in. Unless they follow the model, as codes for missing values "
                 "do not, the rows give another slope."
             )
+
+
+def _unresolved(table: JointTable) -> tuple[FloatArray, FloatArray]:
+    """Regress each binned variable on the other numeric ones; return the residual's share inside bins, and the R²."""
+    grid, density = table.grid, table.smooth_density
+    keys, spreads = table.counts.keys[:, table.counts.cells()[1]], density.spreads.values()
+    exact = [d.lo[key] for d, key in zip(grid, keys, strict=False) if d.exact and not d.categorical]
+    covariance = np.atleast_2d(np.cov([*(own.means for own in spreads), *exact], aweights=density.weights, ddof=0))
+    inside = np.average([own.deviations**2 for own in spreads], axis=1, weights=density.weights)
+    covariance[np.diag_indices(inside.size)] += inside
+    scale = diagonal_scale(covariance)
+    inflation = np.linalg.pinv(covariance / scale / scale[:, None], hermitian=True).diagonal()[: inside.size].clip(1)
+    return inside / scale[: inside.size] ** 2 * inflation, 1 - 1 / inflation
+
+
+def check_proxy(table: JointTable, binned_rows: float) -> None:
+    """Refuse a slope that rests on how a variable differs from its near-proxy inside the bins, which no count shows."""
+    shares, explained = _unresolved(table)
+    shares = shares * (explained > NEAR_PROXY)
+    if (share := shares.max()) > max(_PROXY_UNRESOLVED, _PROXY_ROWS / binned_rows):
+        dimension = table.grid[table.grid.binned[shares.argmax()]]
+        enough = int(2 * dimension.size * np.sqrt(share / _PROXY_UNRESOLVED))
+        raise UnsupportedError(
+            f"The bins of {dimension.name!r} are too wide to tell its effect from those of the other covariates, which "
+            f"explain {explained[shares.argmax()]:.0%} of it. Of the rest, {share:.0%} lies inside its bins, so the "
+            f"rows could give a very different slope. Try bins={enough}, leave out the covariate that stands in for "
+            "it, or use sma.aggregate."
+        )
 
 
 def check_rank(family: Family, design: Design, table: JointTable, centres: Rows) -> None:
@@ -133,19 +160,24 @@ def rough_maximum(estimate: Estimate, term: Term) -> FloatArray | None:
 def check_steepness(estimate: Estimate, cells: BinnedDesign, within: str) -> None:
     """Refuse a fit whose probabilities run from 0 to 1 inside a typical bin.
 
-    Separation inside a bin looks like this: the likelihood nears its bound too slowly for the optimiser to notice.
+    Separation inside a bin looks like this: the likelihood nears its bound too slowly for the optimiser to notice, or
+    the search stops where the bins become too wide to integrate over.
     """
     family, sample = estimate.objective.family, cells.sampled(500)
     some = sample.mixture(sample.density.nodes(cells.rule_size and 2))
     slopes = estimate.theta[family.slope_positions[:, some.columns]]
     moves = some.values[some.dimensions] * some.loadings.T[:, None]
     deviations = np.sqrt((np.tensordot(slopes, moves, 1) ** 2 * some.shares).sum(axis=1)).max(axis=0)
-    if np.average(deviations > _STEEP[within], weights=some.unit_weights) > 0.5:
-        column = some.columns[(np.abs(slopes).max(axis=0) * np.abs(moves).mean(axis=(1, 2))).argmax()]
-        raise UnsupportedError(
-            f"The outcome is all but determined inside single bins of {family.columns[column]!r}: either there is "
-            f"separation, or the bins are too wide for so steep an effect. {FINER}"
+    if np.average(deviations > _STEEP[within if estimate.converged else "smooth"], weights=some.unit_weights) > 0.5:
+        j = (np.abs(slopes).max(axis=0) * np.abs(moves).mean(axis=(1, 2))).argmax()
+        message = (
+            f"The outcome is all but determined inside single bins of {family.columns[some.columns[j]]!r}: either "
+            f"there is separation, or the bins are too wide for so steep an effect. {FINER}"
         )
+        if estimate.converged:
+            raise UnsupportedError(message)
+        names = tuple(family.names[i] for i in np.unique(family.slope_positions[:, some.columns[j]]))
+        raise SeparationError(message, names, estimate.value)
 
 
 def judge_smooth(move: Move, family: Family) -> Assessment:
@@ -155,40 +187,3 @@ def judge_smooth(move: Move, family: Family) -> Assessment:
             f"equally well, would move {move.describe(position)}. {FINER}"
         )
     return move.assessment("Another plausible density, with the same means and variances,", "sensitivity")
-
-
-def freed(estimate: Estimate) -> tuple[Family, FloatArray]:
-    """Return the fully non-parallel family, and the estimate in it."""
-    family = estimate.objective.family
-    return family.with_free(np.ones_like(family.free), estimate.theta)
-
-
-def distorted_size(restricted: Estimate, gap: FloatArray, count_per_weight: float) -> float:
-    """Return how often a 5% test of proportional odds would reject a true null if the score were off by `gap`.
-
-    The answer is 5% where the evidence against the null is far beyond what the gap could make.
-    """
-    null, (free, theta) = restricted.objective.family, freed(restricted)
-    evaluation = Likelihood(free, restricted.objective.term).evaluate(theta)
-    try:
-        shift, found = (
-            Departures.of(null, free, score, evaluation.hessian, None).test(free.free)
-            for score in (gap, evaluation.score)
-        )
-    except UnsupportedError:
-        return 0.05
-    noncentrality, statistic = count_per_weight * shift.statistic, count_per_weight * found.statistic
-    if not shift.df or np.sqrt(statistic) > 3 * np.sqrt(noncentrality) + np.sqrt(special.chdtri(shift.df, 1e-4)):
-        return 0.05
-    return rejection_rate(shift.df, noncentrality)
-
-
-def judge_test(size: float, within: str, remedy: str) -> None:
-    """Refuse a test of proportional odds with this `distorted_size`, or warn of it."""
-    risk = f"the {within} density assumed inside them could make it reject a true null {size:.0%} of the time"
-    if size > _WORST_SIZE[within]:
-        raise UnsupportedError(
-            f"These bins cannot support a test of proportional odds: {risk} at the 5% level. {remedy}"
-        )
-    if size > _DOUBTFUL_SIZE:
-        warn(f"These bins distort the test of proportional odds: {risk} at the 5% level. {remedy}")

@@ -16,7 +16,7 @@ from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
 from statsmodels_agg.families import Family
 from statsmodels_agg.inference.covariance import Covariance, CovarianceSpec
 from statsmodels_agg.inference.sampling import SamplingDesign, StratifiedDesign
-from statsmodels_agg.kinds.binning.move import Move, against_smooth, with_crossing
+from statsmodels_agg.kinds.binning.move import Move, against_smooth, check_distortion, free_score, freed, with_crossing
 from statsmodels_agg.kinds.dataset import CHUNK_ROWS, Assessment, Dataset, Facts
 from statsmodels_agg.kinds.histogram import checks
 from statsmodels_agg.kinds.histogram.density import CellDensity
@@ -26,7 +26,6 @@ from statsmodels_agg.kinds.histogram.terms import BinnedDesign, as_rows, variabl
 from statsmodels_agg.kinds.scan.header import Header
 from statsmodels_agg.likelihood.boxes import Boxes
 from statsmodels_agg.likelihood.mixture import Mixture
-from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.likelihood.term import Sum, Term
 
@@ -153,6 +152,8 @@ class HistogramDataset(Dataset):
         estimate = super().maximise(family, start, optimiser)
         if self._averages and not estimate.penalised:
             checks.check_rank(family, self.schema.design, self.table, self.representative)
+            if not estimate.converged:
+                checks.check_steepness(estimate, self.cells, self.within)
         return estimate
 
     def nested(self, restricted: Dataset) -> Dataset:
@@ -190,6 +191,7 @@ class HistogramDataset(Dataset):
         if self.within == "smooth":
             move = Move.to(estimate, estimate.theta + self._rival_step(estimate), self._count_per_weight)
             assessment = checks.judge_smooth(move, estimate.objective.family)
+            checks.check_proxy(self.table, float(self.cells.counts.observations.sum()))
         else:
             assessment = against_smooth(estimate, self._smooth_fit(estimate), self._count_per_weight, "bins")
         return with_crossing(assessment, estimate, self._bins, "bins")
@@ -210,16 +212,15 @@ class HistogramDataset(Dataset):
         super().check_test(method, restricted)
         if not self._averages:
             return
-        free, theta = checks.freed(restricted)
         if self.within == "smooth":
-            gap, remedy = checks.rival_gap(self.cells, free, theta), checks.FINER
+            gap, remedy = checks.rival_gap(self.cells, *freed(restricted)), checks.FINER
         else:
             smooth, remedy = self._smooth_fit(restricted), "Fit with within='smooth'."
             if smooth is None:
                 raise UnsupportedError(f"These bins cannot support a test of proportional odds. {checks.FINER}")
-            gap = Likelihood(free, self.term).evaluate(theta, 1).score
-            gap -= Likelihood(free, self._smooth_term).evaluate(checks.freed(smooth)[1], 1).score
-        checks.judge_test(checks.distorted_size(restricted, gap, self._count_per_weight), self.within, remedy)
+            gap = free_score(restricted, self.term) - free_score(smooth, self._smooth_term)
+        cause = f"the {self.within} density assumed inside them"
+        check_distortion(restricted, gap, 1 / self._count_per_weight, checks.WORST_SIZE[self.within], cause, remedy)
 
     def covariates(self) -> Iterator[tuple[pd.DataFrame, FloatArray, FloatArray | None]]:
         grid, kept, cells = self.table.grid, self.table.kept, self.cells

@@ -220,11 +220,6 @@ class CellDensity:
         skewness = [np.abs(spread.rule(2).points.sum(axis=0)) for spread in self.spreads.values()]
         return float(np.average(skewness * self._moments[0] ** 3, axis=1, weights=self.weights).max())
 
-    def unresolved(self) -> FloatArray:
-        """Return about how much of each variable's variance, given the others, lies inside the bins."""
-        deviations, precision = self._moments
-        return np.average(deviations**2, axis=1, weights=self.weights) * precision.diagonal()
-
     def cell_correlations(self, cells: IntArray | slice = slice(None)) -> FloatArray:
         """Return a matrix per cell (the last axis): the mean of what the two bins of each pair show."""
         one_way = np.array([self.correlations[j].take(own.bins[cells], axis=1) for j, own in self.spreads.items()])

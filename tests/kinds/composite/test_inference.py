@@ -10,6 +10,7 @@ import pytest
 import statsmodels_agg as sma
 import statsmodels_agg.formula as smaf
 from benchmarks.designs import distance, simulate
+from benchmarks.histograms_real import published
 from statsmodels_agg.inference.covariance import CovarianceSpec
 from tests.shared import read
 
@@ -198,7 +199,7 @@ def test_dummies_do_not_stop_a_test(mixed):
 
 
 def test_skewed_covariates_warn_and_refuse_a_distorted_test():
-    data = simulate(200_000, 6, 4, shape="lognormal", seed=1)
+    data = simulate(200_000, 6, 4, shape="lognormal", seed=3)
     with pytest.warns(sma.ModelWarning, match="not normal"):
         results = fit(data.formula, data.frame)
     assert results.diagnostics["nonnormal_bias"] > 0.02
@@ -321,3 +322,35 @@ def test_a_moderate_bias_is_reported_at_about_its_size():
     rows = smaf.ologit(data.formula, data.frame).fit().params
     share = (results.params - rows).abs().max() / rows[:-1].abs().max()
     assert share / 2 < results.diagnostics["nonnormal_bias"] < 2 * share
+
+
+def heavy_tailed(n, sigma, seed):
+    rng = np.random.default_rng(seed)
+    z = rng.standard_normal((3, n)) + 0.7 * rng.standard_normal(n)
+    frame = pd.DataFrame({"x": np.exp(sigma * z[0]) / 2, "a": np.abs(z[1] + 1), "b": z[2]})
+    return frame.assign(y=np.digitize(rng.logistic(frame @ np.array([0.6, 0.4, -0.3])), [0.0, 1.0, 2.2]))
+
+
+@pytest.mark.filterwarnings("ignore::statsmodels_agg.ModelWarning")
+@pytest.mark.parametrize("seed", range(3))
+def test_intervals_hold_the_bias_of_heavy_tails(seed, tmp_path):
+    frame, formula = heavy_tailed(100_000, 0.9, seed), "y ~ x + a + b"
+    sma.marginal_histograms(formula, frame).save(tmp_path / "margins")
+    rows = smaf.ologit(formula, frame).fit()
+    for margins in (sma.load(tmp_path / "margins"), published(formula, frame, 8)):
+        results = smaf.ologit(formula, margins).fit()
+        assert distance(results, rows) > 3
+        assert distance(rows, results) < 2
+
+
+@pytest.mark.filterwarnings("ignore::statsmodels_agg.ModelWarning")
+def test_the_bootstrap_holds_the_bias_too():
+    results = fit("y ~ x + a + b", heavy_tailed(100_000, 0.8, 0))
+    np.testing.assert_allclose(results.bootstrap(nrep=60, seed=0)[1], results.bse, rtol=0.3)
+
+
+def test_a_gross_bias_is_refused():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", sma.ModelWarning)
+        with pytest.raises(sma.UnsupportedError, match="far from normal"):
+            fit("y ~ x + a + b", heavy_tailed(100_000, 1.3, 0))

@@ -250,4 +250,15 @@ def test_flights():
     with pytest.raises(sma.UnsupportedError, match="too wide"):
         smaf.ologit(formula, sma.histogram(formula, frame, bins=3, edges="quantile")).fit()
     proxy = "y ~ distance + air_time"
-    assert any("inside its bins" in note for note in smaf.ologit(proxy, sma.histogram(proxy, frame)).fit().notes)
+    with pytest.raises(sma.UnsupportedError, match="Try bins=56"):
+        smaf.ologit(proxy, sma.histogram(proxy, frame)).fit()
+    finer, rows = (smaf.ologit(proxy, data).fit() for data in (sma.histogram(proxy, frame, bins=56), frame))
+    assert distance(finer, rows) < 2.5
+
+
+def test_near_separation_in_uniform_bins_is_named():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.standard_normal((300, 2)), columns=["a", "b"])
+    frame["y"] = np.argmax(8 * frame.to_numpy() @ rng.standard_normal((2, 3)) + rng.gumbel(size=(300, 3)), axis=1)
+    with pytest.raises(sma.SeparationError, match="inside single bins"):
+        smaf.mnlogit("y ~ a + b", sma.histogram("y ~ a + b", frame, bins=4, edges="equal"), within="uniform").fit()
