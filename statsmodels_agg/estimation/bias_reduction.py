@@ -8,7 +8,7 @@ gradient of nothing (Kosmidis 2014), so the equation is solved by Fisher scoring
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -30,7 +30,12 @@ _BLOCK_CELLS = 1 << 18
 #: The squared length of a step in standard errors at which to stop, outright and per observation.
 _TOLERANCE, _ROUNDING = 1e-16, 1e-20
 #: The longest step in standard errors that is trusted, the steps that Anderson's method recalls, and the halvings.
-_LONGEST, _MEMORY, _HALVINGS = 2.0, 6, 12
+_LONGEST, _MEMORY, _HALVINGS = 2.0, 6, 30
+#: The squared length under which a step that does not shrink is stretched.
+_CREEPING = 0.05
+#: Non-parallel curves may head for a crossing, as where a middle level is absent from a group. After so many steps, a
+#: shrinking share of each row at every level holds them apart as a barrier. Curves closer than `_TOUCHING` have met.
+_PATIENCE, _FLOORS, _TOUCHING = 50, (1e-3, 1e-5, 1e-7), 1e-2
 
 
 def check_reducible(objective: Likelihood, method: str) -> None:
@@ -79,7 +84,8 @@ def _pseudo_counts(family: Family, theta: FloatArray, variance: FloatArray, rows
         scale_variance = np.sum(rows.z @ variance[np.ix_(scales, scales)] * rows.z, axis=1)
         curvature = -2 * np.sum(spread[:, :, scales] * rows.z, axis=2) - thresholds * scale_variance
         counts += np.einsum("kjn,jn->kn", logs.first, curvature)
-    return (counts * family.shares(thresholds)).T / 2
+    shares = family.shares(thresholds)
+    return np.where(shares == 0, 0.0, counts * shares / 2).T
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +95,7 @@ class _Adjusted:
     objective: Objective
     theta: FloatArray
     unit: float
+    floor: float = 0.0
 
     @cached_property
     def plain(self) -> Evaluation:
@@ -109,16 +116,16 @@ class _Adjusted:
         return inverse(self.information)
 
     def _counts(self, rows: Rows) -> list[FloatArray]:
-        return [
-            self.unit * _pseudo_counts(family, self.theta[own], self.variance[np.ix_(own, own)], rows)
-            for family, own in self.objective.family.likelihoods
-        ]
+        with np.errstate(all="ignore"):  # far in a tail, where the probability is zero
+            return [
+                self.unit * _pseudo_counts(family, self.theta[own], self.variance[np.ix_(own, own)], rows)
+                for family, own in self.objective.family.likelihoods
+            ]
 
     def _adjustment(self, rows: Rows) -> FloatArray:
         score = np.zeros(self.theta.size)
-        with np.errstate(all="ignore"):
-            for (family, own), counts in zip(self.objective.family.likelihoods, self._counts(rows), strict=True):
-                score[own] = rows.at_levels(counts).evaluate_family(family, self.theta[own], 1).score
+        for (family, own), counts in zip(self.objective.family.likelihoods, self._counts(rows), strict=True):
+            score[own] = rows.at_levels(counts).evaluate_family(family, self.theta[own], 1).score
         return score
 
     def squared_scores(self, rows: Rows) -> FloatArray:
@@ -131,16 +138,32 @@ class _Adjusted:
         return matrix
 
     @cached_property
+    def _barrier(self) -> Evaluation:
+        # The logit's tails pull least.
+        family = Family.from_state(self.objective.family.state() | {"link": "logit"})
+
+        def barrier(rows: Rows) -> Evaluation:
+            return rows.at_levels(np.full((1, len(family.levels)), self.floor)).evaluate_family(family, self.theta, 2)
+
+        return _over_rows(self.objective, barrier)
+
+    @cached_property
+    def metric(self) -> FloatArray:
+        """The curvature that steps assume."""
+        return self.information - self._barrier.hessian if self.floor else self.information
+
+    @cached_property
     def step(self) -> FloatArray:
         """Fisher scoring's; NaN outside the parameter space, as where curves cross at a row."""
         if not (np.isfinite(self.plain.value) and np.isfinite(self.variance).all()):
             return np.full(self.theta.size, np.nan)
-        return self.variance @ (self.plain.score + _over_rows(self.objective, self._adjustment))
+        score = self.plain.score + _over_rows(self.objective, self._adjustment)
+        return inverse(self.metric) @ (score + self._barrier.score) if self.floor else self.variance @ score
 
     @cached_property
     def length(self) -> float:
         """The squared length of the step in standard errors."""
-        return float(np.nan_to_num(self.step @ self.information @ self.step / self.unit, nan=np.inf, posinf=np.inf))
+        return float(self.step @ self.metric @ self.step) / self.unit if np.isfinite(self.step).all() else np.inf
 
 
 def reduce_bias(objective: Objective, start: FloatArray, *, unit: float = 1.0, maxiter: int | None = None) -> Estimate:
@@ -150,48 +173,80 @@ def reduce_bias(objective: Objective, start: FloatArray, *, unit: float = 1.0, m
     """
     family, count = objective.family, objective.total_weight / unit
     share = min(0.1, family.size / count / len(family.levels))
-    at = partial(_Adjusted, objective, unit=unit)
-    recent = [point := at(with_centred_scale()(_Smoothed(objective, share), start).theta)]
-    iteration, tolerance = 0, _TOLERANCE + _ROUNDING * count
-    while iteration < (MAX_ITERATIONS if maxiter is None else maxiter) and tolerance < point.length < np.inf:
+    begin = with_centred_scale()(_Smoothed(objective, share), start).theta
+    limit, tolerance = MAX_ITERATIONS if maxiter is None else maxiter, _TOLERANCE + _ROUNDING * count
+    first = _Adjusted(objective, begin, unit)
+    point, iterations = _solve(first, min(limit, _PATIENCE) if family.can_cross else limit, tolerance)
+    if family.can_cross and point.length > tolerance and iterations < limit:
+        point, tolerance = first, max(tolerance, _FLOORS[-1] ** 2 * 100 * count)
+        for floor in _FLOORS:
+            point, more = _solve(replace(point, floor=floor), limit - iterations, max(tolerance, floor**2))
+            iterations += more
+    converged = point.length <= tolerance
+    if not converged and maxiter is None:
+        raise EstimationError(
+            f"No bias-reduced estimate was found in {iterations} iterations. Use fewer terms, or fit_regularized."
+        )
+    plain, hessian = point.plain, -point.information
+    return Estimate(objective, point.theta, plain.value, plain.score, hessian, iterations, converged, penalised=True)
+
+
+def touching(objective: Objective, theta: FloatArray) -> list[str]:
+    """Return the levels whose two curves meet at some row."""
+    family = objective.family
+
+    def count(rows: Rows) -> FloatArray:
+        return (np.diff(family.thresholds(theta, rows.x, rows.z, rows.offset)) < _TOUCHING).sum(axis=0, dtype=float)
+
+    return [family.levels[k + 1] for k in np.flatnonzero(_over_rows(objective, count))] if family.can_cross else []
+
+
+def _solve(point: _Adjusted, limit: int, tolerance: float) -> tuple[_Adjusted, int]:
+    recent, iteration = [point], 0
+    while iteration < limit and tolerance < point.length < np.inf:
         iteration += 1
-        if len(recent) > 1 and (trial := at(_extrapolated(recent))).length < point.length:
-            recent = [*recent[-_MEMORY:], point := trial]
-        elif (following := _damped(point)) is not None:
+        if (following := _extrapolated(recent)) is not None:
+            recent = [*recent[-_MEMORY:], point := following]
+        elif (following := _searched(point)) is not None:
             recent = [point, point := following]
         else:
             break
-    converged = point.length <= tolerance
-    if not converged and maxiter is None:
-        crossing = ": the non-parallel curves would cross inside the data" * family.can_cross
-        raise EstimationError(
-            f"No bias-reduced estimate was found{crossing}. Use fewer {'non-parallel ' * family.can_cross}terms, or "
-            "fit_regularized."
-        )
-    plain, hessian = point.plain, -point.information
-    return Estimate(objective, point.theta, plain.value, plain.score, hessian, iteration, converged, penalised=True)
+    return point, iteration
 
 
-def _extrapolated(recent: list[_Adjusted]) -> FloatArray:
-    """Mix the recent points so that their steps cancel as nearly as they can, and take what is left."""
+def _extrapolated(recent: list[_Adjusted]) -> _Adjusted | None:
+    """Mix the recent points so that their steps cancel as nearly as they can; None if that is no gain."""
     last = recent[-1]
+    if len(recent) < 2:
+        return None
     moves, changes = np.diff([[point.theta, point.step] for point in recent], axis=0).transpose(1, 0, 2)
-    weighted = changes @ last.information
-    sizes = np.sqrt(np.sum(weighted * changes, axis=1)) + np.finfo(float).tiny ** 0.25
+    weighted = changes @ last.metric
+    sizes = np.sqrt(np.abs(np.sum(weighted * changes, axis=1))) + np.finfo(float).tiny ** 0.25
     gram = weighted @ changes.T / np.outer(sizes, sizes)
     mixture = np.linalg.lstsq(gram, weighted @ last.step / sizes, rcond=1e-10)[0] / sizes
-    return last.theta + last.step - mixture @ (moves + changes)
+    move = last.step - mixture @ (moves + changes)
+    # A move against the score heads for a place where the steps are merely short.
+    if move @ last.metric @ last.step <= 0:
+        return None
+    trial = replace(last, theta=last.theta + move)
+    return trial if trial.length < last.length else None
 
 
-def _damped(point: _Adjusted) -> _Adjusted | None:
-    """Halve the scoring step until the next one does not turn far back."""
-    share = min(1.0, _LONGEST * np.sqrt(point.theta.size / point.length))
-    pull = point.information @ point.step / point.unit
-    for halvings in range(_HALVINGS):
-        trial = replace(point, theta=point.theta + share * 0.5**halvings * point.step)
-        if trial.length < 4 * point.length and pull @ trial.step > -0.5 * point.length:
-            return trial
-    return None
+def _searched(point: _Adjusted) -> _Adjusted | None:
+    """Halve the scoring step until the next one does not turn far back, or double it while the next is as long."""
+    pull = point.metric @ point.step / point.unit / point.length
+    share, best = min(1.0, _LONGEST * np.sqrt(point.theta.size / point.length)), None
+    for attempt in range(_HALVINGS):
+        trial = replace(point, theta=point.theta + share * point.step)
+        if trial.length < 4 * point.length and pull @ trial.step > -0.5:
+            if pull @ trial.step < 0.8 or trial.length > _CREEPING or (attempt and best is None):
+                return trial
+            share, best = 2 * share, trial
+        elif best is None:
+            share /= 2
+        else:
+            break
+    return best
 
 
 def pseudo_count_variance(estimate: Estimate, unit: float) -> FloatArray:

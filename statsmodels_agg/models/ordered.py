@@ -9,6 +9,7 @@ import numpy as np
 from statsmodels_agg._keywords import check_choice
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import CollinearityError, listing, warn
+from statsmodels_agg.estimation.bias_reduction import touching
 from statsmodels_agg.estimation.crossing import crossing
 from statsmodels_agg.estimation.newton import Estimate
 from statsmodels_agg.families import AdjacentCategory, ContinuationRatio, Cumulative, Family, Ordered
@@ -57,6 +58,11 @@ class _OrderedLogit(LogitModel):
     def _remarks(self, estimate: Estimate, spec: CovarianceSpec) -> list[str]:
         family = estimate.objective.family
         remark = crossing(family, estimate.theta, self.dataset.representative)
+        if estimate.penalised and (levels := touching(estimate.objective, estimate.theta)):
+            remark = (
+                f"The non-parallel curves meet, so that the probability of level {listing(levels)} is nearly zero for "
+                "some rows. The errors take that as known, and are too small for comparing the slopes at those cuts."
+            )
         if remark:
             warn(remark)
         far = [name for name, centre in zip(family.scale_columns, family.scale_centre, strict=False) if centre]

@@ -219,7 +219,7 @@ def _overall_wald_pvalue(results: "LogitResults") -> float:
     try:
         results.check_testable()
         covariance = results.cov_params()[np.ix_(tested, tested)]
-        return quadratic_test(results.params[tested], covariance, results.covariance.df).pvalue
+        return quadratic_test(results.params[tested], covariance, results.covariance.df, use_f=results.use_t).pvalue
     except UnsupportedError:
         return np.nan
 
