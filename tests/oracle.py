@@ -12,15 +12,38 @@ CDF = {
 }
 
 
-def cumulative_probabilities(params, frame, columns, n_levels, link="logit", scale=(), offset=0.0):
-    """Read a cumulative model of levels 0, 1, ... from the names of its parameters."""
+def thresholds(params, frame, columns, n_levels, scale=(), offset=0.0, cuts="flexible"):
+    """Read an ordered model of levels 0, 1, ... from the names of its parameters; a row per cut."""
     spread = np.exp(sum(params[f"scale[{name}]"] * frame[name] for name in scale))
-    below = [np.zeros(len(frame))]
-    for k in range(n_levels - 1):
-        cut = f"[{k}|{k + 1}]"
-        index = offset + sum(params.get(name, params.get(name + cut)) * frame[name] for name in columns)
-        below.append(CDF[link]((params["cut" + cut] - index) / spread))
-    return np.diff([*below, np.ones(len(frame))], axis=0).T
+    labels = [f"[{k}|{k + 1}]" for k in range(n_levels - 1)]
+    points = [params["cut" + label] for label in labels if "cut" + label in params]
+    while (k := len(points)) < len(labels):
+        gap = 0 if cuts == "equidistant" else len(labels) - 1 - k
+        points.append(points[-1] + points[gap + 1] - points[gap])
+    indices = [offset + sum(params.get(c, params.get(c + label)) * frame[c] for c in columns) for label in labels]
+    return np.array([(point - index) / spread for point, index in zip(points, indices, strict=True)])
+
+
+def cumulative_probabilities(params, frame, columns, n_levels, link="logit", **options):
+    below = CDF[link](thresholds(params, frame, columns, n_levels, **options))
+    return np.diff(below, axis=0, prepend=0, append=1).T
+
+
+def adjacent_probabilities(params, frame, columns, n_levels, **options):
+    odds = [np.ones(len(frame))]
+    for threshold in thresholds(params, frame, columns, n_levels, **options):
+        odds.append(odds[-1] * np.exp(-threshold))
+    return (odds / np.sum(odds, axis=0)).T
+
+
+def continuation_probabilities(params, frame, columns, n_levels, link="logit", **options):
+    shares = []
+    for threshold in thresholds(params, frame, columns, n_levels, **options):
+        shares.append((1 - sum(shares)) * CDF[link](threshold))
+    return np.column_stack([*shares, 1 - sum(shares)])
+
+
+ORDERED = {"ologit": cumulative_probabilities, "aclogit": adjacent_probabilities, "crlogit": continuation_probabilities}
 
 
 def nominal_indices(params, frame, columns, levels, offset=0.0):
@@ -30,10 +53,10 @@ def nominal_indices(params, frame, columns, levels, offset=0.0):
 
 
 def row_loglikes(family, params, frame, columns, n_levels, offset=0.0, **options):
-    """Return each row's log-likelihood for "ologit", "mnlogit" or "ovrlogit" (three levels or more)."""
-    own = frame["y"].to_numpy()[:, None] == np.arange(n_levels)
-    if family == "ologit":
-        return np.log(cumulative_probabilities(params, frame, columns, n_levels, offset=offset, **options)[own])
+    """Return each row's log-likelihood for a function of `smaf`, with three levels or more."""
+    own = np.asarray(frame["y"])[:, None] == np.arange(n_levels)
+    if family in ORDERED:
+        return np.log(ORDERED[family](params, frame, columns, n_levels, offset=offset, **options)[own])
     if family == "mnlogit":
         index = nominal_indices(params, frame, columns, range(1, n_levels), offset)
         return special.log_softmax(np.column_stack([np.zeros(len(frame)), index]), axis=1)[own]

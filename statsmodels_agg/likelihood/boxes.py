@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,9 @@ from statsmodels_agg import _kernels
 from statsmodels_agg._threads import ordered_sum, slices
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.errors import UnsupportedError
-from statsmodels_agg.families.laws import IntervalLaw, Law
+from statsmodels_agg.families import Family
+from statsmodels_agg.families.laws import IntervalLaw, Law, ThresholdLaw
+from statsmodels_agg.likelihood.mixture import Mixture
 from statsmodels_agg.likelihood.rows import Rows, column_ranges, evaluated, take_rows
 from statsmodels_agg.likelihood.term import Evaluation, Term
 
@@ -19,6 +22,8 @@ from statsmodels_agg.likelihood.term import Evaluation, Term
 MAX_DIMENSIONS, MAX_SOFTMAX_DIMENSIONS = 24, 10
 #: Evaluations of a link in one thread's piece of a pass, and the bounds on its boxes.
 _PIECE_WORK, _PIECE_BOXES = 30_000_000, (32, 4096)
+#: The most nodes in a box for a law with no kernel here.
+_MAX_GRID = 20_000
 
 
 class _Layout(NamedTuple):
@@ -77,6 +82,8 @@ class Boxes(Term):
 
     def evaluate(self, law: Law, coefficients: FloatArray, order: int) -> Evaluation:
         """Return the value, which is -inf if the slopes make a box too wide to integrate."""
+        if not law.basic:
+            return self._on_grid(law, coefficients).evaluate(law, coefficients, order)
         layout = self._layout(law)
 
         def evaluate_piece(boxes: Boxes) -> Evaluation:
@@ -85,14 +92,21 @@ class Boxes(Term):
         return ordered_sum(evaluate_piece, list(self._by_shape.blocks(self._piece_size(law, layout, coefficients))))
 
     def log_probabilities(self, law: Law, coefficients: FloatArray) -> FloatArray:
+        if not law.basic:
+            return self._on_grid(law, coefficients).log_probabilities(law, coefficients)
         log_p = np.empty(len(self))
         self._run_units(law, coefficients, 0, log_p=log_p)
         return log_p
 
     def scores(self, law: Law, coefficients: FloatArray) -> FloatArray:
+        if not law.basic:
+            return self._on_grid(law, coefficients).scores(law, coefficients)
         scores = np.zeros((law.size, len(self)))
         self._run_units(law, coefficients, 1, scores=scores)
         return scores.T
+
+    def serves(self, family: Family) -> bool:
+        return len(family.parts) == len(family.likelihoods)
 
     def blocks(self, size: int) -> Iterator["Boxes"]:
         return iter([self]) if len(self) <= size else map(self.take, slices(len(self), size))
@@ -121,6 +135,21 @@ class Boxes(Term):
             least -= np.abs(self.spans[:, own] @ gaps[:, np.asarray(self.columns)[own]].T) / 2
         return least.min(axis=1, initial=0) < 0
 
+    def _on_grid(self, law: Law, coefficients: FloatArray) -> Mixture:
+        """Return a Gauss-Legendre rule with about eight correct digits, for laws that the kernels do not know."""
+        slopes = np.abs(coefficients[self._layout(law).positions[:, self.columns]]).sum(axis=0)
+        widths = np.bincount(np.asarray(self.dimensions, dtype=np.intp), slopes * self._largest_spans)
+        sizes = np.ceil(9 / np.arcsinh(np.pi / widths.clip(1e-3, 20))).astype(int)
+        if sizes.prod(dtype=float) > _MAX_GRID:
+            raise UnsupportedError("These bins are too many or too wide for within='uniform' in this model.")
+        rules = [np.polynomial.legendre.leggauss(size) for size in sizes]
+        points, weights = (np.array(list(product(*parts))).T / 2 for parts in zip(*rules, strict=True))
+        shape, order = (points.shape[1], len(self)), np.argsort(self.dimensions, kind="stable")
+        values = np.broadcast_to(points[:, :, None], (len(points), *shape))
+        entries = np.asarray(self.columns)[order], np.asarray(self.dimensions)[order]
+        shares = np.broadcast_to(weights.prod(axis=0)[:, None], shape)
+        return Mixture(self.centres, self.spans[:, order], *entries, values, shares)
+
     @cached_property
     def _by_shape(self) -> "Boxes":
         """The same boxes by level and widths, since neighbours share the rule that the widest of them needs."""
@@ -138,7 +167,7 @@ class Boxes(Term):
                 f"The bins have {self.n_dimensions} dimensions; the limit for this model is {limit}. Use "
                 "sma.aggregate or sma.marginal_histograms, or bin fewer variables."
             )
-        if isinstance(law, IntervalLaw):
+        if isinstance(law, ThresholdLaw):
             common, gamma, cuts, free = law.unpack(np.arange(law.size, dtype=float))
             centre = np.empty((law.n_cuts, law.centre.size + 1))
             centre[:, :-1][:, ~law.free], centre[:, :-1][:, law.free], centre[:, -1] = common, free, cuts

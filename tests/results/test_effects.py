@@ -17,6 +17,9 @@ MODELS = {
     "loglog": lambda d, **k: smaf.ologit(RICH, d, link="loglog", **k),
     "cauchit": lambda d, **k: smaf.ologit(RICH, d, link="cauchit", **k),
     "partial_scale": lambda d, **k: smaf.ologit(RICH, d, nonparallel=["b", "np.log(u)"], scale="x + C(g) + u", **k),
+    "equidistant": lambda d, **k: smaf.ologit(RICH, d, cuts="equidistant", scale="x", **k),
+    "adjacent": lambda d, **k: smaf.aclogit(RICH, d, nonparallel=["b"], **k),
+    "continuation": lambda d, **k: smaf.crlogit(RICH, d, link="cloglog", nonparallel=["g", "x"], **k),
     "multinomial": lambda d, **k: smaf.mnlogit(RICH, d, **k),
     "ovr": lambda d, **k: smaf.ovrlogit(RICH, d, **k),
 }
@@ -59,7 +62,8 @@ def by_differences(res, frame, weights, method, params):
 
 @pytest.mark.parametrize(
     ("name", "method"),
-    [(name, "dydx") for name in MODELS] + [(name, "eyex") for name in ("partial_scale", "multinomial", "ovr")],
+    [(name, "dydx") for name in MODELS]
+    + [(name, "eyex") for name in ("partial_scale", "adjacent", "multinomial", "ovr")],
 )
 def test_effects_and_their_errors_follow_every_term(data, name, method):
     res = MODELS[name](data, freq_weights="w", offset="o").fit()
