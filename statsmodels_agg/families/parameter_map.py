@@ -7,6 +7,8 @@ import numpy as np
 
 from statsmodels_agg._typing import FloatArray, IntArray
 
+_ZERO = np.zeros(1)
+
 
 @dataclass(frozen=True, eq=False)
 class ParameterMap:
@@ -29,11 +31,15 @@ class ParameterMap:
 
     def __call__(self, theta: FloatArray) -> FloatArray:
         """Return the coefficients."""
-        return self.table @ theta if self.table.ndim == 2 else np.append(theta, 0.0)[self.table.astype(np.intp)]
+        return self.table @ theta if self.table.ndim == 2 else np.concatenate((theta, _ZERO)).take(self._positions)
 
     def picking(self, positions: IntArray) -> "ParameterMap":
         """Return the map to these among the coefficients."""
         return ParameterMap(self.table[positions], self.size)
+
+    @property
+    def _positions(self) -> IntArray:
+        return self.table.astype(np.intp, copy=False)
 
     @cached_property
     def matrix(self) -> FloatArray:
@@ -43,19 +49,19 @@ class ParameterMap:
     @cached_property
     def is_leading(self) -> bool:
         """Whether the coefficients are the parameters in order, and then only zeros."""
-        table = self.table
-        return table.ndim == 1 and table.tolist() == [*range(self.size), *[-1] * (table.size - self.size)]
+        spare = self.table.size - self.size
+        return self.table.ndim == 1 and spare >= 0 and self.table.tolist() == [*range(self.size), *[-1] * spare]
 
     @cached_property
     def _groups(self) -> tuple[IntArray, IntArray | slice, IntArray | None]:
         """The parameters used, the coefficients in that order, and where each parameter's begin if any has several."""
         if self.table.ndim == 2 or self.is_leading:
             return np.arange(self.size), slice(self.size), None
-        positions = self.table.astype(np.intp)
-        live = np.flatnonzero(positions >= 0)
-        if np.bincount(positions[live]).max(initial=0) < 2:
-            return positions[live], live if (positions[: live.size] < 0).any() else slice(live.size), None
-        order = live[np.argsort(positions[live], kind="stable")]
+        positions = self._positions
+        (live,) = (positions >= 0).nonzero()
+        if len(set((own := positions[live]).tolist())) == live.size:
+            return own, live if live.size and live[-1] >= live.size else slice(live.size), None
+        order = live[np.argsort(own, kind="stable")]
         used, starts = np.unique(positions[order], return_index=True)
         return used, order, starts
 

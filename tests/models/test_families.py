@@ -36,7 +36,10 @@ def separated(n, k, seed=0):
 
 
 def test_free_adjacent_categories_are_the_multinomial(frame):
-    adjacent, nominal = smaf.aclogit("y ~ x0 + x1", frame, nonparallel=True).fit(), smaf.mnlogit("y ~ x0 + x1", frame).fit()
+    adjacent, nominal = (
+        smaf.aclogit("y ~ x0 + x1", frame, nonparallel=True).fit(),
+        smaf.mnlogit("y ~ x0 + x1", frame).fit(),
+    )
     assert_allclose(adjacent.slopes.cumsum(axis=1), nominal.slopes.iloc[1:], atol=1e-8)
     assert_allclose(adjacent.get_margeff().margeff_se, nominal.get_margeff().margeff_se, rtol=1e-6)
 
@@ -61,7 +64,10 @@ def test_parallel_slopes_are_tested_against_the_free_model(frame, make):
 
 @pytest.mark.parametrize("cuts", ["equidistant", "symmetric"])
 def test_structured_cuts_have_their_own_null_model(frame, cuts):
-    fit, null, flexible = (smaf.ologit(f"y ~ {right}", frame, cuts=spacing).fit() for right, spacing in [("x0", cuts), ("1", cuts), ("x0", "flexible")])
+    fit, null, flexible = (
+        smaf.ologit(f"y ~ {right}", frame, cuts=spacing).fit()
+        for right, spacing in [("x0", cuts), ("1", cuts), ("x0", "flexible")]
+    )
     assert (fit.llnull, fit.df_model) == (pytest.approx(null.llf), 1)
     assert flexible.compare_lr_test(fit)[2] == {"equidistant": 2, "symmetric": 1}[cuts]
     with pytest.raises(sma.UnsupportedError, match="flexible cuts"):
@@ -82,13 +88,15 @@ REDUCED = [
 
 @pytest.mark.parametrize(("family", "options"), REDUCED, ids=str)
 def test_bias_reduction_solves_firths_general_equation(family, options):
-    data = separated(50, 4).assign(x=lambda frame: frame.x + np.sin(np.arange(50)) / 2 + 20 * ("scale" not in options))
+    data = separated(50, 4).assign(x=lambda frame: frame.x + 2 * np.sin(np.arange(50)) + 20 * ("scale" not in options))
     fit = getattr(smaf, family)("y ~ x + z", data, **options).fit(bias_reduction=True)
     settings = {key: ["z"] if key == "scale" else value for key, value in options.items() if key != "nonparallel"}
     every = pd.concat([data.assign(y=k) for k in range(4)]).to_records()
 
     def logs(point):
-        return oracle.row_loglikes(family, dict(zip(fit.params.index, point, strict=True)), every, ["x", "z"], 4, **settings)
+        return oracle.row_loglikes(
+            family, dict(zip(fit.params.index, point, strict=True)), every, ["x", "z"], 4, **settings
+        )
 
     point = fit.params.to_numpy()
     shares, scores = np.exp(logs(point)), oracle.derivative(logs, point, 2e-4)

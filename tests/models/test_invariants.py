@@ -67,7 +67,7 @@ def build(tmp_path, chunked):  # noqa: F811
             return make(formula.replace("x1", "binned(lo, hi)"), frame, **within, **options)
         if kind == "cells":
             key = CELL_FAMILIES.get(family, "cumulative")
-            return make(formula, sma.aggregate(formula, frame, family=key, keep=len(frame) // 2, **options))
+            return make(formula, sma.aggregate(formula, frame, family=key, keep=1000, **options))
         edges = np.arange(-2.25, 2.3, width)
         bins = {name: own for name, own in {"x0": edges, "x1": edges * unit + origin}.items() if name in formula}
         summarise = sma.marginal_histograms if "margins" in kind else sma.histogram
@@ -115,7 +115,7 @@ def test_derivatives_are_those_of_the_objective(build, kind, family):
 @pytest.mark.parametrize(("kind", "family"), REFUSED)
 def test_other_pairs_are_refused(build, kind, family):
     with pytest.raises(sma.UnsupportedError):
-        build(kind, family, draw(1)[1])
+        build(kind, family, draw(1, n=1500)[1])
 
 
 @each_model
@@ -138,8 +138,11 @@ def test_weights_equal_repeated_rows_and_zero_weights_change_nothing(build, kind
     if kind == "cells":
         assert distance(weighted, repeated) < 0.1
         assert_allclose(weighted.bse, repeated.bse, rtol=0.01)
-        return
-    for figure in FIGURES:
+    elif kind == "margins":
+        # Their errors come from a few hundred random replicates, which differ between the two.
+        assert distance(weighted, repeated) < 1e-6
+        assert_allclose(weighted.bse, repeated.bse, rtol=0.15)
+    for figure in FIGURES * (kind not in ("cells", "margins")):
         assert_allclose(getattr(weighted, figure), getattr(repeated, figure), 1e-6, 1e-9, err_msg=figure)
 
 
@@ -168,7 +171,9 @@ def test_uniform_brackets_average_the_oracles_probabilities(build, family):
 @pytest.mark.parametrize("family", ["ologit", "ovrlogit"])
 def test_one_full_margin_equals_the_joint_fit(build, family):
     frame = draw(5, n=3000, k=3)[1]
-    margin, joint = (build(kind, family, frame, formula="y ~ x1").fit() for kind in ("uniform margins", "uniform histogram"))
+    margin, joint = (
+        build(kind, family, frame, formula="y ~ x1").fit() for kind in ("uniform margins", "uniform histogram")
+    )
     assert distance(margin, joint) < 1e-4
 
 
@@ -220,7 +225,11 @@ def test_extreme_units_change_only_a_covariates_own_parameters_and_the_constants
 def test_units_change_only_a_covariates_own_parameters_and_the_constants(build, kind, family):
     frame = draw(4, n=1500, k=3)[1]
     plain, moved = build(kind, family, frame).fit(), build(kind, family, frame, unit=1024.0, origin=2.0**20).fit()
-    assert_allclose(moved.slopes.iloc[-2:] * np.array([[1], [1024]]), plain.slopes.iloc[-2:], rtol=0.003 if kind == "cells" else 1e-5)
+    assert_allclose(
+        moved.slopes.iloc[-2:] * np.array([[1], [1024]]),
+        plain.slopes.iloc[-2:],
+        rtol=0.003 if kind == "cells" else 1e-5,
+    )
 
 
 @each_pair
