@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, partial, reduce
+from operator import add
 from typing import TypeAlias
 
 import numpy as np
@@ -18,6 +19,7 @@ from statsmodels_agg.inference.simulation import Simulator, climb, sequential_pv
 from statsmodels_agg.inference.sparseness import expected_information, level_probabilities
 from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.rows import Rows
+from statsmodels_agg.likelihood.term import Term
 
 #: Gives one replicate's statistic for the marked columns.
 Statistic: TypeAlias = Callable[[BoolArray], float]
@@ -29,14 +31,20 @@ _FEWEST_REPLICATES, _MOST_REPLICATES = 19, 499
 _FEWEST_FOR_SCORE = 59
 #: Replicates without a statistic are replaced, until there have been this many draws for each one wanted.
 _DRAWS = 2
+_BLOCK_ROWS = 1 << 17
 
 
-def expected_departures(nesting: Nesting, theta: FloatArray, rows: Rows, design: Rows) -> Departures:
+def expected_departures(nesting: Nesting, theta: FloatArray, rows: Term, design: Term) -> Departures:
     """Return the scores of `rows` at the null `theta`, with the information expected of the same rows in `design`."""
-    expected = level_probabilities(nesting.null, theta, design) * design.unit_weights
-    theta = theta[nesting.source]
-    score = Likelihood(nesting.free, rows).evaluate(theta, 1).score
-    return nesting.departures(score, -expected_information(nesting.free, theta, design, expected))
+    wider = theta[nesting.source]
+
+    def information(block: Term) -> FloatArray:
+        assert isinstance(block, Rows)
+        expected = level_probabilities(nesting.null, theta, block) * block.unit_weights
+        return expected_information(nesting.free, wider, block, expected)
+
+    score = Likelihood(nesting.free, rows).evaluate(wider, 1).score
+    return nesting.departures(score, -reduce(add, map(information, design.blocks(_BLOCK_ROWS))))
 
 
 @dataclass(eq=False)

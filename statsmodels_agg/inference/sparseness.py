@@ -141,9 +141,10 @@ class ExpectedCounts:
         """Whether the score statistic with expected information has its limit.
 
         Its mean is right however thin the levels. Its variance is too, where the columns have a normal kurtosis.
+        But a null model with free slopes overfits thin levels, and its curves cross.
         """
         q, totals = int(tested.sum()), self._reduced.probabilities @ self._reduced.counts
-        if self.counts.sum() < _ROWS_PER_DIMENSION * (q + totals.size):
+        if self.family.can_cross or self.counts.sum() < _ROWS_PER_DIMENSION * (q + totals.size):
             return False
         excess = np.abs(self._reduced._kurtoses(tested, tested) - q * (q + 2) / totals).sum()
         return bool(excess <= _VARIANCE_SHARE * 2 * q * (totals.size - 2))

@@ -13,6 +13,7 @@ from statsmodels.discrete.discrete_model import Logit
 import statsmodels_agg as sma
 import statsmodels_agg.formula as smaf
 from benchmarks.designs import simulate
+from statsmodels_agg.results import summary
 from tests import shared
 from tests.shared import CASES, case_model, needs_shared
 
@@ -201,3 +202,46 @@ def test_autofit_frees_the_term_that_differs_and_keeps_the_covariance():
     assert list(chosen.params.index[:3]) == ["x", "d[0|1]", "d[1|2]"]
     assert chosen.cov_type == "cluster"
     assert list(res.params.index[:2]) == ["x", "d"]
+
+
+def test_terms_frees_only_those_named(frame):
+    res, partial = (smaf.ologit("y ~ x0 + x1", frame, nonparallel=free).fit() for free in ([], ["x1"]))
+    whole, tests = res.test_proportional_odds(), res.test_proportional_odds(terms=["x1"])
+    for method in ("lr", "score", "brant"):
+        assert_allclose(tests[method].summary_frame(), whole[method].by_term.loc[["x1", "x1"]])
+    expected = partial.wald_test("x1[0|1] = x1[1|2], x1[1|2] = x1[2|3]")
+    assert_allclose([tests["wald"].statistic, tests["wald"].pvalue], [expected.statistic, expected.pvalue], rtol=1e-6)
+    for terms, message in ((["x2"], "no term of the formula.*'x0'"), ("x1", "already non-parallel"), ([], "empty")):
+        with pytest.raises(ValueError, match=message):
+            partial.test_proportional_odds(terms=terms)
+
+
+def test_tests_on_groups_print_the_f_that_they_use(frame):
+    res = clustered(frame)
+    po, wald, terms = res.test_proportional_odds("wald"), res.wald_test("x0 = 1, x1 = 0"), res.wald_test_terms()
+    assert f"F(4, 56) = {po.fvalue:.2f}" in str(po)
+    assert_allclose([po.pvalue, wald.pvalue], [stats.f.sf(po.fvalue, 4, 56), stats.f.sf(wald.fvalue, 2, 58)])
+    assert_allclose(wald.fvalue, wald.statistic * 58 / (2 * 59))
+    assert "F(2, 58)" in str(wald)
+    assert "P>F" in str(terms)
+    assert_allclose(terms.pvalues, res.pvalues[:2])
+
+
+def test_use_t_false_gives_chi_squared_throughout(frame):
+    res = smaf.ologit("y ~ x0 + x1", frame).fit(cov_type="cluster", cov_kwds={"groups": "c"}, use_t=False)
+    for test in res.test_proportional_odds().values():
+        assert_allclose(test.pvalue, stats.chi2.sf(test.statistic, 4))
+    wald = res.wald_test("x0 = 1, x1 = 0")
+    assert_allclose(wald.pvalue, stats.chi2.sf(wald.statistic, 2))
+    assert_allclose(res.wald_test_terms().pvalues, res.pvalues[:2])
+    joint = res.wald_test("x0 = 0, x1 = 0")
+    assert_allclose(summary._overall_wald_pvalue(res._results), joint.pvalue)
+
+
+def test_autofit_with_many_terms_refits_a_shortlist():
+    rng, n = np.random.default_rng(3), 6000
+    frame = pd.DataFrame(rng.normal(size=(n, 24))).add_prefix("x")
+    frame["y"] = np.digitize(0.3 * frame.x1 + rng.logistic(size=n) * np.exp(0.2 * frame.x7), [-1, 1])
+    steps = smaf.ologit("y ~ " + " + ".join(frame.columns[:-1]), frame).fit().autofit(1e-4, disp=False).autofit_steps
+    assert list(steps.index[steps.action == "free"]) == ["x7"]
+    assert steps.test.value_counts().to_dict() == {"score": 20, "wald": 4}

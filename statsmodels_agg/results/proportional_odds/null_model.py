@@ -76,7 +76,7 @@ class NullModel:
         if method == "lr":
             verdict, attained = self._likelihood_ratio(columns)
         else:
-            verdict, attained = (self._brant if method == "brant" else self.wald)(columns), True
+            verdict, attained = self._brant_test(columns) if method == "brant" else self.wald(columns), True
         if attained and self.has_limit(method, columns):
             return verdict
         with serial_blas():
@@ -169,6 +169,16 @@ class NullModel:
             covariance = brant_covariance(family, estimate.theta, estimate.objective.term)
         return partial(wald_test, family, estimate.theta, covariance, use_f=self._use_f)
 
+    def _brant_test(self, columns: BoolArray) -> Verdict:
+        try:
+            return self._brant(columns)
+        except UnsupportedError:
+            if self._robust:
+                raise
+            raise UnsupportedError(
+                "The binary models' curves cross so far that they imply no valid covariance. Use the score test."
+            ) from None
+
     def _likelihood_ratio(self, columns: BoolArray) -> tuple[Verdict, bool]:
         """Return the test, and whether the wider model has an estimate. If not, the statistic is its limit."""
         try:
@@ -235,12 +245,12 @@ class NullModel:
 
     @cached_property
     def _expected(self) -> Departures:
-        rows = self._counts.rows
+        rows = self.estimate.objective.term
         return expected_departures(self._nesting, self.estimate.theta, rows, rows)
 
     def _model_based(self, columns: BoolArray, limit: Verdict | None) -> Verdict:
         """Observed information is erratic in thin levels, so rows use the expected. Other data do not determine it."""
-        if self.relaxation.dataset.exact_rows is None:
+        if self.relaxation.dataset.facts.likelihood != "exact":
             if limit is None:
                 return self._observed.test(columns)
             return Verdict(limit.statistic, limit.df, self._simulated("score", columns, limit.statistic), "simulated")

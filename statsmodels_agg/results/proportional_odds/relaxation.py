@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from statsmodels_agg._typing import BoolArray
-from statsmodels_agg.errors import EstimationError, SeparationError, UnsupportedError, listing
+from statsmodels_agg.errors import CollinearityError, EstimationError, SeparationError, UnsupportedError, listing
 from statsmodels_agg.estimation.newton import Estimate
 from statsmodels_agg.estimation.scale import with_centred_scale
 from statsmodels_agg.families import Family
@@ -116,4 +116,7 @@ def explained(error: EstimationError, model: str, remedy: str = _USE_SCORE) -> E
     if isinstance(error, SeparationError):
         message = f"Separation: {model} has no finite estimate of {listing(error.parameters)}. {remedy}"
         return SeparationError(message.rstrip(), error.parameters, error.supremum)
+    if isinstance(error, CollinearityError):
+        cause = "since the rows of some level do not determine a slope of their own for each column"
+        return CollinearityError(f"There is no unique estimate of {model}, {cause}. {remedy}".rstrip())
     return type(error)(f"The test needs {model}, which cannot be fitted. {error} {remedy}".rstrip())
