@@ -67,7 +67,9 @@ def test_the_answer_depends_on_the_data_alone():
 
 
 @needs_shared
-@pytest.mark.parametrize("name", [n for n, case in CASES.items() if "score_expected_information" in (case["tests"] or {})])
+@pytest.mark.parametrize(
+    "name", [n for n, case in CASES.items() if "score_expected_information" in (case["tests"] or {})]
+)
 def test_expected_information_statistic_matches_r(name):
     model, _, options = case_model(CASES[name])
     null = model.fit(**options).test_proportional_odds("score")._null

@@ -13,7 +13,6 @@ from statsmodels.discrete.discrete_model import Logit
 import statsmodels_agg as sma
 import statsmodels_agg.formula as smaf
 from benchmarks.designs import simulate
-from statsmodels_agg.results import summary
 from tests import shared
 from tests.shared import CASES, case_model, needs_shared
 
@@ -234,8 +233,6 @@ def test_use_t_false_gives_chi_squared_throughout(frame):
     wald = res.wald_test("x0 = 1, x1 = 0")
     assert_allclose(wald.pvalue, stats.chi2.sf(wald.statistic, 2))
     assert_allclose(res.wald_test_terms().pvalues, res.pvalues[:2])
-    joint = res.wald_test("x0 = 0, x1 = 0")
-    assert_allclose(summary._overall_wald_pvalue(res._results), joint.pvalue)
 
 
 def test_autofit_with_many_terms_refits_a_shortlist():

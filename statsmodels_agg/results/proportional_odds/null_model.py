@@ -255,9 +255,12 @@ class NullModel:
                 return self._observed.test(columns)
             return Verdict(limit.statistic, limit.df, self._simulated("score", columns, limit.statistic), "simulated")
         statistic, df = self._expected.statistic(columns), self._expected.informed(columns)[0].size
-        if self._counts.supports_expected_information(columns):
-            return chi_squared(statistic, df)._replace(reference="expected")
-        return Verdict(statistic, df, self._simulated("expected", columns, statistic), "simulated")
+        if not self._counts.supports_expected_information(columns):
+            # This fails if the null model itself can hardly ever be refitted.
+            pvalue = self._simulated("expected", columns, statistic)
+            if not np.isnan(pvalue):
+                return Verdict(statistic, df, pvalue, "simulated")
+        return chi_squared(statistic, df)._replace(reference="expected")
 
     @cached_property
     def _standardisation(self) -> tuple[Departures, FloatArray, FloatArray | None]:
