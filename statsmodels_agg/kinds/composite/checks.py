@@ -53,17 +53,18 @@ def rarest_share(margins: MarginDesign) -> float:
 
 def check_proxy(margins: MarginDesign) -> None:
     """Refuse slopes that rest on how a variable that is not normal differs from its near-proxy; no margin shows it."""
-    if len(margins.codes) == 1 or not margins.non_normal:
-        return
     codes, spreads = list(margins.numeric), np.array([spread for _, spread in margins.numeric.values()])
-    covariance = margins.basis_moments[1][np.ix_(margins.positions(codes), margins.positions(codes))]
-    inflation = np.linalg.pinv(covariance / spreads / spreads[:, None], hermitian=True).diagonal()
-    explained = {code: 1 - 1 / own for code, own in zip(codes, inflation, strict=True) if code in margins.non_normal}
-    if explained[code := max(explained, key=explained.__getitem__)] > NEAR_PROXY:
-        raise UnsupportedError(
-            f"These margins cannot support an estimate: {code!r} is not normal, and the other covariates explain "
-            f"{explained[code]:.0%} of it. Leave out the one that stands in for it, or use sma.aggregate."
-        )
+    correlation = margins.basis_moments[1][np.ix_(*[margins.positions(codes)] * 2)] / spreads / spreads[:, None]
+    # No regression on some of the others explains more than that on all.
+    suspect = np.linalg.pinv(correlation, hermitian=True).diagonal() > 1 / (1 - NEAR_PROXY)
+    for j in (j for j in np.flatnonzero(suspect) if codes[j] in margins.non_normal):
+        apart = np.array([any((codes[j] in own) != (code in own) for own in margins.codes) for code in codes])
+        cross = correlation[j, apart]
+        if (explained := cross @ np.linalg.pinv(correlation[np.ix_(apart, apart)]) @ cross) > NEAR_PROXY:
+            raise UnsupportedError(
+                f"These margins cannot support an estimate: {codes[j]!r} is not normal, and other covariates explain "
+                f"{explained:.0%} of it. Leave out the one that stands in for it, or use sma.aggregate."
+            )
 
 
 def spread_warnings(margins: MarginDesign) -> list[str]:

@@ -123,7 +123,8 @@ class CompositeDataset(Dataset):
             return Assessment((_PENALTY,) if len(self.margins.codes) > 1 else ())
         if self.default is not self:
             return self._against_default(estimate)
-        checks.check_proxy(self.margins)
+        if self.margins.non_normal:
+            checks.check_proxy(self.margins)
         warnings, found = checks.spread_warnings(self.margins), Assessment()
         for sentence in warnings:
             warn(sentence)
