@@ -128,7 +128,7 @@ def get_margeff(
     names = tuple(name for effect in effects for name in ([effect.name] if isinstance(effect, Slope) else effect.names))
     check_memory(64 * len(names) * len(family.levels) * family.size, "These effects", "Choose some with variables=.")
     sums = sum_over(population, at, family, lambda scenario: _totals(self, scenario, effects, method))
-    undefined = ~np.isfinite(sums.gradients).all(axis=(1, 2))
+    undefined = np.asarray(~np.isfinite(sums.gradients).all(axis=(1, 2)))
     if undefined.any() and self.schema.has_empty_cells:
         sums.values[undefined] = sums.gradients[undefined] = np.nan
         notes.append(f"The effect of {listing(compress(names, undefined))} needs an empty cell, and is NaN.")
