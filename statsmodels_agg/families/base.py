@@ -289,7 +289,7 @@ class Family(Traits, ABC):
     @property
     def surface_width(self) -> int:
         """The numbers per row in a surface's largest temporaries."""
-        return len(self.equations) * (4 * len(self.levels) + len(self.columns))
+        return 2 * len(self.levels) * (2 * len(self.equations) + len(self.columns))
 
     def simulate(
         self,

@@ -125,42 +125,42 @@ class GeneralSurface(Surface):
         super().__init__(family, theta, arrays, offset)
         self.features = family.features(arrays[0])
         self.logs = family.log_derivatives(family.thresholds(theta, *arrays, offset).T)
-        #: The derivatives of the probabilities in the thresholds, by level, equation and row.
-        self.jacobian = self.probabilities[:, None] * self.logs.first
 
-    def _by_coefficient(self, weighted: FloatArray) -> FloatArray:
-        """Sum derivatives in the thresholds over the rows, by level, equation and feature."""
-        return np.tensordot(weighted, self.features, (2, 1))
-
-    def _in_theta(self, by_coefficient: FloatArray) -> FloatArray:
-        return self.family.by_equation.pull(by_coefficient.reshape(len(by_coefficient), -1))
+    def _total(self, by_threshold: FloatArray, features: FloatArray) -> FloatArray:
+        """Sum each level's derivatives in the thresholds times its own weighted features, as a gradient in theta."""
+        sums = by_threshold @ features.swapaxes(1, 2)
+        return self.family.by_equation.pull(sums.reshape(len(sums), -1))
 
     def gradient(self, weights: FloatArray) -> FloatArray:
-        return self._in_theta(self._by_coefficient(weights[..., None, :] * self.jacobian))
+        return self._total(self.logs.first, (weights * self.probabilities)[:, None] * self.features)
 
     def _threshold_rates(self, dx: Tangent) -> FloatArray:
-        return np.broadcast_to(self.family.sign * dx.index_rates(self.slopes), self.jacobian.shape[1:])
+        return np.broadcast_to(self.family.sign * dx.index_rates(self.slopes), self.logs.first.shape[1:])
 
     def rates(self, dx: Tangent, dz: Tangent) -> FloatArray:
-        return np.einsum("kjn,jn->kn", self.jacobian, self._threshold_rates(dx))
+        return self.probabilities * np.einsum("kjn,jn->kn", self.logs.first, self._threshold_rates(dx))
 
     def slope(self, weights: FloatArray, dx: Tangent, dz: Tangent) -> Total:
-        rates, shares = weights * self.rates(dx, dz), weights * self.probabilities
-        bend = rates[:, None] * self.logs.first + shares[:, None] * self.logs.second(self._threshold_rates(dx))
-        sums = self._by_coefficient(bend)
-        direct = dx.weighted((weights[..., None, :] * self.jacobian).reshape(sums.shape[0] * sums.shape[1], -1))
-        columns = len(self.features) - self.slopes.shape[1] + dx.columns
-        sums[:, :, columns] += self.family.sign * direct.reshape(*sums.shape[:2], columns.size)
-        return Total(rates.sum(axis=1), self._in_theta(sums))
+        """The gradient is the derivative along dx of P * dlogP * features, by the product rule."""
+        rates, shares = weights * self.rates(dx, dz), (weights * self.probabilities)[:, None]
+        moved = rates[:, None] * self.features
+        moved[:, len(self.features) - self.slopes.shape[1] + dx.columns] += self.family.sign * shares * dx.rates
+        bend = self._total(self.logs.second(self._threshold_rates(dx)), shares * self.features)
+        return Total(rates.sum(axis=1), self._total(self.logs.first, moved) + bend)
 
     def row_gradient(self, which: str, k: int) -> Gradient:
         if which == "linear":
             return self.index_gradient(k)
-        by_threshold = self.jacobian[k]
+
+        def summed(levels: slice) -> FloatArray:
+            return np.einsum("kn,kjn->jn", self.probabilities[levels], self.logs.first[levels])
+
         if which == "cumprob":
             # The smaller side keeps its digits.
             low = self.probabilities[: k + 1].sum(axis=0) < 0.5
-            by_threshold = np.where(low, self.jacobian[: k + 1].sum(axis=0), -self.jacobian[k + 1 :].sum(axis=0))
+            by_threshold = np.where(low, summed(slice(k + 1)), -summed(slice(k + 1, None)))
+        else:
+            by_threshold = summed(slice(k, k + 1))
         return Gradient.through(self.family.by_equation, by_feature(by_threshold, self.features))
 
 

@@ -92,7 +92,7 @@ def brant_covariance(family: Family, theta: FloatArray, rows: Term) -> Covarianc
 
 def _places(family: Family) -> IntArray:
     """Return a row for each cut with the positions of its slopes, and then its own."""
-    return np.roll(family.equation_positions, -1, axis=1)
+    return np.column_stack([family.slope_positions, family.positions("cut")])
 
 
 def _block_rows(products: int) -> int:

@@ -233,7 +233,7 @@ class CellDataset(_SummaryDataset):
 
 
 def _identity(family: Family) -> tuple[Any, ...]:
-    return type(family), family.names, family.link
+    return family.key, family.names, family.link, family.spacing
 
 
 def calibrated_weights(part: SourceCells, coding: Coding, family: Family, theta: FloatArray) -> FloatArray:
