@@ -39,6 +39,7 @@ SUMMARIES = {
     "marginal_histograms": sma.marginal_histograms,
     **{f"from_tables, {count} brackets": partial(published, count=count) for count in (5, 8, 14)},
     "histogram": sma.histogram,
+    "the rows": lambda formula, rows: rows,
 }
 
 
@@ -66,7 +67,7 @@ def trials(shapes: dict, folder: Path, n: int, seeds: int) -> Iterator[list[obje
 def main() -> None:
     shapes = runpy.run_path(str(Path(__file__).resolve().parents[2] / "shared" / "real_shapes.py"))
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--seeds", type=int, default=8)
     parser.add_argument("--folder", type=Path, default=shapes["SHAPES"])
     options = parser.parse_args()
     warnings.simplefilter("ignore", sma.ModelWarning)

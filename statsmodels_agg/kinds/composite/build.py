@@ -61,7 +61,7 @@ def marginal_histograms(
     The size grows with the number of covariates, or its square, where a joint histogram's grows exponentially. A fit
     maximises the sum over margins I, cells b and levels k of s_Ikb log P(y = k | x_I in b). The covariates that a
     margin omits are allowed for through the mean and covariance of all, as the model's ``omitted=`` says. That is
-    accurate for roughly normal covariates; `aggregate` is accurate for any.
+    accurate for roughly normal covariates. With others the standard errors include its bias; `aggregate` has none.
 
     Parameters
     ----------

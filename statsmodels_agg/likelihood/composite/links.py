@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.families import links
@@ -24,9 +23,6 @@ _NORMAL_STEP, _NORMAL_REACH = 0.6, 7.2
 #: Derivatives in v divide by the variance, and this floor changes the value by less than the rule's error.
 _LEAST_VARIANCE = 1e-11
 _BLOCK_POINTS = 1 << 14
-#: Interpolation errs by a share of about 1e-10, and pays with this many points for each of the grid's.
-_GRID_STEP, _WORTH_A_GRID = 1 / 20, 3
-_QUINTIC = np.linalg.inv(np.vander(np.arange(-2.0, 4.0), increasing=True))
 
 
 class Blurred(NamedTuple):
@@ -50,27 +46,7 @@ def blurred(omitted: str, link: str, t: FloatArray, v: FloatArray) -> Blurred:
     # A normal blurred by a normal is a wider normal.
     if omitted != "integrate" or link == "probit":
         return _rescaled(link, t, v)
-    # The other links' tails fall too fast to interpolate, or are too rarely used to matter.
-    if link == "logit" and t.shape[1] > _WORTH_A_GRID * (np.ptp(t) / _GRID_STEP + 6):
-        return _interpolated(link, t, v)
     return _integrated(link, t, v)
-
-
-def _interpolated(link: str, t: FloatArray, v: FloatArray) -> Blurred:
-    """Integrate on a grid of thresholds, and take a quintic through the six nearest to each."""
-    steps = t / _GRID_STEP
-    below = np.floor(steps)
-    grid = np.arange(below.min() - 2, below.max() + 4)
-    table = np.reshape(_integrated(link, np.tile(_GRID_STEP * grid, (len(t), 1)), v), (len(Blurred._fields), -1))
-    first = (below - below.min() + grid.size * np.arange(len(t))[:, None]).astype(np.int32).reshape(-1, 1)
-    powers = np.ones((6, t.size))
-    np.subtract(steps.ravel(), below.ravel(), out=powers[1])
-    for k in range(2, 6):
-        np.multiply(powers[k - 1], powers[1], out=powers[k])
-    weights = (powers.T @ _QUINTIC).ravel()
-    columns, starts = (first + np.arange(6, dtype=np.int32)).ravel(), np.arange(0, weights.size + 1, 6, dtype=np.int32)
-    values = sparse.csr_array((weights, columns, starts), (t.size, table.shape[1])) @ table.T
-    return Blurred(*values.T.reshape(-1, *t.shape))
 
 
 def _rescaled(link: str, t: FloatArray, v: FloatArray) -> Blurred:

@@ -15,15 +15,7 @@ from statsmodels_agg._threads import slices
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.families import Family
 from statsmodels_agg.families.laws import IntervalLaw
-from statsmodels_agg.likelihood.composite.term import (
-    CellBlock,
-    Composite,
-    CovariateMoments,
-    Equations,
-    LocalSums,
-    OmittedRegression,
-    Stack,
-)
+from statsmodels_agg.likelihood.composite.term import CellBlock, Composite, CovariateMoments, OmittedRegression, Stack
 
 #: The share of a replicate by which the moments move, for a derivative by differences.
 _STEP = 1e-4
@@ -69,7 +61,16 @@ def replicate_scores(term: Composite, replicates: Replicates, family: Family, th
             direct = _through_cells(term, stack, law, local, margins)
             width = local.size * term.origin.size + term.moments.covariance.size
             for batch in slices(replicates.size, max(1, _BATCH_CELLS // width)):
-                moved = _moved_score(replicates.moments(batch, _STEP), stack, equations, local, sums, direct[batch])
+                # The score after a small step along each replicate, with each margin quadratic in (a, b, v).
+                moments = replicates.moments(batch, _STEP)
+                nearby = OmittedRegression.of(moments, stack.columns)
+                new_local, new_leftover = nearby.localise(moments.covariance, equations)
+                shift = np.moveaxis(new_local - local, 0, -1)
+                answer = sums.same @ shift
+                answer[:, :-1] += sums.next @ shift[:, 1:]
+                answer[:, 1:] += sums.next.swapaxes(2, 3) @ shift[:, :-1]
+                gradient = sums.gradient + _STEP * direct[batch] + np.moveaxis(answer, -1, 0)
+                moved = nearby.pull_back(new_leftover, gradient)
                 change = (moved - regression.pull_back(leftover, sums.gradient)) / _STEP
                 scores[batch] += part.coefficients.pull(np.tensordot(change, matrix))
     return scores
@@ -105,21 +106,3 @@ def _drift_effects(thresholds: FloatArray, upper: FloatArray, lower: FloatArray,
     gained[:, 1:] -= thresholds * lower[:, 0]
     gained *= counts
     return np.einsum("rjc,jac->rja", gained[:, 1:], lower) - np.einsum("rjc,jac->rja", gained[:, :-1], upper)
-
-
-def _moved_score(
-    moments: CovariateMoments,
-    stack: Stack,
-    equations: Equations,
-    local: FloatArray,
-    sums: LocalSums,
-    direct: FloatArray,
-) -> FloatArray:
-    """Return the score after a small step along each replicate, taking each margin to be quadratic in (a, b, v)."""
-    regression = OmittedRegression.of(moments, stack.columns)
-    moved, leftover = regression.localise(moments.covariance, equations)
-    shift = np.moveaxis(moved - local, 0, -1)
-    answer = sums.same @ shift
-    answer[:, :-1] += sums.next @ shift[:, 1:]
-    answer[:, 1:] += sums.next.swapaxes(2, 3) @ shift[:, :-1]
-    return regression.pull_back(leftover, sums.gradient + _STEP * direct + np.moveaxis(answer, -1, 0))

@@ -6,7 +6,7 @@ x'beta has the mean E(x | x_I)'beta and a leftover variance v, and at each cut t
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,8 +20,6 @@ from statsmodels_agg.likelihood.term import Evaluation, Term
 
 #: Thresholds (margins x cuts x nodes x cells) in one block, whose arrays then stay in the cache.
 _BLOCK_POINTS = 1 << 15
-#: With more nodes than this, a fit starts on coarser margins.
-_PILOT_POINTS, _PILOT_STEP = 20_000, 16
 _LEAST_PROBABILITY = 1e-290
 
 
@@ -104,14 +102,6 @@ class Stack:
         for margins in slices(n_margins, max(1, size // n_cells)):
             for cells in slices(n_cells, size):
                 yield margins, cells
-
-    def coarse(self) -> "Stack":
-        """Return one node for each cell; or, of very many exact cells, an even selection."""
-        if self.shares.shape[1] > 1:
-            nodes = np.einsum("maqc,mqc->mac", self.nodes, self.shares)[:, :, None]
-            return replace(self, nodes=nodes, shares=self.shares.sum(axis=1, keepdims=True))
-        step = _PILOT_STEP if self.shares.shape[2] > _PILOT_POINTS else 1
-        return Stack(self.columns, self.nodes[..., ::step], self.shares[..., ::step], step * self.counts[..., ::step])
 
 
 class LocalSums(NamedTuple):
@@ -213,13 +203,6 @@ class Composite(Term):
     @cached_property
     def regressions(self) -> tuple[OmittedRegression, ...]:
         return tuple(OmittedRegression.of(self.moments, stack.columns) for stack in self.stacks)
-
-    def pilot(self, n_params: int) -> "Composite | None":
-        if sum(stack.shares.size for stack in self.stacks) < _PILOT_POINTS:
-            return None
-        stacks = tuple(stack.coarse() for stack in self.stacks)
-        cheaper = 4 * sum(stack.shares.size for stack in stacks) < sum(stack.shares.size for stack in self.stacks)
-        return replace(self, stacks=stacks) if cheaper else None
 
     def layout(self, law: IntervalLaw, coefficients: FloatArray) -> tuple[Equations, FloatArray]:
         """Return the equations, and the matrix that gives each cut's (threshold, slopes) from the coefficients."""

@@ -106,13 +106,6 @@ def test_integrated_link_matches_quadrature(link, spread):
     np.testing.assert_allclose(found.cdf + found.sf, 1.0, atol=1e-14)
 
 
-def test_many_points_are_interpolated_as_accurately():
-    t = np.random.default_rng(0).normal(0, 4, (2, 20_000))
-    v = np.array([0.01, 5.0])
-    for many, few in zip(blurred("integrate", "logit", t, v), blurred("integrate", "logit", t[:, :50], v), strict=True):
-        np.testing.assert_allclose(many[:, :50], few, rtol=1e-7, atol=1e-9)
-
-
 def test_each_cut_adjusts_as_a_binary_logit_does():
     data = simulate(400, 3, 4, seed=3)
     model = smaf.ologit(data.formula, sma.marginal_histograms(data.formula, data.frame, bins=None), nonparallel=True)
