@@ -135,6 +135,14 @@ class Dataset(ABC):
         """All the observations as rows in memory, if that is what the data are."""
         return None
 
+    def for_family(self, family: Family) -> "Dataset":
+        """Return the data with whatever they estimate from a model's outcome; the refits of its tests share that."""
+        return self
+
+    def for_penalty(self) -> "Dataset":
+        """Return the data with that estimate held fixed, so that it cannot stand in for the slopes that are shrunk."""
+        return self
+
     def objective(self, family: Family) -> Likelihood:
         """Return the objective, or refuse a family that these data cannot serve."""
         return Likelihood(family, self.term)

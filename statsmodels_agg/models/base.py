@@ -127,6 +127,8 @@ class LogitModel(GenericLikelihoodModel):
         family = self._family(dataset, **family_options)
         if self.schema.offset and (offset := dataset.representative.offset) is not None:
             family = replace(family, typical_offset=float(np.median(offset[:: 1 + offset.size // 10_000])))
+        self.held_dataset = dataset.for_family(family)
+        self.schema, self.facts = self.held_dataset.schema, self.held_dataset.facts
         self._set_family(family)
 
     def _family(self, dataset: Dataset, **options: Any) -> Family:

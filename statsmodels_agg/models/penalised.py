@@ -24,7 +24,7 @@ from statsmodels_agg.estimation.penalised.solver import Solution, StoppingRule
 from statsmodels_agg.estimation.penalised.step import ElasticNet
 from statsmodels_agg.estimation.penalised.validation import cross_validate
 from statsmodels_agg.inference.covariance import CovarianceSpec
-from statsmodels_agg.kinds.dataset import Assessment
+from statsmodels_agg.kinds.dataset import Assessment, Dataset
 from statsmodels_agg.likelihood.objective import Objective
 from statsmodels_agg.likelihood.term import Term
 from statsmodels_agg.limits import check_memory
@@ -189,8 +189,12 @@ class _Task:
     penalty_weights: Any
 
     @cached_property
+    def dataset(self) -> Dataset:
+        return self.model.dataset.for_penalty()
+
+    @cached_property
     def spreads(self) -> FloatArray:
-        return self.model.dataset.column_moments().spreads
+        return self.dataset.column_moments().spreads
 
     @cached_property
     def problem(self) -> Problem:
@@ -203,7 +207,7 @@ class _Task:
         units = self.spreads if settings.standardize else 1.0
         net = ElasticNet(settings.L1_wt * weights * units, (1 - settings.L1_wt) * weights * units**2)
         total_weight = float(self.model.facts.level_totals.sum())
-        return Problem(self.model.dataset.objective(family), Penalty(net, bool(settings.departures)), total_weight)
+        return Problem(self.dataset.objective(family), Penalty(net, bool(settings.departures)), total_weight)
 
     @cached_property
     def null(self) -> FloatArray:
@@ -223,7 +227,7 @@ class _Task:
 
     def fit(self, alpha: float, guess: FloatArray | None, stopping: StoppingRule) -> tuple[Solution, Assessment]:
         """Fit at one alpha. Data that approximate the rows may refine themselves on the way, or refuse."""
-        dataset, family = self.model.dataset, self.model.family
+        dataset, family = self.dataset, self.model.family
         if alpha == 0 or self.problem.weights.free.all():
             estimate = dataset.maximise(family, guess, partial(newton, maxiter=stopping.maxiter))
         elif dataset.exact_rows is not None:
@@ -255,7 +259,7 @@ class _Task:
         return fits
 
     def _assessed(self, solution: Solution) -> tuple[Solution, Assessment]:
-        dataset = self.model.dataset
+        dataset = self.dataset
         if dataset.exact_rows is not None or not solution.converged:
             return solution, Assessment()
         with suppress(UnsupportedError):
@@ -267,7 +271,7 @@ class _Task:
     def splits(self, folds: int, groups: Any, rng: np.random.Generator) -> Iterator[tuple[Term, Term]]:
         """Return the training and held-out term of each fold, or refuse data whose observations cannot be parted."""
         try:
-            splits = self.model.dataset.folds(rng, folds, CovarianceSpec("cluster", groups))
+            splits = self.dataset.folds(rng, folds, CovarianceSpec("cluster", groups))
         except UnsupportedError as error:
             raise UnsupportedError(
                 f"alpha='cv' must hold out observations, which is not possible here. {error} Or choose alpha on a "
@@ -286,7 +290,7 @@ class _Task:
 
     def crossing(self, theta: FloatArray) -> str:
         family = self.model.family
-        return crossing(family, theta, self.model.dataset.representative)
+        return crossing(family, theta, self.dataset.representative)
 
     def results(
         self, solution: Solution, assessment: Assessment, cv: CrossValidation | None = None, *, quiet: bool = False

@@ -1,7 +1,7 @@
 """Rows with some covariates known only by their brackets."""
 
-from abc import abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,21 +9,23 @@ import numpy as np
 
 from statsmodels_agg._threads import serial_blas
 from statsmodels_agg._typing import FloatArray
-from statsmodels_agg.design import Value, take
+from statsmodels_agg.design import Value
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.selection import Selection
 from statsmodels_agg.errors import EstimationError, UnsupportedError
-from statsmodels_agg.estimation.newton import Estimate
-from statsmodels_agg.inference.covariance import Covariance, CovarianceSpec, Meat, covariance
-from statsmodels_agg.kinds.binning.move import Move, against_smooth, with_crossing
-from statsmodels_agg.kinds.brackets import judgement
+from statsmodels_agg.estimation.linalg import inverse
+from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
+from statsmodels_agg.estimation.nuisance import Profiled, ProfileLikelihood
+from statsmodels_agg.families import Family
+from statsmodels_agg.inference.covariance import Covariance, CovarianceSpec, Meat
+from statsmodels_agg.kinds.binning.move import against_smooth, with_crossing
 from statsmodels_agg.kinds.brackets.checks import check_terms
+from statsmodels_agg.kinds.brackets.corrections import Corrections
 from statsmodels_agg.kinds.brackets.features import exact_design
-from statsmodels_agg.kinds.brackets.nodes import Layout, Rule
-from statsmodels_agg.kinds.brackets.regression import Conditional, Regression
+from statsmodels_agg.kinds.brackets.nodes import Layout
+from statsmodels_agg.kinds.brackets.nuisance import Nuisance
 from statsmodels_agg.kinds.brackets.schema import BracketSchema
-from statsmodels_agg.kinds.brackets.uncertainty import Response, TwoStage
-from statsmodels_agg.kinds.brackets.within import Smooth, Uniform, all_exact, brackets_in
+from statsmodels_agg.kinds.brackets.within import Smooth, Uniform, brackets_in
 from statsmodels_agg.kinds.dataset import Assessment, Dataset
 from statsmodels_agg.kinds.rows import SampleDataset, check_finite_rows, sample_facts, selected_rows
 from statsmodels_agg.likelihood.boxes import Boxes
@@ -31,6 +33,10 @@ from statsmodels_agg.likelihood.mixture import Mixture
 from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.likelihood.term import Term
+
+_UNIFORM = "Inside each bracket the density is assumed to be uniform."
+#: A non-centrality of this many times sqrt(df) makes a 5% test reject about 8% of true nulls.
+_TEST_DISTORTION = 0.3
 
 
 def bracket_dataset(selection: Selection, request: Request) -> "BracketDataset":
@@ -45,7 +51,7 @@ def bracket_dataset(selection: Selection, request: Request) -> "BracketDataset":
     check_finite_rows(rows, schema, sample.mask)
     uniform = UniformDataset(
         BracketSchema(schema.formula, schema.outcome, schema.design, schema.scale, schema.offset, within=Uniform()),
-        replace(sample_facts("symbolic, uniform brackets", sample, selection.level_totals), notes=(judgement.UNIFORM,)),
+        replace(sample_facts("brackets, uniform density", sample, selection.level_totals), notes=(_UNIFORM,)),
         sample,
         selection.variables,
         selection.values,
@@ -67,30 +73,15 @@ class BracketDataset(SampleDataset):
         """The factor that turns the weights into numbers of observations; one without sampling weights."""
         return self.facts.nobs / self.layout.rows.total_weight
 
-    @abstractmethod
-    def rules(self) -> dict[str, Rule]:
-        """Return each bracketed variable's law on the rows."""
-
     def nested(self, restricted: Dataset) -> Dataset:
-        if not isinstance(restricted, BracketDataset):
-            return restricted
-        rules = self.rules()
-        if type(restricted) is not type(self) or not set(restricted.schema.bracket_codes) <= set(rules):
-            raise UnsupportedError(
-                "The fits differ in their brackets or in within=, so neither is nested in the other."
-            )
-        assert isinstance(restricted, SmoothDataset)
-        if not restricted.index.equals(self.index):
-            raise UnsupportedError("Fits with brackets can be compared only on the same rows, in the same order.")
-        return replace(restricted, mixture=restricted.layout.mixture(rules))
+        if isinstance(restricted, BracketDataset):
+            raise UnsupportedError("The fits differ in their brackets or in within=, so they are not nested.")
+        return restricted
 
 
 @dataclass(eq=False)
 class UniformDataset(BracketDataset):
     """Brackets with the uniform density, judged against the smooth one."""
-
-    def rules(self) -> dict[str, Rule]:
-        return self.schema.within.rules(self.values, None)
 
     @cached_property
     def representative(self) -> Rows:
@@ -101,7 +92,7 @@ class UniformDataset(BracketDataset):
         layout, brackets = self.layout, brackets_in(self.values)
         if any(len(product) > 1 for product in layout.products):
             # A product of two bracketed variables does not fill a box evenly.
-            return layout.mixture(self.rules())
+            return layout.mixture(self.schema.within.rules(self.values, None))
         widths = np.column_stack([brackets[code].hi - brackets[code].lo for (code,) in layout.products])
         spans = layout.loadings * widths[:, layout.dimensions]
         return Boxes(self.representative, spans, layout.columns, layout.dimensions)
@@ -114,105 +105,166 @@ class UniformDataset(BracketDataset):
         if estimate.penalised:
             return Assessment()
         try:
-            other = self.smooth.maximise(estimate.objective.family, estimate.theta)
+            other = self._smooth_fit(estimate)
         except (EstimationError, UnsupportedError):
             other = None
         assessment = against_smooth(estimate, other, self.count_per_weight, "brackets")
         return with_crossing(assessment, estimate, self.term, "brackets")
 
     def check_test(self, method: str, restricted: Estimate) -> None:
-        other = self.smooth.maximise(restricted.objective.family, restricted.theta)
-        judgement.check_uniform_test(restricted, other, self.count_per_weight)
+        """Refuse a test of proportional odds if the uniform density alone would make the slopes look non-parallel."""
+        family, evaluations = restricted.objective.family, []
+        for estimate in (restricted, self._smooth_fit(restricted)):
+            free, theta = family.with_free(np.ones_like(family.free), estimate.theta)
+            evaluations.append(Likelihood(free, estimate.objective.term).evaluate(theta))
+        gap = evaluations[0].score - evaluations[1].score
+        distortion = self.count_per_weight * gap @ inverse(-evaluations[0].hessian) @ gap
+        if distortion > _TEST_DISTORTION * np.sqrt(free.size - family.size):
+            raise UnsupportedError(
+                "A uniform density inside these brackets would make this test reject a true null too often. Fit with "
+                "within='smooth'."
+            )
+
+    def _smooth_fit(self, estimate: Estimate) -> Estimate:
+        family = estimate.objective.family
+        return self.smooth.for_family(family).maximise(family, estimate.theta)
 
 
 @dataclass(eq=False)
 class SmoothDataset(BracketDataset):
-    """Brackets with an estimated density. `means` holds each variable's mean in each row's bracket."""
+    """Brackets with an estimated density.
 
-    density: Smooth
-    regressions: Mapping[str, Regression]
-    means: Mapping[str, FloatArray]
+    Attributes
+    ----------
+    nuisance : Nuisance
+    mixture : Mixture
+        The rows under the guess.
+    profiled : Profiled or None
+        The same with the unknown corrections, which `for_family` adds unless every value is exact.
+    anchor : float matrix or None
+        The slopes that turn those into extra columns; see `Nuisance`.
+    """
+
+    nuisance: Nuisance
     mixture: Mixture
+    profiled: Profiled | None = None
+    anchor: FloatArray | None = None
 
     @classmethod
     @serial_blas()
     def of(cls, data: BracketDataset) -> "SmoothDataset":
         assert data.schema.formula is not None
-        rows, brackets = data.layout.rows, brackets_in(data.values)
-        weights = None if rows.weights is None else rows.weights * data.count_per_weight
+        rows = data.layout.rows
+        counts = None if rows.weights is None else rows.weights * data.count_per_weight
         design = exact_design(data.schema.formula, data.schema.factors)
-        density, regressions = Smooth.estimate(design, data.values, rows.offset, weights)
-        rules = density.rules_at(brackets, {code: fit.location for code, fit in regressions.items()})
-        means = {code: rule.mean for code, rule in rules.items()}
-        notes = judgement.assumptions(brackets, regressions, means, weights)
-        facts = replace(data.facts, likelihood="symbolic, smooth brackets", notes=notes)
+        density, rules, unknowns = Smooth.guess(design, data.values, rows.offset, counts)
+        notes = tuple(f"{code} is known exactly in every row." for code in rules if code not in unknowns)
+        facts = replace(data.facts, likelihood="brackets, estimated density", notes=notes)
         shared = (replace(data.schema, within=density), facts, data.sample, data.variables, data.values, data.layout)
-        return cls(*shared, density, regressions, means, data.layout.mixture(rules))
+        return cls(*shared, Nuisance(data.layout, rules, unknowns, data.count_per_weight), data.layout.mixture(rules))
+
+    @serial_blas()
+    def for_family(self, family: Family) -> "SmoothDataset":
+        if not self.nuisance.unknowns:
+            return self
+        anchor, profiled, mode = self.nuisance.settle(family, self.mixture)
+        assert isinstance(self.schema.within, Smooth)
+        within = replace(self.schema.within, corrections=self.nuisance.corrections(mode))
+        notes = tuple(self._describe(code, corrections) for code, corrections in within.corrections.items())
+        facts = replace(self.facts, notes=tuple(dict.fromkeys(self.facts.notes + notes)))
+        return replace(self, schema=replace(self.schema, within=within), facts=facts, profiled=profiled, anchor=anchor)
+
+    def for_penalty(self) -> "SmoothDataset":
+        if self.profiled is None or (mode := self.profiled.start.mode) is None:
+            return self
+        with suppress(EstimationError):
+            estimate = self.maximise(mode.family)
+            mode = self.profiled.mode(mode.family, estimate.theta) if estimate.converged else mode
+        return replace(self, profiled=self.profiled.held_at(mode.nuisance))
+
+    def _describe(self, code: str, corrections: Corrections) -> str:
+        bracket, unknowns = brackets_in(self.values)[code], self.nuisance.unknowns[code]
+        sentences = [
+            f"{code} is known only by its brackets. Where the rows lie inside them is estimated, and the standard "
+            "errors allow for getting that wrong."
+        ]
+        for end, rows in (("bottom", bracket.lo == -np.inf), ("top", bracket.hi == np.inf)):
+            if (rows := np.flatnonzero(rows)).size:
+                shifts = unknowns.room[rows] * corrections.coefficients[unknowns.groups[rows], 0]
+                means = (self.nuisance.rules[code].mean[rows] + shifts).clip(bracket.lo[rows], bracket.hi[rows])
+                mean = np.average(means, weights=self.mixture.unit_weights[rows])
+                sentences.append(f"The open {end} is estimated to have a mean of about {mean:,.{_decimals(mean)}f}.")
+        return " ".join(sentences)
 
     @property
-    def term(self) -> Mixture:
-        return self.mixture
+    def term(self) -> Mixture | Profiled:
+        return self.profiled or self.mixture
 
     @property
     def representative(self) -> Rows:
         return self.mixture.base
 
-    def rules(self, density: Smooth | None = None) -> dict[str, Rule]:
-        locations = {code: fit.location for code, fit in self.regressions.items()}
-        return (density or self.density).rules_at(brackets_in(self.values), locations)
+    def objective(self, family: Family) -> Likelihood:
+        return Likelihood(family, self.mixture) if self.profiled is None else ProfileLikelihood(family, self.profiled)
+
+    def maximise(self, family: Family, start: FloatArray | None = None, optimiser: Optimiser = newton) -> Estimate:
+        if self.profiled is None:
+            return super().maximise(family, start, optimiser)
+        term = self.profiled.following()
+        # A link with several maxima is left to try its own starts.
+        if start is None and (near := term.start.mode) and near.family is family and family.link != "cauchit":
+            start = near.theta
+        try:
+            return Dataset.maximise(replace(self, profiled=term), family, start, optimiser)
+        finally:
+            term.start.following = False
+
+    def null_value(self, family: Family) -> float:
+        return Dataset.null_value(replace(self, profiled=None), family)
+
+    def nested(self, restricted: Dataset) -> Dataset:
+        """Return the smaller model with this one's guess, and its extra columns for the corrections."""
+        rules = self.nuisance.rules
+        if not isinstance(restricted, SmoothDataset) or not restricted.nuisance.rules.keys() <= rules.keys():
+            return super().nested(restricted)
+        if not restricted.index.equals(self.index):
+            raise UnsupportedError("Fits with brackets can be compared only on the same rows, in the same order.")
+        mixture = restricted.layout.mixture(rules)
+        profiled = None if self.anchor is None else self.nuisance.term(self.anchor, mixture)
+        return replace(restricted, mixture=mixture, profiled=profiled)
 
     def assess(self, estimate: Estimate) -> Assessment:
-        brackets = {code: bracket for code, bracket in brackets_in(self.values).items() if not all_exact(bracket)}
-        slopes = {
-            code: estimate.objective.family.slope_positions[:, self.layout.leading_column(code)] for code in brackets
-        }
-        for code, bracket in brackets.items():
-            if judgement.has_proxy(fit := self.regressions[code]):
-                alone = Rule(*Conditional(fit.density().margin, 1.0).rule(bracket, np.zeros(len(bracket)), 2))
-                judgement.check_proxy(code, fit, self._move(estimate, self.rules() | {code: alone}), slopes[code])
-        if estimate.penalised or not brackets:
+        family, term = estimate.objective.family, estimate.objective.term
+        if estimate.penalised or not isinstance(term, Profiled):
             return Assessment()
-        move = self._move(estimate, self.rules(self.density.with_heavier_tails()))
-        assessment = judgement.against_heavier_tails(move, np.concatenate(list(slopes.values())))
-        return with_crossing(assessment, estimate, self.mixture, "brackets")
+        bread, mode = family.basis @ inverse(-estimate.hessian), term.start.mode
+        if mode is None or mode.family is not family:
+            mode = term.mode(family, estimate.theta)
+        moves = term.precision * ((bread @ mode.response.T) ** 2).sum(axis=1)
+        sensitivity = float(np.sqrt(np.max(moves / np.einsum("ij,ij->i", bread, family.basis))))
+        return with_crossing(Assessment(figures={"sensitivity": sensitivity}), estimate, self.mixture, "brackets")
 
     def covariance(self, estimate: Estimate, spec: CovarianceSpec) -> Covariance:
-        if spec.kind != "nonrobust" or self.facts.inference == "sandwich":
-            return super().covariance(estimate, spec)
-        # Given the brackets, the outcome's score has mean zero, so it is uncorrelated with a first stage's.
-        # Two first stages bear mostly on different slopes, and are taken as uncorrelated here, but not in `meat`.
-        stages = self._score_responses(estimate.objective, estimate.theta)
-        added = sum((response @ fit.covariance @ response.T for fit, response in stages), np.zeros(()))
-        return covariance(estimate.hessian, Meat(added - estimate.hessian, spec.kind))
+        found, objective = super().covariance(estimate, spec), estimate.objective
+        if spec.kind != "replicate" or not isinstance(objective, ProfileLikelihood):
+            return found
+        # Refits with replicate weights show the sampling error alone.
+        bread = inverse(-estimate.hessian)
+        return replace(found, matrix=found.matrix + bread @ objective.prior_variance(estimate.theta) @ bread)
 
     def meat(self, objective: Likelihood, theta: FloatArray, spec: CovarianceSpec) -> Meat:
-        stages = tuple(
-            (fit, self.count_per_weight * fit.covariance @ response.T)
-            for fit, response in self._score_responses(objective, theta)
-        )
-        return super().meat(TwoStage(objective.family, objective.term, stages), theta, spec)
+        if not isinstance(objective.term, Profiled):
+            return super().meat(objective, theta, spec)
+        objective = ProfileLikelihood(objective.family, objective.term)
+        meat = super().meat(objective, theta, spec)
+        return replace(meat, matrix=meat.matrix + objective.prior_variance(theta), deviations=None)
 
     def resample(self, rng: np.random.Generator, spec: CovarianceSpec) -> Term:
-        """Return a replicate with a density of its own."""
-        weights = super().resample(rng, spec).unit_weights
-        drawn = np.flatnonzero(weights)
-        values = {code: take(value, drawn) for code, value in self.values.items()}
-        rows = self.layout.rows.reweighted(weights).take(drawn)
-        counts = rows.unit_weights * self.count_per_weight
-        try:
-            density, _ = Smooth.estimate(self.density.inputs.design, values, rows.offset, counts)
-        except UnsupportedError as error:
-            raise EstimationError(str(error)) from None
-        return replace(self.layout, rows=rows).mixture(density.rules(values, rows.offset))
+        """Return a replicate whose corrections have a prior mean of their own, drawn from the prior."""
+        term = super().resample(rng, spec)
+        return replace(term, mean=rng.standard_normal(term.mean.size)) if isinstance(term, Profiled) else term
 
-    def _move(self, estimate: Estimate, rules: Mapping[str, Rule]) -> Move:
-        return Move.under(estimate, self.layout.mixture(rules), self.count_per_weight)
 
-    @cached_property
-    def _responses(self) -> list[Response]:
-        brackets = brackets_in(self.values).items()
-        return [Response.of(code, self.regressions[code], b) for code, b in brackets if not all_exact(b)]
-
-    @serial_blas()
-    def _score_responses(self, objective: Likelihood, theta: FloatArray) -> list[tuple[Regression, FloatArray]]:
-        return [(r.regression, r.of_score(objective, theta, self.layout, self.means)) for r in self._responses]
+def _decimals(value: float) -> int:
+    """Return the decimals that show three digits."""
+    return max(0, 2 - int(np.floor(np.log10(abs(value) or 1.0))))

@@ -77,13 +77,10 @@ class Features:
     def matrix(self, inputs: list[FloatArray], n_rows: int) -> FloatArray:
         return (_columns(inputs, n_rows, self.inputs, self.margins) - self.centre) / self.spread
 
-    def candidates(self) -> dict[str, BoolArray]:
-        """Return the columns of each conditioning model, under the words that describe it."""
-        scores = np.array([margin is not None for margin in self.margins], dtype=bool)
-        if not scores.any():
-            return {"values": ~scores}
-        replaced = np.isin(self.inputs, self.inputs[scores]) & ~scores
-        return {"values": ~scores, "normal scores": ~replaced, "values and normal scores": np.ones_like(scores)}
+    @property
+    def plain(self) -> BoolArray:
+        """Which columns are inputs as they are."""
+        return np.array([margin is None for margin in self.margins], dtype=bool)
 
 
 def _columns(

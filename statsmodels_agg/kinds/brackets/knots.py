@@ -1,6 +1,7 @@
 """The edges at which a bracketed variable's distribution is estimated, and where each row's limits lie among them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -13,8 +14,10 @@ from statsmodels_agg.kinds.binning import Margin
 
 #: Up to this many distinct brackets every edge may be a knot; beyond it, at most `_PIECES` pieces share the rows.
 _FEW_BRACKETS, _PIECES = 40, 16
-#: An exact value counts as an interval of this share of its piece, whose probability is then the density.
-_NARROW = 1e-3
+#: Limits are placed to this fraction of a piece, and overlapping brackets shared out in at most so many rounds.
+_STEPS, _ROUNDS = 16, 200
+#: The largest bend of a guessed tail. In a heavier one the far nodes hold all the spread, which no correction undoes.
+_HEAVIEST = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,32 +64,32 @@ class Knots:
     def limits(self) -> tuple[float, float]:
         return self.distinct.lo.min(), self.distinct.hi.max()
 
-    def margin(self, scores: FloatArray) -> Margin:
-        return Margin.through(self.edges, scores, *self.limits)
+    @cached_property
+    def scores(self) -> FloatArray:
+        """The knots' normal scores. Turnbull's algorithm shares out a bracket that spans several pieces."""
+        lo, hi, size = self.distinct.lo, self.distinct.hi, self.edges.size
+        # On a scale where piece k runs from k to k + 1. The brackets tell only how many rows lie in a tail.
+        lower, upper = np.rint(_STEPS * np.interp([lo, hi], self.edges, np.arange(1.0, size + 1))).astype(np.intp)
+        lower[lo < self.edges[0]], upper[hi > self.edges[-1]] = 0, _STEPS * (size + 1)
+        # A narrow bracket counts as a value, which on a knot belongs to the piece below, as when the knots were chosen.
+        narrow = lower == upper
+        upper[narrow] = _STEPS * (1 + np.searchsorted(self.edges, hi[narrow]))
+        lower[narrow] = upper[narrow] - _STEPS
+        codes, pairs = pd.factorize(lower * (base := _STEPS * (size + 2)) + upper)
+        start, end = ((limit[:, None] / _STEPS - np.arange(size + 1)).clip(0, 1) for limit in np.divmod(pairs, base))
+        covers, weights = end - start, np.bincount(codes, self.weights) / self.weights.sum()
+        shares = np.full(size + 1, 1 / (size + 1))
+        for _ in range(_ROUNDS):
+            shares, previous = shares * (weights / (covers @ shares) @ covers), shares
+            if np.abs(shares - previous).max() < 1e-6:
+                break
+        shares = np.maximum(shares, weights.min() / 10)
+        return special.ndtri(np.cumsum(shares)[:-1] / shares.sum())
 
-    def rough_scores(self) -> FloatArray:
-        """Return the knots' normal scores with each bracket counted at its middle; exact for one set of brackets."""
-        lower, upper = self.positions(None)
-        middles = (np.maximum(lower, -1) + np.minimum(upper, self.edges.size)) / 2
-        counts = np.bincount(np.floor(middles).astype(int) + 1, self.weights, self.edges.size + 1)
-        counts = np.where(counts > 0, counts, self.weights.sum() * 1e-3)
-        return special.ndtri(np.cumsum(counts)[:-1] / counts.sum())
-
-    def positions(self, margin: Margin | None) -> FloatArray:
-        """Return the distinct brackets' limits, as two rows, on a scale where knot k is k and a tail is infinitely far.
-
-        Between knots the scale follows the margin's normal score, or without one the variable itself.
-        """
-        lo, hi, last = self.distinct.lo, self.distinct.hi, self.edges.size - 1
-        warp = np.asarray if margin is None else margin.score
-        lower, upper = np.interp(warp(np.array([lo, hi])), warp(self.edges), np.arange(last + 1.0)).round(9)
-        lower[lo < self.edges[0]], upper[hi > self.edges[-1]] = -np.inf, np.inf
-        # A value on a knot belongs to the piece below it, as when the knots were chosen.
-        narrow = upper - lower < _NARROW
-        pieces = np.maximum(np.ceil(upper[narrow]) - 1, 0)
-        upper[narrow] = np.clip(upper[narrow], pieces + _NARROW, last)
-        lower[narrow] = upper[narrow] - _NARROW
-        return np.array([lower, upper])
+    @cached_property
+    def margin(self) -> Margin:
+        margin = Margin.through(self.edges, self.scores, *self.limits)
+        return margin.with_tails(max(margin.bends[0], -_HEAVIEST), min(margin.bends[-1], _HEAVIEST))
 
 
 def _close_gaps(lo: FloatArray, hi: FloatArray) -> Bracket:

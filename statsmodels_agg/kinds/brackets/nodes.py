@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
-from typing import NamedTuple
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -17,13 +16,14 @@ from statsmodels_agg.limits import check_memory
 _MAX_CROSSED = 5
 
 
-class Rule(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Rule:
     """A variable's law inside each row's bracket. Both arrays have a row per node and a column per row of data."""
 
     points: FloatArray
     shares: FloatArray
 
-    @property
+    @cached_property
     def mean(self) -> FloatArray:
         return np.einsum("qi,qi->i", self.points, self.shares)
 
@@ -83,29 +83,30 @@ class Layout:
     def loadings(self) -> FloatArray:
         return self.rows.x[:, self.columns]
 
-    def leading_column(self, code: str) -> int:
-        """Return the first column that holds a variable: its main effect, if it has one."""
-        return int(self.columns[[code in self.products[d] for d in self.dimensions]].min())
-
-    def take(self, piece: slice) -> "Layout":
-        return replace(self, rows=self.rows.take(piece))
-
     def at(self, values: Mapping[str, FloatArray]) -> Rows:
         """Return the rows with these values of the bracketed variables."""
-        x, products = self.rows.x.copy(order="F"), self._multiply(values)
+        x, products = self.rows.x.copy(order="F"), [_multiply(values, product) for product in self.products]
         for column, dimension in zip(self.columns, self.dimensions, strict=True):
             x[:, column] *= products[dimension]
         return replace(self.rows, x=x)
 
     def mixture(self, rules: Mapping[str, Rule]) -> Mixture:
-        """Return the term that averages over these rules; its base rows are at their means."""
-        means = {code: rules[code].mean for code in rules if any(code in product for product in self.products)}
-        points, shares = joint_nodes([rules[code] for code in means])
-        values = np.empty((len(self.products), *shares.shape))
-        products = self._multiply(dict(zip(means, points, strict=True)))
-        for out, product, mean in zip(values, products, self._multiply(means), strict=True):
-            np.subtract(product, mean, out=out)
-        return Mixture(self.at(means), self.loadings, self.columns, self.dimensions, values, shares)
+        """Return the term that averages over these rules; its base rows are at their means.
 
-    def _multiply(self, values: Mapping[str, FloatArray]) -> list[FloatArray]:
-        return [reduce(np.multiply, (values[code] for code in product)) for product in self.products]
+        Its first dimensions are the rules' variables, in order, whether or not a column holds them alone.
+        """
+        means = {code: rule.mean for code, rule in rules.items()}
+        points, shares = joint_nodes(list(rules.values()))
+        nodes = dict(zip(rules, points, strict=True))
+        products = list(dict.fromkeys([*((code,) for code in rules), *self.products]))
+        values = np.empty((len(products), *shares.shape))
+        for out, product in zip(values, products, strict=True):
+            np.subtract(_multiply(nodes, product), _multiply(means, product), out=out)
+        dimensions = np.array([products.index(product) for product in self.products])[self.dimensions]
+        order = np.argsort(dimensions, kind="stable")
+        columns = self.columns[order]
+        return Mixture(self.at(means), self.rows.x[:, columns], columns, dimensions[order], values, shares)
+
+
+def _multiply(values: Mapping[str, FloatArray], product: tuple[str, ...]) -> FloatArray:
+    return reduce(np.multiply, (values[code] for code in product))

@@ -44,7 +44,4 @@ class BracketSchema(Schema):
     def shares_density(self, other: Schema) -> bool:
         if not isinstance(other, BracketSchema):
             return True
-        if isinstance(self.within, Smooth) and isinstance(other.within, Smooth):
-            ours, theirs = ({*s.inputs.design.columns, *s.densities} for s in (self.within, other.within))
-            return ours == theirs
-        return type(self.within) is type(other.within)
+        return isinstance(self.within, Uniform) and isinstance(other.within, Uniform)

@@ -1,25 +1,26 @@
 """The two densities inside a bracket. Neither holds any rows, so a saved fit predicts with them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from statsmodels_agg._threads import ordered_map, slices
-from statsmodels_agg._typing import FloatArray
+from statsmodels_agg._typing import BoolArray, FloatArray
 from statsmodels_agg.design import Bracket, Design, Value
 from statsmodels_agg.errors import UnsupportedError
+from statsmodels_agg.kinds.binning import Margin, truncated_normal_rule
+from statsmodels_agg.kinds.brackets.corrections import Corrections, Guess, Unknowns
 from statsmodels_agg.kinds.brackets.features import Features
 from statsmodels_agg.kinds.brackets.knots import Knots
 from statsmodels_agg.kinds.brackets.nodes import Rule
-from statsmodels_agg.kinds.brackets.regression import Conditional, Regression, regress
 
 #: Points per variable for one, two and three variables; with more, two each.
 _SMOOTH_SIZES, _UNIFORM_SIZES = (4, 4, 3), (16, 8, 4)
 #: Rows whose nodes are made at once, so that the steps stay in the cache.
 _BLOCK_ROWS = 1 << 13
-#: What the other plausible density adds to the outward bend of each tail.
-_HEAVIER = 0.3
+#: The other covariates are taken to explain at most this share of a variable's normal score.
+_MOST_EXPLAINED = 0.98
 
 
 def brackets_in(values: Mapping[str, Value]) -> dict[str, Bracket]:
@@ -59,6 +60,32 @@ class Uniform:
 
 
 @dataclass(frozen=True, eq=False)
+class Conditional:
+    """A variable's density given a row's *location*: its normal score is (location + e) / scale."""
+
+    margin: Margin
+    scale: float
+
+    def rule(self, bracket: Bracket, location: FloatArray, size: int) -> tuple[FloatArray, FloatArray]:
+        """Return the points and shares, of shape (size, n), of a Gauss rule for each row's law in its bracket."""
+        a, b = (self.scale * self.margin.score(limit) - location for limit in (bracket.lo, bracket.hi))
+        z, shares = truncated_normal_rule(a, b, size)
+        z += location
+        z /= self.scale
+        points = self.margin.quantile(z)
+        return np.minimum(np.maximum(points, bracket.lo, out=points), bracket.hi, out=points), shares
+
+    def mean(self, bracket: Bracket, location: FloatArray) -> FloatArray:
+        return np.einsum("qi,qi->i", *self.rule(bracket, location, 3))
+
+    @property
+    def reach(self) -> tuple[float, float]:
+        """The bounds on a location. A group that lies wholly in an outer bracket does not show how far out it is."""
+        spread, (first, last) = np.sqrt(self.scale**2 - 1), self.scale * self.margin.scores[[0, -1]]
+        return min(first - 1, -3 * spread), max(last + 1, 3 * spread)
+
+
+@dataclass(frozen=True, eq=False)
 class Inputs:
     """How the covariates that a density conditions on are computed.
 
@@ -92,49 +119,86 @@ class Inputs:
 
 @dataclass(frozen=True, eq=False)
 class Smooth:
-    """Each variable's density given the other covariates: see `regression`. `slopes` multiply the features."""
+    """Each variable's density given the other covariates: a smooth guess, and the corrections that the outcome implies.
+
+    In the guess, the variable's normal score is a regression on the features; `slopes` give each row's location.
+    """
 
     inputs: Inputs
     features: Features
     slopes: Mapping[str, FloatArray]
     densities: Mapping[str, Conditional]
+    corrections: Mapping[str, Corrections] = field(default_factory=dict)
 
     @classmethod
-    def estimate(
-        cls, design: Design, values: Mapping[str, Value], offset: FloatArray | None, weights: FloatArray | None
-    ) -> tuple["Smooth", dict[str, Regression]]:
-        """Return the density, and each variable's first stage. `weights` are positive, and sum to the sample size."""
-        knots = {code: Knots.of(code, bracket, weights) for code, bracket in brackets_in(values).items()}
-        others = {code: Conditional(k.margin(k.rough_scores()), 1.0) for code, k in knots.items() if len(knots) > 1}
-        inputs = Inputs(design, None if offset is None else float(np.average(offset, weights=weights)), others)
+    def guess(
+        cls, design: Design, values: Mapping[str, Value], offset: FloatArray | None, counts: FloatArray | None
+    ) -> tuple["Smooth", dict[str, Rule], dict[str, Unknowns]]:
+        """Return the guess, its rules on these rows, and its unknown errors. `counts` sum to the sample size."""
+        brackets = brackets_in(values)
+        knots = {code: Knots.of(code, bracket, counts) for code, bracket in brackets.items()}
+        others = {code: Conditional(k.margin, 1.0) for code, k in knots.items() if len(knots) > 1}
+        inputs = Inputs(design, None if offset is None else float(np.average(offset, weights=counts)), others)
         n_rows = next(iter(knots.values())).codes.size
-        features, matrix = Features.learn(inputs.columns(values, offset), n_rows, weights)
-        regressions, slopes = {}, {}
-        for code in knots:
+        features, matrix = Features.learn(inputs.columns(values, offset), n_rows, counts)
+        counts = np.ones(n_rows) if counts is None else counts
+        slopes, densities, rules, unknowns = {}, {}, {}, {}
+        for code in brackets:
             used = features.inputs != inputs.position(code)
-            x = matrix if used.all() else matrix[:, used]
-            regressions[code] = regress(code, knots[code], features.take(used), x, weights)
-            slopes[code] = np.zeros(used.size)
-            slopes[code][used] = regressions[code].gamma
-        return cls(inputs, features, slopes, {code: fit.density() for code, fit in regressions.items()}), regressions
+            slopes[code], densities[code] = _regress(knots[code], matrix, features.correlation, used, counts)
+        smooth = cls(inputs, features, slopes, densities)
+        for code, guess in smooth._guesses(brackets, matrix).items():
+            rules[code], density = guess.rule, densities[code]
+            if not all_exact(guess.bracket):
+                used = features.inputs != inputs.position(code)
+                linear = _solve(features.correlation, features.correlation @ slopes[code], used & features.plain)
+                linear = np.where(used, linear, np.nan)[features.plain]
+                unknowns[code] = Unknowns.of(guess, knots[code].edges, density.margin, density.scale, linear, counts)
+        return smooth, rules, unknowns
 
     def rules(self, values: Mapping[str, Value], offset: FloatArray | None) -> dict[str, Rule]:
         brackets = brackets_in(values)
         matrix = self.features.matrix(self.inputs.columns(values, offset), len(next(iter(brackets.values()))))
-        return self.rules_at(brackets, {code: matrix @ slopes for code, slopes in self.slopes.items()})
-
-    def rules_at(self, brackets: Mapping[str, Bracket], locations: Mapping[str, FloatArray]) -> dict[str, Rule]:
         return {
-            code: _rule(self.densities[code], bracket, locations[code], _size(_SMOOTH_SIZES, len(brackets), bracket))
-            for code, bracket in brackets.items()
+            code: self.corrections[code].apply(guess) if code in self.corrections else guess.rule
+            for code, guess in self._guesses(brackets, matrix).items()
         }
 
-    def with_heavier_tails(self) -> "Smooth":
-        densities = {}
-        for code, density in self.densities.items():
-            lower, upper = density.margin.bends[[0, -1]]
-            densities[code] = replace(density, margin=density.margin.with_tails(lower - _HEAVIER, upper + _HEAVIER))
-        return replace(self, densities=densities)
+    def _guesses(self, brackets: Mapping[str, Bracket], matrix: FloatArray) -> dict[str, Guess]:
+        guesses = {}
+        for code, bracket in brackets.items():
+            density = self.densities[code]
+            location = (matrix @ self.slopes[code]).clip(*density.reach)
+            rule = _rule(density, bracket, location, _size(_SMOOTH_SIZES, len(brackets), bracket))
+            regressors = np.vstack([np.ones_like(location), location, matrix.T[self.features.plain]])
+            guesses[code] = Guess(bracket, rule, regressors)
+        return guesses
+
+
+def _regress(
+    knots: Knots, matrix: FloatArray, correlation: FloatArray, used: BoolArray, counts: FloatArray
+) -> tuple[FloatArray, Conditional]:
+    """Regress a variable's normal score on the features marked `used`, as a polyserial correlation does.
+
+    Putting each row at its bracket's mean score shrinks the covariances by the share of the variance that this keeps.
+    """
+    a, b = (knots.margin.score(limit) for limit in (knots.distinct.lo, knots.distinct.hi))
+    scores, total = Rule(*truncated_normal_rule(a, b, 2)).mean, counts.sum()
+    scores -= knots.weights @ scores / total
+    covariances = (counts * scores[knots.codes]) @ matrix / (knots.weights @ scores**2)
+    slopes = _solve(correlation, covariances, used)
+    explained = max(float(slopes @ covariances), 1e-300)
+    # Take off what as many unrelated features would explain.
+    chance = max(1 - explained, 0.0) * used.sum() / max(total - used.sum(), 1.0)
+    kept = np.clip(explained - chance, 0.0, _MOST_EXPLAINED)
+    scale = 1 / np.sqrt(1 - kept)
+    return slopes * scale * kept / explained, Conditional(knots.margin, float(scale))
+
+
+def _solve(correlation: FloatArray, covariances: FloatArray, used: BoolArray) -> FloatArray:
+    slopes = np.zeros(used.size)
+    slopes[used] = np.linalg.solve(correlation[used][:, used], covariances[used])
+    return slopes
 
 
 def _rule(density: Conditional, bracket: Bracket, location: FloatArray, size: int) -> Rule:

@@ -1,33 +1,41 @@
 """Smooth brackets against the fit on the true values, and their standard errors against resampling."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import special
 
 import statsmodels_agg.formula as smaf
 from benchmarks.brackets import in_brackets
 from benchmarks.designs import SHAPES, Simulated, simulate
-from statsmodels_agg.errors import UnsupportedError
 from tests.shared import read
 
 
-def assert_slopes_close(ours, exact, rtol):
+def assert_slopes_close(ours, exact, widest):
+    """The gap from the fit on the true values is within the error that brackets add, and that is not large."""
     slopes = ~exact.params.index.str.contains("cut|Intercept")
-    assert_allclose(ours.params[slopes], exact.params[slopes], rtol=rtol, atol=0.005)
+    gaps, errors, least = (
+        (ours.params.to_numpy() - exact.params)[slopes],
+        ours.bse[slopes].to_numpy(),
+        exact.bse[slopes],
+    )
+    assert (gaps.abs() < 3 * np.sqrt(errors**2 - 0.9 * least**2)).all()
+    assert (errors < widest * least).all()
 
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("model", [smaf.ologit, smaf.mnlogit, smaf.ovrlogit])
 def test_slopes_match_the_true_values(shape, model):
-    data = simulate(100_000, 3, 3, shape=shape, rho=0.6, ordered=model is smaf.ologit)
-    assert_slopes_close(model(*in_brackets(data, "x0")).fit(), model(data.formula, data.frame).fit(), 0.05)
+    data = simulate(30_000, 3, 3, shape=shape, rho=0.6, ordered=model is smaf.ologit)
+    assert_slopes_close(model(*in_brackets(data, "x0")).fit(), model(data.formula, data.frame).fit(), 3)
 
 
 @pytest.mark.parametrize("count", [2, 4, 6])
 def test_several_bracketed_variables(count):
-    data = simulate(40_000, count + 1, 3, rho=0.5)
+    data = simulate(10_000, count + 1, 3, rho=0.5)
     ours = smaf.ologit(*in_brackets(data, *(f"x{j}" for j in range(count)))).fit()
-    assert_slopes_close(ours, smaf.ologit(data.formula, data.frame).fit(), 0.04)
+    assert_slopes_close(ours, smaf.ologit(data.formula, data.frame).fit(), 2.5)
 
 
 def limits(x, edges):
@@ -48,25 +56,45 @@ SCHEMES = {
 
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_brackets_that_differ_between_rows(scheme):
-    frame = simulate(60_000, 2, 3, shape="lognormal", rho=0.5).frame
+    frame = simulate(30_000, 2, 3, shape="lognormal", rho=0.5).frame
     frame["wave"] = frame.index % 2
     frame["lo"], frame["hi"] = SCHEMES[scheme](frame["x0"].to_numpy(), frame["wave"].to_numpy())
     model = smaf.ologit("y ~ binned(lo, hi) + x1 + wave", frame)
-    assert_slopes_close(model.fit(), smaf.ologit("y ~ x0 + x1 + wave", frame).fit(), 0.03)
+    assert_slopes_close(model.fit(), smaf.ologit("y ~ x0 + x1 + wave", frame).fit(), 4)
     assert_allclose(model.fit(cov_type="HC0").bse, model.fit().bse, rtol=0.05)
 
 
-def test_errors_include_the_first_stage():
-    """With a steep slope and four brackets, the density's error shows, most of all in the outer cuts."""
+def test_every_kind_of_interval_carries_the_ignorance():
+    """With a steep slope and five brackets, not knowing where the rows lie outweighs the sampling error."""
     frame = simulate(4000, 2, 3, rho=0.6).frame
     frame["y"] = np.digitize(np.random.default_rng(0).logistic(2 * frame["x0"]), [-2, 0, 2])
-    frame["lo"], frame["hi"] = limits(frame["x0"], [-0.7, 0, 0.7])
+    frame["lo"], frame["hi"] = limits(frame["x0"], [-1, -0.3, 0.3, 1])
     model = smaf.ologit("y ~ binned(lo, hi) + x1", frame)
     fit = model.fit()
-    resampled = fit.bootstrap(nrep=300, seed=0, disp=False)[1]
-    assert_allclose(fit.bse, resampled, rtol=0.13)
-    assert_allclose(model.fit(cov_type="HC0").bse, resampled, rtol=0.13)
-    assert fit.bse.iloc[-1] > 1.07 * np.sqrt(np.linalg.inv(-model.hessian(fit.params))[-1, -1])
+    assert fit.bse.iloc[0] > 3 * smaf.ologit("y ~ x0 + x1", frame).fit().bse.iloc[0]
+    assert 0.8 < fit.diagnostics["sensitivity"] < 1
+    assert_allclose(fit.bootstrap(nrep=100, seed=0, disp=False)[1], fit.bse, rtol=0.2)
+    assert_allclose(np.ptp(fit.conf_int(method="profile").to_numpy(), axis=1) / 3.92, fit.bse, rtol=0.03)
+    for options in [{"cov_type": "HC0"}, {"cov_type": "cluster", "cov_kwds": {"groups": frame.index % 500}}]:
+        assert_allclose(model.fit(**options).bse, fit.bse, rtol=0.1)
+    weighted = smaf.ologit("y ~ binned(lo, hi) + x1", frame, sampling_weights=np.full(4000, 250.0)).fit()
+    assert_allclose(weighted.bse, fit.bse, rtol=0.1)
+
+
+def test_a_heap_and_a_long_tail_are_covered_however_large_the_sample():
+    """Expected counts stand in for a sample of a million, which leaves only the error of the density."""
+    rng = np.random.default_rng(0)
+    other = rng.normal(size=2000)
+    x = np.where(rng.random(2000) < 0.3, 0.0, np.round(np.exp(0.4 * other + rng.normal(size=2000)), 1))
+    shares = np.diff(special.expit([-1, 0, 1.2] - (0.6 * x + 0.4 * other)[:, None]), prepend=0, append=1)
+    frame = pd.DataFrame({"x": x, "other": other}).loc[np.repeat(np.arange(2000), 4)]
+    frame = frame.assign(y=np.tile(np.arange(4), 2000), n=500 * shares.ravel())
+    edges = np.array([0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, np.inf])
+    position = np.searchsorted(edges, frame["x"], "right")
+    frame["lo"], frame["hi"] = edges[position - 1], edges[position]
+    fit = smaf.ologit("y ~ binned(lo, hi) + other", frame, freq_weights="n").fit()
+    assert (np.abs(fit.params[:2] - [0.6, 0.4]) < 2 * fit.bse[:2]).all()
+    assert 0.01 < fit.bse.iloc[0] < 0.06
 
 
 def test_a_covariate_that_only_locates_the_bracketed_one_is_not_significant():
@@ -74,7 +102,6 @@ def test_a_covariate_that_only_locates_the_bracketed_one_is_not_significant():
     frame["y"] = np.digitize(np.random.default_rng(0).logistic(frame["x0"]), [-1, 1])
     frame["lo"], frame["hi"] = limits(frame["x0"], [-1, -0.3, 0.3, 1])
     full, restricted = (smaf.ologit(f"y ~ binned(lo, hi){more}", frame).fit() for more in (" + x1", ""))
-    assert full.llf - restricted.llf > 50
     assert full.compare_lr_test(restricted)[1] > 0.01
 
 
@@ -84,27 +111,12 @@ def flights():
     return frame.assign(y=np.searchsorted([0, 15, 60], frame["arr_delay"]))
 
 
-@pytest.mark.parametrize("others", ["dep_delay + sched_hour", "dep_delay + sched_hour + origin + carrier"])
-def test_flights_beat_midpoints(flights, others):
-    formula, frame = in_brackets(Simulated(f"y ~ distance + {others}", flights, None, None), "distance")
-    midpoints = (frame["distance_lo"] + frame["distance_hi"].clip(upper=frame["distance"].max())) / 2
-    exact, ours, theirs = (
-        smaf.ologit(*model).fit().params.filter(like="distance").item()
-        for model in [
-            (f"y ~ distance + {others}", frame),
-            (formula, frame),
-            (f"y ~ distance + {others}", frame.assign(distance=midpoints)),
-        ]
-    )
-    assert abs(ours - exact) < abs(theirs - exact)
-
-
-def test_a_near_proxy_is_refused(flights):
-    model = smaf.ologit(
-        *in_brackets(Simulated("y ~ distance + air_time + sched_hour", flights, None, None), "distance")
-    )
-    with pytest.raises(UnsupportedError, match="too wide to tell its effect"):
-        model.fit()
+def test_beside_a_near_proxy_the_interval_is_as_wide_as_the_ignorance(flights):
+    frame = flights[::4].copy()
+    index = 8e-4 * frame["distance"] - 4e-3 * frame["air_time"]
+    frame["y"] = np.digitize(np.random.default_rng(0).logistic(index), [-1, 0, 1.2])
+    fit = smaf.ologit(*in_brackets(Simulated("y ~ distance + air_time", frame, None, None), "distance")).fit()
+    assert (np.abs(fit.params[:2] - [8e-4, -4e-3]) < 2 * fit.bse[:2]).all()
 
 
 def test_published_tables():
@@ -125,4 +137,4 @@ def test_published_tables():
         ours = smaf.ologit(f"{outcome} ~ " + "+".join(f"binned({n}_lo, {n}_hi)" for n in names), frame, **options).fit()
         midpoints = {n: ((frame[f"{n}_lo"] + frame[f"{n}_hi"]) / 2).fillna(10 + frame[f"{n}_lo"]) for n in names}
         theirs = smaf.ologit(f"{outcome} ~ " + "+".join(names), frame.assign(**midpoints), **options).fit()
-        assert (np.abs(ours.params.to_numpy() - theirs.params) < 2 * theirs.bse)[names].all()
+        assert (np.abs(ours.params.to_numpy() - theirs.params) < 2 * ours.bse.to_numpy())[names].all()

@@ -59,13 +59,14 @@ def test_three_brackets_with_an_open_top_state_their_tail():
     frame = cut([0, 25, 50, np.inf], 5000)
     fit = smaf.ologit(FORMULA, frame).fit()
     assert_allclose(fit.params[:2], params("y ~ x0 + x1", frame)[:2], rtol=0.15)
-    assert "open top is assumed" in " ".join(fit.summary().as_text().split())
+    assert "open top is estimated to have a mean" in " ".join(fit.summary().as_text().split())
 
 
 def test_two_brackets_need_closed_ends():
     with pytest.raises(UnsupportedError, match="Replace each open end"):
         smaf.ologit(FORMULA, cut([0, 30, np.inf]))
-    assert "shape, which is assumed" in smaf.ologit(FORMULA, cut([0, 30, 400])).fit().notes[0]
+    fit = smaf.ologit(FORMULA, cut([0, 30, 400])).fit()
+    assert fit.bse.iloc[0] > 0.25 * abs(fit.params.iloc[0])
 
 
 def test_an_open_bracket_has_no_uniform_law(frame):

@@ -1,0 +1,161 @@
+"""The corrections as extra columns of the likelihood, and their first estimate.
+
+A correction moves x, and so each index by the slope of x times as much. Holding that slope at its estimate, the
+*anchor*, makes the corrections ordinary coefficients, as in generalised least squares. Were it left to vary, a larger
+slope would buy freedom for the corrections, and a curved effect would inflate it.
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+
+import numpy as np
+
+from statsmodels_agg._threads import ordered_map, slices
+from statsmodels_agg._typing import FloatArray, IntArray
+from statsmodels_agg.errors import EstimationError
+from statsmodels_agg.estimation.linalg import Cholesky, Spectrum
+from statsmodels_agg.estimation.moments import column_moments, parameter_columns
+from statsmodels_agg.estimation.newton import newton
+from statsmodels_agg.estimation.nuisance import Mode, Piece, Profiled, WarmStart
+from statsmodels_agg.estimation.scale import ScaleCentring, with_centred_scale
+from statsmodels_agg.families import Family
+from statsmodels_agg.kinds.brackets.corrections import Corrections, Unknowns, shapes
+from statsmodels_agg.kinds.brackets.nodes import Layout, Rule
+from statsmodels_agg.likelihood.mixture import Mixture
+from statsmodels_agg.likelihood.objective import Likelihood, QuadraticPenalty
+
+#: Rows are split by bracket, which spares them the other brackets' columns, while pieces keep about this many.
+_PIECE_ROWS, _LARGEST_PIECE = 1500, 1 << 15
+#: The anchor has settled when the next step's Newton decrement, its squared length in standard errors, is below this.
+_SETTLED, _ROUNDS = 0.02, 20
+#: Until then the corrections are found only to this decrement, and a step on the quadratic.
+_ROUGH = 30.0
+
+
+@dataclass(frozen=True, eq=False)
+class Nuisance:
+    """What turns an anchor into extra columns: a model's layout, and each variable's guess and unknown corrections.
+
+    An anchor has a slope for each equation (rows) and column of x, in units of the scale at its covariates' mean.
+    """
+
+    layout: Layout
+    rules: Mapping[str, Rule]
+    unknowns: Mapping[str, Unknowns]
+    count_per_weight: float
+
+    def settle(self, family: Family, plain: Mixture) -> tuple[FloatArray, Profiled, Mode]:
+        """Return a family's anchor, term and rough maximum, by Newton steps that each move the anchor along.
+
+        A slight ridge lets this succeed on any data; the fit itself then diagnoses collinearity and separation.
+        """
+        rows, centring = plain.base, ScaleCentring.of(family)
+        moments, shrunk = column_moments(rows), family.positions("slope", "scale")
+        ridge = np.zeros((family.size, family.size))
+        ridge[shrunk, shrunk] = moments.spreads[parameter_columns(family)[shrunk]] ** 2
+        ridge *= family.size / rows.total_weight / self.count_per_weight**2
+        theta = safe = family.start(np.bincount(rows.y, rows.weights).astype(float))
+        with suppress(EstimationError):
+            shrinking = with_centred_scale(lambda inner, start: newton(QuadraticPenalty(inner, start, ridge), start))
+            theta = shrinking(Likelihood(family, rows), theta).theta
+        level, term, settled = moments.means[rows.x.shape[1] :], None, None
+        for _ in range(_ROUNDS):
+            anchor = theta[family.slope_positions] * np.exp(-level @ theta[family.positions("scale")])
+            term = self.term(anchor, plain, term)
+            mode = term.mode(family, theta, _ROUGH)
+            if not np.isfinite(mode.evaluation.value):
+                theta = (theta + safe) / 2
+                continue
+            term, safe, at = replace(term, start=WarmStart(mode)), theta, mode.evaluation
+            settled = anchor, term, mode
+            if centring is not None:
+                theta, at = theta / centring.factors(theta), centring.derivatives(theta, at)
+            score, information = at.score - ridge @ theta, ridge - at.hessian
+            step = (Cholesky.of(information) or Spectrum.of(information)).solve(score)
+            if step @ score * self.count_per_weight < _SETTLED:
+                break
+            theta = (theta + step) * (1.0 if centring is None else centring.factors(theta + step))
+        if settled is None:
+            raise EstimationError("The likelihood of these brackets is not finite at any start that was tried.")
+        return settled
+
+    def term(self, anchor: FloatArray, plain: Mixture, earlier: Profiled | None = None) -> Profiled:
+        """Add the extra columns to a mixture over `rules`, which may be that of a nested model.
+
+        `earlier` is the same under another anchor. Without interactions, only its gains are out of date.
+        """
+        sizes, columns = [unknowns.size for unknowns in self.unknowns.values()], map(self._columns, self.unknowns)
+        if earlier is not None and len(owners := np.concatenate(list(columns))) == len(sizes):
+            gains = anchor[:, np.repeat(owners, sizes)]
+            return replace(earlier, pieces=tuple(replace(p, gains=gains[:, p.positions]) for p in earlier.pieces))
+        pieces, rows = tuple(ordered_map(lambda rows: self._piece(rows, anchor, plain), self._splits)), plain.base
+        scale_mean = np.zeros(0) if rows.z is None else np.average(rows.z, axis=0, weights=rows.weights)
+        start = WarmStart() if earlier is None else earlier.start
+        return Profiled(plain, pieces, np.zeros(sum(sizes)), 1 / self.count_per_weight, scale_mean, start)
+
+    def corrections(self, mode: Mode) -> dict[str, Corrections]:
+        return {code: unknowns.at(mode.nuisance[self._starts[code] :]) for code, unknowns in self.unknowns.items()}
+
+    @cached_property
+    def _starts(self) -> dict[str, int]:
+        """Where each variable's entries begin in the nuisance."""
+        return dict(zip(self.unknowns, np.cumsum([0, *(u.size for u in self.unknowns.values())]), strict=False))
+
+    @cached_property
+    def _splits(self) -> list[IntArray]:
+        splits: list[IntArray] = [np.arange(len(self.layout.rows))]
+        for unknowns in self.unknowns.values():
+            splits = [part for rows in splits for part in _split(rows, unknowns.groups[rows])]
+        return [rows[piece] for rows in splits for piece in slices(rows.size, _LARGEST_PIECE)]
+
+    def _columns(self, code: str) -> IntArray:
+        """Return the columns of x that hold a variable."""
+        return self.layout.columns[[code in self.layout.products[d] for d in self.layout.dimensions]]
+
+    def _slopes(self, code: str, rows: IntArray, anchor: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return the derivatives of the indices (rows) in a variable, as a product of two thin matrices."""
+        layout, columns = self.layout, self._columns(code)
+        loadings = np.empty((columns.size, rows.size))
+        for out, column, d in zip(loadings, columns, layout.dimensions[np.isin(layout.columns, columns)], strict=True):
+            others = (self.rules[other].mean[rows] for other in layout.products[d] if other != code)
+            out[:] = reduce(np.multiply, others, layout.rows.x[rows, column])
+        gains = anchor[:, columns]
+        if columns.size > 1 and (gains == gains[0]).all():
+            return np.ones((len(gains), 1)), gains[:1] @ loadings
+        return (gains, loadings) if columns.size <= len(gains) else (np.eye(len(gains)), gains @ loadings)
+
+    def _piece(self, rows: IntArray, anchor: FloatArray, plain: Mixture) -> Piece:
+        """A correction's shift is a column of the base rows, to which its stretch and skew add at each node."""
+        own = plain.take(rows)
+        x, values, positions, gains = [own.base.x.T], list(own.values), [], []
+        loadings, columns, dimensions = [own.loadings.T], [own.columns], [own.dimensions]
+        for code, unknowns in self.unknowns.items():
+            used, moves, sizes = unknowns.columns(rows)
+            by_equation, slopes = self._slopes(code, rows, anchor)
+            extra, moves = (sizes[:, None] * slopes).reshape(-1, rows.size), np.repeat(moves, len(slopes), axis=0)
+            found = shapes(own.values[list(self.rules).index(code)], own.shares) if moves[:, 1:].any() else ()
+            for shape, move in zip(found, moves.T[1:], strict=False):
+                chosen = np.flatnonzero(move)
+                loadings.append(extra[chosen] * move[chosen, None])
+                columns.append(sum(map(len, x)) + chosen)
+                dimensions.append(np.full(chosen.size, len(values)))
+                values.append(shape)
+            extra *= moves[:, :1]
+            x.append(extra)
+            positions.append(self._starts[code] + np.repeat(used, len(slopes)))
+            gains.append(np.tile(by_equation, used.size))
+        entries = np.concatenate(loadings).T, np.concatenate(columns), np.concatenate(dimensions)
+        term = Mixture(replace(own.base, x=np.concatenate(x).T), *entries, np.array(values), own.shares)
+        return Piece(rows, term, np.concatenate(positions), np.hstack(gains))
+
+
+def _split(rows: IntArray, groups: IntArray) -> list[IntArray]:
+    """Cut rows into runs of whole groups."""
+    if rows.size < 2 * _PIECE_ROWS:
+        return [rows]
+    ends = np.cumsum(np.bincount(groups))
+    marks, first = np.unique(np.rint(ends / _PIECE_ROWS), return_index=True)
+    order = np.argsort(groups.astype(np.min_scalar_type(ends.size)), kind="stable")
+    return np.split(rows[order], ends[first[:-1][marks[:-1] > 0]])
