@@ -92,12 +92,9 @@ class RowMask:
         """The names of the columns that can be asked for."""
         return list(self.table.columns)
 
-    def matrix(self, values: Sequence[Any], option: str) -> FloatArray:
-        """Return `numbers` for each of several columns, as rows."""
-        matrix = np.empty((len(values), len(self)))
-        for row, value in zip(matrix, values, strict=True):
-            row[:] = self.numbers(value, option)
-        return matrix
+    def several(self, values: Sequence[Any], option: str) -> list[FloatArray]:
+        """Return `numbers` for each of several columns."""
+        return [self.numbers(value, option) for value in values]
 
     def _named(self, name: str, option: str) -> pd.Series:
         if name not in self.table.columns:

@@ -1,19 +1,76 @@
 """From the columns that `cov_kwds` names to a sampling design: the one way there for every source."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from statsmodels_agg._keywords import suggestion
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
-from statsmodels_agg.design.mask import RowMask, describe
-from statsmodels_agg.inference.covariance import CovarianceSpec
+from statsmodels_agg.design.mask import RowMask, Sample, describe
+from statsmodels_agg.inference.covariance import CovarianceSpec, split_columns
+from statsmodels_agg.inference.replicates import ReplicateDesign
 from statsmodels_agg.inference.sampling import CrossedDesign, SamplingDesign, StratifiedDesign
 
 #: A column of labels as a code for each row, which is -1 where it is missing, and the label of each code.
 Factorised = tuple[IntArray, Any]
+
+
+def sampling_design(spec: CovarianceSpec, sample: Sample, weights: FloatArray) -> SamplingDesign:
+    """Return the design of rows in memory, given their weights in the likelihood."""
+    if spec.kind != "replicate":
+        return Roster.of(spec, sample.mask, sample.freq_weights, sample.weight_options[0]).design(spec, weights)
+    columns = replicate_columns(spec, sample.mask.names, sample.weight_columns)
+    return ReplicateDesign(spec, weights, replicate_weights(spec, columns, sample.mask, sample.freq_weights))
+
+
+def replicate_columns(spec: CovarianceSpec, names: Sequence[Any], own: Sequence[str]) -> list[Any]:
+    """Return the columns of replicate weights. A pattern picks among `names`, but never the model's `own` weights."""
+    given = spec.weights
+    if isinstance(given, str | re.Pattern):
+        names = [name for name in names if isinstance(name, str) and name not in own]
+        columns = _matching(given, names)
+        if len(columns) < 2:
+            raise ValueError(
+                f"The pattern {given!r} matches {len(columns)} columns, too few for replicate weights. Write it like "
+                f"'repwt*' or 'repwt[0-9]+', or give a list of names.{suggestion(str(given), names)}"
+            )
+        return columns
+    labels = isinstance(given, list | tuple | pd.Index) and all(isinstance(name, str) for name in given)
+    columns = list(given) if labels else split_columns(given)
+    if len(columns) < 2:
+        raise ValueError("weights must hold at least two columns of replicate weights.")
+    if labels and (repeated := [name for name in columns if columns.count(name) > 1 or name in own]):
+        raise ValueError(f"weights lists {repeated[0]!r}, which is there twice or is the model's own weight.")
+    return columns
+
+
+def _matching(pattern: str | re.Pattern[str], names: list[str]) -> list[str]:
+    """Match as Stata would with * and ? alone, and otherwise as R would, by a regular expression."""
+    if isinstance(pattern, str) and re.fullmatch(r"[\w*?]*[*?][\w*?]*", pattern):
+        return [name for name in names if fnmatchcase(name, pattern)]
+    with suppress(re.error):
+        return [name for name in names if re.search(pattern, name)]
+    return []
+
+
+def replicate_weights(
+    spec: CovarianceSpec, columns: Sequence[Any], mask: RowMask, frequencies: FloatArray | None
+) -> list[FloatArray]:
+    """Read the replicates' weights in the likelihood. Only successive differences give negative ones."""
+    replicates = mask.several(columns, "weights")
+    for given, values in zip(columns, replicates, strict=True):
+        if not np.isfinite(values.sum()) or (spec.method != "sdr" and values.min(initial=0.0) < 0):
+            bad = ~np.isfinite(values) | ((values < 0) & (spec.method != "sdr"))
+            raise ValueError(
+                f"{describe(given, 'weights')} has a missing, infinite or negative value in {mask.first(bad)}."
+            )
+    return replicates if frequencies is None else [values * frequencies for values in replicates]
 
 
 def design_columns(spec: CovarianceSpec) -> dict[str, Any]:
@@ -158,7 +215,7 @@ def _factorised(value: Any, role: str, rows: RowMask, mask: RowMask, used: BoolA
     """Read a column on `rows`: those of `mask`, or all, of which `used` are the mask's."""
     option = role.partition("[")[0]
     if isinstance(value, str | pd.Series) or np.shape(value) != (len(mask),):
-        column = rows.matrix([value], option)[0] if role == "fpc" else rows.vector(value, option)
+        column = rows.several([value], option)[0] if role == "fpc" else rows.vector(value, option)
     elif used is None:
         column = value if isinstance(value, np.ndarray) else pd.Series(value)
     else:

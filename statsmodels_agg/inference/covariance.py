@@ -1,6 +1,7 @@
 """The kinds of covariance that a user can ask for, and the sandwich that all but the inverse information are."""
 
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,11 @@ _OPTIONS = {
     "HC1": (),
     "cluster": ("groups", "use_correction"),
     "survey": ("groups", "strata", "fpc", "lonely"),
+    "replicate": ("weights", "method", "rho", "mse"),
 }
+_METHODS = ("brr", "fay", "jk1", "sdr", "bootstrap")
 #: The options that give a value for each row.
-_COLUMNS = ("groups", "strata", "fpc")
+_COLUMNS = ("groups", "strata", "fpc", "weights")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +34,10 @@ class CovarianceSpec:
     use_correction: bool = True
     fpc: Any = None
     lonely: str | None = None
+    weights: Any = None
+    method: str | None = None
+    rho: float | None = None
+    mse: bool | None = None
 
     @classmethod
     def parse(cls, cov_type: str, cov_kwds: dict[str, Any] | None) -> "CovarianceSpec":
@@ -55,7 +62,23 @@ class CovarianceSpec:
             raise ValueError(f"groups takes one or two columns, not {len(spec.groupings)}.")
         if spec.lonely is not None:
             check_choice("lonely", spec.lonely, ("adjust", "average", "certainty"))
-        return spec
+        return spec._of_replicates() if kind == "replicate" else spec
+
+    def _of_replicates(self) -> "CovarianceSpec":
+        if self.weights is None or self.method is None:
+            raise ValueError(
+                "cov_type='replicate' needs cov_kwds={'weights': ..., 'method': ...}: the replicate weights, "
+                f"and how they were made, which is one of {listing(_METHODS)}."
+            )
+        method = str(self.method).lower()
+        check_choice("method", method, _METHODS)
+        if method == "fay" and not (isinstance(self.rho, Real) and 0 <= float(self.rho) < 1):
+            raise ValueError(f"method='fay' needs rho, Fay's coefficient, from 0 to below 1; not {self.rho!r}.")
+        if method != "fay" and self.rho:
+            raise ValueError(f"rho goes with method='fay', not {method!r}.")
+        if self.mse not in (None, True, False):
+            raise ValueError(f"mse must be True or False, not {self.mse!r}.")
+        return replace(self, method=method, mse=bool(self.mse))
 
     @property
     def independent(self) -> bool:

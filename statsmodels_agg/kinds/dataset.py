@@ -17,6 +17,7 @@ from statsmodels_agg.estimation.restarts import has_rivals, highest_maximum
 from statsmodels_agg.families import Family
 from statsmodels_agg.inference.covariance import Covariance, CovarianceSpec, Meat, covariance
 from statsmodels_agg.inference.folds import split_units
+from statsmodels_agg.inference.replicates import ReplicateDesign
 from statsmodels_agg.inference.resampling import bootstrap_multipliers
 from statsmodels_agg.inference.sampling import SamplingDesign, StratifiedDesign
 from statsmodels_agg.likelihood.objective import Likelihood
@@ -189,8 +190,16 @@ class Dataset(ABC):
         """Return the covariance of theta."""
         if spec.kind == "nonrobust" and self.facts.inference == "sandwich":
             raise UnsupportedError(f"cov_type='nonrobust' is not valid here: {self.facts.why}.")
+        if spec.kind == "replicate":
+            return self.replicate_covariance(estimate, spec)
         meat = None if spec.kind == "nonrobust" else self.meat(estimate.objective, estimate.theta, spec)
         return covariance(estimate.hessian, meat)
+
+    def replicate_covariance(self, estimate: Estimate, spec: CovarianceSpec) -> Covariance:
+        """Return the spread of theta over refits with the spec's replicate weights."""
+        design = self.sampling(spec)
+        assert isinstance(design, ReplicateDesign)
+        return design.covariance(estimate)
 
     def meat(self, objective: Likelihood, theta: FloatArray, spec: CovarianceSpec) -> Meat:
         """Return the variance of the score at any theta, under a robust `spec`."""

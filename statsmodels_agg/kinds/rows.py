@@ -12,7 +12,7 @@ from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design import Value
 from statsmodels_agg.design.mask import RowMask, Sample
 from statsmodels_agg.design.request import Request
-from statsmodels_agg.design.roster import Roster
+from statsmodels_agg.design.roster import sampling_design
 from statsmodels_agg.design.schema import Arrays, Node, Schema
 from statsmodels_agg.design.selection import Selection
 from statsmodels_agg.inference.covariance import CovarianceSpec
@@ -38,9 +38,7 @@ class SampleDataset(Dataset):
         return self.sample.mask.index
 
     def sampling(self, spec: CovarianceSpec) -> SamplingDesign:
-        sample = self.sample
-        roster = Roster.of(spec, sample.mask, sample.freq_weights, sample.weight_options[0])
-        return roster.design(spec, self.term.unit_weights)
+        return sampling_design(spec, self.sample, self.term.unit_weights)
 
     def frequencies(self) -> FloatArray:
         return (

@@ -35,7 +35,7 @@ def influences(res, frame, used):
 
 @pytest.mark.parametrize(
     "case",
-    [c for c in calls("survey") if "imputation" not in c.values[0] and c.values[0]["fit"]["cov_type"] != "replicate"],
+    [c for c in calls("survey") if "imputation" not in c.values[0]],
 )
 def test_r(case):
     res, extras = check_call(case), case["extras"]

@@ -233,9 +233,9 @@ class _FetchingMask(RowMask):
         assert self.extract is not None
         return self.extract.source.names()
 
-    def matrix(self, values: Sequence[Any], option: str) -> FloatArray:
+    def several(self, values: Sequence[Any], option: str) -> list[FloatArray]:
         self.fetch([value for value in values if isinstance(value, str)], option, labels=False)
-        return super().matrix(values, option)
+        return super().several(values, option)
 
     def fetch(self, names: Sequence[str], option: str, *, labels: bool = True) -> None:
         """Add these columns to the table, in one reading."""

@@ -15,12 +15,13 @@ from statsmodels_agg.design.schema import Node, Schema
 from statsmodels_agg.design.selection import Selection
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.estimation.moments import ColumnMoments, column_moments
-from statsmodels_agg.inference.covariance import CovarianceSpec, Meat
+from statsmodels_agg.estimation.newton import Estimate
+from statsmodels_agg.inference.covariance import Covariance, CovarianceSpec, Meat
 from statsmodels_agg.kinds.dataset import CHUNK_ROWS, Dataset, Facts
 from statsmodels_agg.kinds.scan.chunk import Chunk
 from statsmodels_agg.kinds.scan.extract import Extract
 from statsmodels_agg.kinds.scan.scan import TableScan, design_width, sample_rows
-from statsmodels_agg.kinds.streamed.design import replicate, streamed_meat
+from statsmodels_agg.kinds.streamed.design import StreamedReplicates, bootstrap_replicate, streamed_meat
 from statsmodels_agg.kinds.streamed.term import StreamedRows
 from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.rows import Rows
@@ -65,11 +66,15 @@ class StreamedDataset(Dataset):
         first, second = self.rows.sum(partial(_power_sums, origin)) / self.rows.total_weight
         return ColumnMoments.of(origin + first, second - first**2)
 
+    def replicate_covariance(self, estimate: Estimate, spec: CovarianceSpec) -> Covariance:
+        replicates = StreamedReplicates.of(self.rows, estimate.objective.family, spec)
+        return replicates.covariance(estimate, spec, replicates.sums(estimate.theta))
+
     def meat(self, objective: Likelihood, theta: FloatArray, spec: CovarianceSpec) -> Meat:
-        return streamed_meat(self.rows.scan, self.schema, objective.family, theta, spec)
+        return streamed_meat(self.rows, objective.family, theta, spec)
 
     def resample(self, rng: np.random.Generator, spec: CovarianceSpec) -> StreamedRows:
-        scan, multipliers = replicate(self.rows.scan, rng, spec)
+        scan, multipliers = bootstrap_replicate(self.rows.scan, rng, spec)
         return replace(self.rows, scan=scan, multipliers=multipliers)
 
     def frequencies(self) -> FloatArray:

@@ -1,6 +1,6 @@
 """The sampling design of streamed rows. Memory grows with the number of groups, never with the rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,16 +10,21 @@ import pandas as pd
 
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design.mask import RowMask
-from statsmodels_agg.design.roster import Roster, design_columns
+from statsmodels_agg.design.roster import Roster, design_columns, replicate_columns, replicate_weights
 from statsmodels_agg.design.schema import Schema
+from statsmodels_agg.design.values import to_numbers
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.families import Family
 from statsmodels_agg.inference.covariance import CovarianceSpec, Meat
+from statsmodels_agg.inference.replicates import ReplicateDesign, Replicates, ReplicateSums
 from statsmodels_agg.inference.resampling import bootstrap_multipliers, check_resampling
 from statsmodels_agg.inference.sampling import ScoreSums, StratifiedDesign, Tally, score_sums
+from statsmodels_agg.io.source import total
 from statsmodels_agg.kinds.scan.chunk import Chunk
 from statsmodels_agg.kinds.scan.scan import Coder, TableScan, chunk_slices
+from statsmodels_agg.kinds.streamed.term import StreamedRows
 from statsmodels_agg.likelihood.objective import Likelihood
+from statsmodels_agg.likelihood.term import Evaluation
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,16 +95,18 @@ def _listed(scan: TableScan, lister: _Lister, label: str) -> tuple[Roster, Score
     return roster, ScoreSums(totals, merged.outer)
 
 
-def streamed_meat(scan: TableScan, schema: Schema, family: Family, theta: FloatArray, spec: CovarianceSpec) -> Meat:
+def streamed_meat(rows: StreamedRows, family: Family, theta: FloatArray, spec: CovarianceSpec) -> Meat:
     """Return the variance of the score from one pass, after one to count the strata if there are no groups."""
-    scan, spec = _carrying(scan, spec)
+    if spec.kind == "replicate":
+        return StreamedReplicates.of(rows, family, spec).sums(theta).meat(spec)
+    scan, spec = _carrying(rows.scan, spec)
     lister = _Lister(scan.coder, spec)
     if spec.groups is None and spec.strata is not None:
         roster, sums = _listed(scan, lister, "Counting the strata")
         strata = roster.design(spec, np.ones(len(sums.totals)))
         assert isinstance(strata, StratifiedDesign)
         lister = replace(lister, scales=pd.Series(strata.scales[strata.strata], roster.keys()))
-    roster, sums = _listed(scan, replace(lister, model=(schema, family, theta)), "Summing the scores")
+    roster, sums = _listed(scan, replace(lister, model=(rows.schema, family, theta)), "Summing the scores")
     design = roster.design(spec, np.ones(len(sums.totals)))
     if spec.groups is not None:
         return design.variance(sums.totals)
@@ -109,7 +116,65 @@ def streamed_meat(scan: TableScan, schema: Schema, family: Family, theta: FloatA
     return design.variance_of_sums(ScoreSums(totals, sums.outer))
 
 
-def replicate(
+@dataclass(frozen=True, eq=False)
+class StreamedReplicates(Replicates):
+    """Replicates of streamed rows, whose scan carries their `columns`. One pass serves them all."""
+
+    rows: StreamedRows
+    family: Family
+    spec: CovarianceSpec
+    columns: list[Any]
+
+    @classmethod
+    def of(cls, rows: StreamedRows, family: Family, spec: CovarianceSpec) -> "StreamedReplicates":
+        scan, names = rows.scan, []
+        for i, column in enumerate(replicate_columns(spec, scan.extract.source.names(), scan.header.weight_columns)):
+            scan, name = scan.carrying(column, "weights" if isinstance(column, str) else f"weights[{i}]", labels=False)
+            names.append(name)
+        return cls(replace(rows, scan=scan), family, replace(spec, weights=names), names)
+
+    def sums(self, theta: FloatArray) -> ReplicateSums:
+        scan = self.rows.scan
+        task = partial(_replicate_sums, scan.coder, self.rows.schema, self.family, theta, self.spec)
+        return scan.extract.table.reduce(task, "Summing the scores")  # type: ignore[return-value]
+
+    def objective(self, replicate: int) -> Likelihood:
+        return Likelihood(self.family, replace(self.rows, multipliers=partial(_factors, self.columns[replicate])))
+
+    def evaluate(self, points: dict[int, tuple[FloatArray, int]]) -> Iterable[Evaluation]:
+        named = {self.columns[replicate]: at for replicate, at in points.items()}
+        return self.rows.scan.reduce(partial(_evaluations, self.rows.schema, self.family, named), "Replicates")
+
+
+def _replicate_sums(
+    coder: Coder, schema: Schema, family: Family, theta: FloatArray, spec: CovarianceSpec, frame: pd.DataFrame
+) -> ReplicateSums | None:
+    def sums(chunk: Chunk, index: pd.Index) -> ReplicateSums:
+        rows, mask = chunk.rows(schema), RowMask(frame, kept=frame.index.get_indexer(index))
+        weights = replicate_weights(spec, spec.weights, mask, chunk.frequencies)
+        return ReplicateDesign(spec, rows.unit_weights, weights).sums(Likelihood(family, rows).score_blocks(theta))
+
+    return total(sums(*piece) for piece in coder.chunks(frame))
+
+
+def _weights(name: str, chunk: Chunk) -> FloatArray:
+    weights = to_numbers(chunk.variables[name])
+    return weights if chunk.frequencies is None else weights * chunk.frequencies
+
+
+def _factors(name: str, chunk: Chunk) -> FloatArray:
+    return _weights(name, chunk) / (1.0 if chunk.weights is None else chunk.weights)
+
+
+def _evaluations(schema: Schema, family: Family, points: dict[str, tuple[FloatArray, int]], chunk: Chunk) -> Any:
+    """Return an array of evaluations, which adds entry by entry."""
+    rows = chunk.rows(schema)
+    return np.array(
+        [rows.reweighted(_weights(name, chunk)).evaluate_family(family, *at) for name, at in points.items()]
+    )
+
+
+def bootstrap_replicate(
     scan: TableScan, rng: np.random.Generator, spec: CovarianceSpec
 ) -> tuple[TableScan, Callable[[Chunk], FloatArray]]:
     """Return a scan and the factors on its chunks' weights for one bootstrap replicate."""

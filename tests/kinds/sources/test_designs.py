@@ -14,6 +14,7 @@ def sample(survey):
     """The subpopulation empties units, a stratum and the first chunks, and stratum "f" has one unit."""
     survey.loc[(survey.psu == 1) & (survey.stratum == "a"), "stratum"] = "f"
     keep = survey.keep & (survey.psu % 3 > 0) & (survey.stratum != "e") & (survey.index >= 1000) | (survey.index == 3)
+    survey = survey.assign(**{f"r{i}": survey.sw * (survey.psu % 8 != i) * 8 / 7 for i in range(8)})
     return survey.assign(keep=keep, fraction=survey.stratum.map(ord) / 200, wave=survey.index % 11)
 
 
@@ -24,6 +25,7 @@ def sample(survey):
         ({"freq_weights": "w"}, "survey", {"strata": "stratum", "fpc": "fraction"}),
         ({"freq_weights": "w"}, "survey", DESIGN | {"lonely": "adjust", "fpc": "fraction"}),
         ({}, "cluster", {"groups": ["psu", "wave"]}),
+        ({"freq_weights": "w"}, "replicate", {"weights": "r?", "method": "jk1"}),
     ],
 )
 def test_subpopulations(sample, tmp_path, either_path, options, cov_type, cov_kwds):
