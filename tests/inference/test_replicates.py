@@ -41,7 +41,7 @@ def jackknife(build, frame, **options):
     ("build", "options"),
     [
         (smaf.ologit, {"nonparallel": ["x"], "link": "probit", "freq_weights": "count"}),
-        (smaf.ologit, {"scale": "x", "subset": "year > 2001"}),
+        (smaf.ologit, {"scale": "x", "subset": np.arange(800) % 7 > 0}),
         (smaf.mnlogit, {}),
         (smaf.ovrlogit, {}),
     ],
