@@ -41,6 +41,8 @@ _STEPS, _TOLERANCE = 12, 1e-6
 #: the density inside bins, per unit of its spread in them; and the factor on both for published tables, whose bins may
 #: hide heaps and tails. They were set so that intervals cover on 34 sets of real covariates.
 _DEPENDENCE, _INSIDE, _PUBLISHED = 0.03, 0.18, 1.5
+#: The index's spread from which the first of those grows as its square, and the most that this multiplies it by.
+_STEEP, _STEEPEST = 0.6, 2.5
 #: Shares of the largest standardised slope: a bias that draws a warning, and one that is refused.
 _MATERIAL_SHARE, _GROSS_SHARE = 0.02, 0.5
 
@@ -275,15 +277,18 @@ class Bias:
         means = {code: _bin_means(rows, code) for code in margins.non_normal & margins.densities.keys()}
         inside = rows.x - margins.design.assemble(rows.values | means, len(rows.x))
         shares = margins.tables[0].counts.sum(axis=1) / margins.term.total_weight
-        factors = _DEPENDENCE * departure * (len(margins.codes) > 1), _INSIDE
+        deviations = np.abs(rows.x - rows.x.mean(axis=0)).mean(axis=0)[:, None]
         for law, coefficients in self.family.parts:
             assert isinstance(law, IntervalLaw)
-            slopes = margins.term.layout(law, coefficients(self.reference))[0].slopes.T
-            spreads = [np.abs(x @ slopes).mean() for x in (rows.x - rows.x.mean(axis=0), inside)]
-            # A row's information on the index of an ordered logit, rescaled by the link's variance.
-            variance = LINK_MOMENTS.get(LINKS[law.link], LINK_MOMENTS["logit"])[1]
-            information = (1 - np.sum(np.bincount(law.classes, shares) ** 3)) * np.pi**2 / (9 * variance)
-            floors.append(information * np.sum(np.multiply(factors, spreads) ** 2))
+            to_logit = np.pi / np.sqrt(3 * LINK_MOMENTS.get(LINKS[law.link], LINK_MOMENTS["logit"])[1])
+            slopes = to_logit * margins.term.layout(law, coefficients(self.reference))[0].slopes.T
+            # Slopes that cancel in the index do not cancel in its error, which grows faster once they are steep.
+            spread = np.linalg.norm(deviations * slopes, axis=0).mean() * (len(margins.codes) > 1)
+            dependence = _DEPENDENCE * departure * spread * np.clip(spread / _STEEP, 1, _STEEPEST)
+            # A row has (1 - sum of cubed shares) / 3 of information on the index. A rare level lowers that, but lies
+            # in the tails, where the dependence matters more.
+            information = 1 - np.sum(np.bincount(law.classes, shares) ** 3)
+            floors.append((dependence**2 + information * (_INSIDE * np.abs(inside @ slopes).mean()) ** 2) / 3)
         return float(np.mean(floors)) * (1.0 if margins.tally.n_replicates else _PUBLISHED**2)
 
     def judge(self) -> Assessment:
