@@ -1,11 +1,11 @@
-"""What a fit on bins or brackets reports: how far its estimates move under another density, and crossed curves."""
+"""How far a fit on bins or brackets depends on the density inside them, and whether that would distort a test."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
 
-from statsmodels_agg._typing import FloatArray, IntArray
+from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import UnsupportedError, warn
 from statsmodels_agg.estimation.linalg import inverse
 from statsmodels_agg.estimation.newton import Estimate
@@ -22,42 +22,18 @@ from statsmodels_agg.likelihood.term import Term
 
 #: A variable has a near-proxy if the other covariates explain this share of its variance.
 NEAR_PROXY = 0.9
-#: A move of fewer standard errors than this is never material.
-_MATERIAL_ERRORS = 3.0
 #: A 5% test that binning could make reject a true null more often than this draws a warning.
 _DOUBTFUL_SIZE = 0.12
 
 
-@dataclass(frozen=True, eq=False)
-class Move:
-    """The parameters of a fit, and those under another density, with the fit's model-based standard errors."""
+class Sensitivity:
+    """A fit's parameters, those at another theta, and the distances between them in model-based standard errors."""
 
-    names: tuple[str, ...]
-    params: FloatArray
-    others: FloatArray
-    errors: FloatArray
-
-    @classmethod
-    def to(cls, estimate: Estimate, theta: FloatArray, count_per_weight: float) -> "Move":
+    def __init__(self, estimate: Estimate, theta: FloatArray, count_per_weight: float) -> None:
         family = estimate.objective.family
         variances = np.einsum("ij,ij->i", family.basis @ inverse(-estimate.hessian * count_per_weight), family.basis)
-        return cls(family.names, family.to_params(estimate.theta), family.to_params(theta), np.sqrt(variances))
-
-    @classmethod
-    def under(cls, estimate: Estimate, other: Term, count_per_weight: float) -> "Move":
-        """Take one Newton step on another term."""
-        score = Likelihood(estimate.objective.family, other).evaluate(estimate.theta, 1).score - estimate.score
-        return cls.to(estimate, estimate.theta + inverse(-estimate.hessian) @ score, count_per_weight)
-
-    @property
-    def distances(self) -> FloatArray:
-        return np.abs(self.others - self.params) / self.errors
-
-    def material(self, positions: IntArray, share: float) -> int | None:
-        """Return the one among these parameters that moves furthest, if it moves by over `share` of itself."""
-        large = np.abs(self.others - self.params) > share * np.abs(self.params)
-        found = positions[large[positions] & (self.distances[positions] > _MATERIAL_ERRORS)]
-        return int(found[self.distances[found].argmax()]) if found.size else None
+        self.names, self.params, self.others = family.names, family.to_params(estimate.theta), family.to_params(theta)
+        self.distances = np.abs(self.others - self.params) / np.sqrt(variances)
 
     def describe(self, position: int) -> str:
         return f"{self.names[position]} from {self.params[position]:.4g} to {self.others[position]:.4g}"
@@ -72,8 +48,8 @@ def against_smooth(estimate: Estimate, smooth: Estimate | None, count_per_weight
     """Report a uniform fit's distance from the smooth one; `noun` is "bins" or "brackets"."""
     if smooth is None or not smooth.converged:
         return Assessment((f"These {noun} give no smooth fit to compare with.",))
-    move = Move.to(estimate, smooth.theta, count_per_weight)
-    return move.assessment("A smooth density (within='smooth')", "distance_from_smooth")
+    found = Sensitivity(estimate, smooth.theta, count_per_weight)
+    return found.assessment("A smooth density (within='smooth')", "distance_from_smooth")
 
 
 def with_crossing(assessment: Assessment, estimate: Estimate, term: Boxes | Mixture, noun: str) -> Assessment:

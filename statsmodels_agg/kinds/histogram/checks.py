@@ -5,14 +5,14 @@ from contextlib import suppress
 
 import numpy as np
 
-from statsmodels_agg._typing import FloatArray
+from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.design import Design
 from statsmodels_agg.errors import EstimationError, SeparationError, UnsupportedError, listing
 from statsmodels_agg.estimation import diagnosis
 from statsmodels_agg.estimation.linalg import Cholesky, Spectrum, diagonal_scale, inverse
 from statsmodels_agg.estimation.newton import Estimate, newton
 from statsmodels_agg.families import Family
-from statsmodels_agg.kinds.binning.move import NEAR_PROXY, Move
+from statsmodels_agg.kinds.binning.move import NEAR_PROXY, Sensitivity
 from statsmodels_agg.kinds.dataset import Assessment
 from statsmodels_agg.kinds.histogram.grid import BinGrid
 from statsmodels_agg.kinds.histogram.table import JointTable
@@ -31,8 +31,8 @@ _DENSITIES = {
     "Standard errors allow for the error of estimating it.",
     "uniform": "The density inside a bin is assumed to be uniform.",
 }
-#: An estimate is refused if the rival density moves a slope by this share of it, and by several standard errors.
-_MATERIAL_SHARE = 0.2
+#: An estimate is refused if the rival density moves a slope by this share of it, and by so many standard errors.
+_MATERIAL_SHARE, _MATERIAL_ERRORS = 0.2, 3.0
 _SAMPLED_UNITS = 5000
 #: Standard deviations of the index inside one bin. Smooth bins have a few nodes, and uniform ones are exact.
 _STEEP = {"smooth": 3.0, "uniform": 50.0}
@@ -180,10 +180,13 @@ def check_steepness(estimate: Estimate, cells: BinnedDesign, within: str) -> Non
         raise SeparationError(message, names, estimate.value)
 
 
-def judge_smooth(move: Move, family: Family) -> Assessment:
-    if (position := move.material(family.positions("slope"), _MATERIAL_SHARE)) is not None:
+def judge_smooth(rival: Sensitivity, slopes: IntArray) -> Assessment:
+    distances = (rival.distances * (np.abs(rival.others - rival.params) > _MATERIAL_SHARE * np.abs(rival.params)))[
+        slopes
+    ]
+    if distances.max(initial=0) > _MATERIAL_ERRORS:
         raise UnsupportedError(
             "The bins are too wide to support this estimate: another density inside them, which fits the histogram "
-            f"equally well, would move {move.describe(position)}. {FINER}"
+            f"equally well, would move {rival.describe(slopes[distances.argmax()])}. {FINER}"
         )
-    return move.assessment("Another plausible density, with the same means and variances,", "sensitivity")
+    return rival.assessment("Another plausible density, with the same means and variances,", "sensitivity")

@@ -16,7 +16,14 @@ from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
 from statsmodels_agg.families import Family
 from statsmodels_agg.inference.covariance import Covariance, CovarianceSpec
 from statsmodels_agg.inference.sampling import SamplingDesign, StratifiedDesign
-from statsmodels_agg.kinds.binning.move import Move, against_smooth, check_distortion, free_score, freed, with_crossing
+from statsmodels_agg.kinds.binning.move import (
+    Sensitivity,
+    against_smooth,
+    check_distortion,
+    free_score,
+    freed,
+    with_crossing,
+)
 from statsmodels_agg.kinds.dataset import CHUNK_ROWS, Assessment, Dataset, Facts
 from statsmodels_agg.kinds.histogram import checks
 from statsmodels_agg.kinds.histogram.density import CellDensity
@@ -189,8 +196,8 @@ class HistogramDataset(Dataset):
             return Assessment()
         checks.check_steepness(estimate, self.cells, self.within)
         if self.within == "smooth":
-            move = Move.to(estimate, estimate.theta + self._rival_step(estimate), self._count_per_weight)
-            assessment = checks.judge_smooth(move, estimate.objective.family)
+            rival = Sensitivity(estimate, estimate.theta + self._rival_step(estimate), self._count_per_weight)
+            assessment = checks.judge_smooth(rival, estimate.objective.family.positions("slope"))
             checks.check_proxy(self.table, float(self.cells.counts.observations.sum()))
         else:
             assessment = against_smooth(estimate, self._smooth_fit(estimate), self._count_per_weight, "bins")
