@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from operator import add
 
 import numpy as np
@@ -12,8 +13,9 @@ from statsmodels_agg._progress import progress_bar
 from statsmodels_agg._threads import ordered_map, slices
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import EstimationError, UnsupportedError
+from statsmodels_agg.estimation.bias_reduction import reduce_bias
 from statsmodels_agg.estimation.linalg import Cholesky, diagonal_scale, inverse
-from statsmodels_agg.estimation.newton import Estimate
+from statsmodels_agg.estimation.newton import Estimate, Optimiser
 from statsmodels_agg.estimation.scale import with_centred_scale
 from statsmodels_agg.inference.covariance import Covariance, CovarianceSpec, Meat
 from statsmodels_agg.inference.sampling import SamplingDesign, Scores, placed
@@ -89,11 +91,15 @@ class Replicates(ABC):
         """Evaluate several replicates, each at its own theta and to its own order."""
         return ordered_map(lambda replicate: self.objective(replicate).evaluate(*points[replicate]), list(points))
 
-    def covariance(self, estimate: Estimate, spec: CovarianceSpec, sums: ReplicateSums) -> Covariance:
-        """Return the spread of the refits, given the sums of the estimate's scores."""
+    def covariance(self, estimate: Estimate, spec: CovarianceSpec, sums: ReplicateSums, nobs: float) -> Covariance:
+        """Return the spread of the refits, given the sums of the estimate's scores. A penalised one is bias-reduced."""
         sums.check_combined()
         shifts = (sums.totals[:-1] - sums.totals[-1]) @ inverse(-estimate.hessian)
-        if estimate.converged:
+        if estimate.converged and estimate.penalised:
+            reducing = partial(reduce_bias, unit=sums.masses[-1] / nobs)
+            for replicate in progress_bar(range(len(shifts)), label="Replicates", unit="fit"):
+                shifts[replicate] = self._solution(replicate, estimate.theta, reducing) - estimate.theta
+        elif estimate.converged:
             spread = diagonal_scale(shifts.T @ shifts / len(shifts))
             tolerance = _ROUNDING if sums.n_rows < _FEW_ROWS else _TOLERANCE
             for batch in slices(len(shifts), max(1, _HESSIAN_CELLS // estimate.hessian.size)):
@@ -121,7 +127,7 @@ class Replicates(ABC):
                 step = np.full(theta.size, np.inf) if factor is None else factor.solve(at.score)
                 length = float(np.abs(step / spread).max())
                 if not length < max(previous[replicate] / 2, _ROUNDING):
-                    shifts[replicate] = self._maximum(replicate, theta) - theta
+                    shifts[replicate] = self._solution(replicate, theta, with_centred_scale()) - theta
                     continue
                 shifts[replicate] += step
                 rate = length / max(previous[replicate], _ROUNDING)
@@ -131,9 +137,9 @@ class Replicates(ABC):
                     if not old and 4 * length * rate**4 < tolerance:
                         reused[replicate] = factor
 
-    def _maximum(self, replicate: int, start: FloatArray) -> FloatArray:
+    def _solution(self, replicate: int, start: FloatArray, optimiser: Optimiser) -> FloatArray:
         try:
-            if (estimate := with_centred_scale()(self.objective(replicate), start)).converged:
+            if (estimate := optimiser(self.objective(replicate), start)).converged:
                 return estimate.theta
             reason = "It did not converge."
         except EstimationError as error:
@@ -165,9 +171,9 @@ class ReplicateDesign(SamplingDesign):
                 totals = totals + matrix @ block[piece]
         return ReplicateSums(masses, products, totals, self.weights.size)
 
-    def covariance(self, estimate: Estimate[Likelihood]) -> Covariance:
+    def covariance(self, estimate: Estimate[Likelihood], nobs: float) -> Covariance:
         sums = self.sums(estimate.objective.score_blocks(estimate.theta))
-        return Reweighted(estimate.objective, self.replicates).covariance(estimate, self.spec, sums)
+        return Reweighted(estimate.objective, self.replicates).covariance(estimate, self.spec, sums, nobs)
 
 
 @dataclass(frozen=True, eq=False)

@@ -199,7 +199,7 @@ class Dataset(ABC):
         """Return the spread of theta over refits with the spec's replicate weights."""
         design = self.sampling(spec)
         assert isinstance(design, ReplicateDesign)
-        return design.covariance(estimate)
+        return design.covariance(estimate, self.facts.nobs)
 
     def meat(self, objective: Likelihood, theta: FloatArray, spec: CovarianceSpec) -> Meat:
         """Return the variance of the score at any theta, under a robust `spec`."""

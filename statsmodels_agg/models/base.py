@@ -296,12 +296,13 @@ class LogitModel(GenericLikelihoodModel):
         maxiter : int, optional
         disp : bool
             Print how the optimiser ended.
-        cov_type : {"nonrobust", "HC0", "HC1", "cluster", "survey"}, optional
+        cov_type : {"nonrobust", "HC0", "HC1", "cluster", "survey", "replicate"}, optional
             The default is "survey" with sampling weights, a sandwich where the objective is no likelihood, and
             otherwise "nonrobust".
         cov_kwds : dict, optional
-            "cluster" takes ``groups`` and ``use_correction`` (the factor G/(G-1)); "survey" takes ``groups`` and
-            ``strata``. Each may be a column name.
+            "cluster" takes ``groups`` (one column, or a list of two) and ``use_correction`` (the factor G/(G-1)).
+            "survey" takes ``groups``, ``strata``, ``fpc`` and ``lonely``. "replicate" takes ``weights`` (columns, or a
+            pattern), ``method``, ``rho`` and ``mse``. A column may be given by name.
         use_t : bool, optional
             By default t is used when the covariance rests on groups, and the normal otherwise.
         bias_reduction : bool

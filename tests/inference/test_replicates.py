@@ -41,8 +41,10 @@ def jackknife(build, frame, **options):
     ("build", "options"),
     [
         (smaf.ologit, {"nonparallel": ["x"], "link": "probit", "freq_weights": "count"}),
-        (smaf.ologit, {"scale": "x", "subset": np.arange(800) % 7 > 0}),
+        (smaf.ologit, {"scale": "x", "subset": "year > 2001"}),
         (smaf.mnlogit, {}),
+        (smaf.aclogit, {}),
+        (smaf.crlogit, {}),
         (smaf.ovrlogit, {}),
     ],
 )
@@ -58,6 +60,16 @@ def test_one_pass_is_enough_for_a_large_sample(monkeypatch):
     res = fit(smaf.ologit("y ~ x + year", frame, sampling_weights="w"))
     assert_allclose(res.bse**2, jackknife(smaf.ologit, frame).diagonal(), rtol=2e-6)
     assert len(passes) <= 25
+
+
+def test_replicates_of_a_bias_reduced_fit_are_bias_reduced(frame):
+    frame = frame.assign(rare=(frame.y == 2) & (frame.index < 30))
+    options = {"cov_type": "replicate", "cov_kwds": {"weights": NAMES, "method": "jk1"}}
+    res = smaf.ologit("y ~ x + rare", frame, sampling_weights="w").fit(bias_reduction=True, **options)
+    refits = [smaf.ologit("y ~ x + rare", frame, sampling_weights=w).fit(bias_reduction=True).params for w in NAMES]
+    spread = np.std(refits, axis=0) * np.sqrt(19)
+    assert (res.bse >= 0.99 * spread).all()
+    assert_allclose(res.bse["x"], spread[list(res.params.index).index("x")], rtol=0.02)
 
 
 def test_ways_to_name_the_weights(frame):
@@ -101,8 +113,8 @@ def test_tests_of_proportional_odds_are_near_the_linearised(frame):
         ours.test_proportional_odds("lr")
 
 
-@pytest.mark.parametrize("within", ["smooth", "uniform"])
-def test_brackets_are_near_the_linearised(frame, within):
-    frame = frame.assign(lo=np.floor(2 * frame.x) / 2, hi=np.floor(2 * frame.x) / 2 + 0.5)
+@pytest.mark.parametrize(("within", "width"), [("smooth", 2), ("uniform", 0.25)])
+def test_brackets_are_near_the_linearised(frame, within, width):
+    frame = frame.assign(lo=width * (frame.x // width), hi=width * (frame.x // width + 1))
     model = smaf.ologit("y ~ binned(lo, hi)", frame, sampling_weights="w", within=within)
     assert_allclose(fit(model).bse, model.fit(cov_kwds={"groups": "unit"}).bse, rtol=0.05)

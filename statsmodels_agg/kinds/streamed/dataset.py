@@ -68,7 +68,7 @@ class StreamedDataset(Dataset):
 
     def replicate_covariance(self, estimate: Estimate, spec: CovarianceSpec) -> Covariance:
         replicates = StreamedReplicates.of(self.rows, estimate.objective.family, spec)
-        return replicates.covariance(estimate, spec, replicates.sums(estimate.theta))
+        return replicates.covariance(estimate, spec, replicates.sums(estimate.theta), self.facts.nobs)
 
     def meat(self, objective: Likelihood, theta: FloatArray, spec: CovarianceSpec) -> Meat:
         return streamed_meat(self.rows, objective.family, theta, spec)
