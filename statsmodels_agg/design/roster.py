@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from statsmodels_agg import _kernels
 from statsmodels_agg._keywords import suggestion
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.design.mask import RowMask, Sample, describe
@@ -168,6 +169,9 @@ class Roster:
             design = StratifiedDesign(
                 spec, weights, sizes, by_stratum(of_rows, frequencies), frequencies, None, of_rows
             )
+        elif strata is None and self.used is None:
+            count = np.array([float(len(self.columns["groups"][1]))])
+            design, sizes = StratifiedDesign(spec, weights, count, count, groups=groups), count
         else:
             # Surveys number their units afresh in each stratum.
             groups = groups if strata is None else _crossed(groups, strata)
@@ -223,7 +227,7 @@ def _factorised(value: Any, role: str, rows: RowMask, mask: RowMask, used: BoolA
             f"{option} has values only for the {len(mask):,} rows in use. A survey's errors also depend on the rows "
             f"that are left out, so give a column name or a value for each of the {len(rows):,} rows."
         )
-    codes, labels = pd.factorize(column)
+    codes, labels = _factorize(column)
     if (absent := (codes if used is None else codes[used]) < 0).any():
         raise ValueError(
             f"{describe(value, option)} has a missing value in {mask.first(absent)}. Leave such rows out with subset=."
@@ -231,9 +235,20 @@ def _factorised(value: Any, role: str, rows: RowMask, mask: RowMask, used: BoolA
     return codes, labels
 
 
+def _factorize(column: Any) -> Factorised:
+    """Return `pd.factorize`'s answer, without its hashing for whole numbers that lie close together."""
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind == "i" and len(column) > 1000:
+        values = np.ascontiguousarray(column, dtype=np.int64)
+        low, high = int(values.min()), int(values.max())
+        if high - low < 4 * values.size:
+            codes = np.empty(values.size, dtype=np.intp)
+            return codes, _kernels.load("groups").factorize(values, low, high, codes)
+    return pd.factorize(column)
+
+
 def _crossed(first: IntArray, second: IntArray) -> IntArray:
     """Number the pairs of two codes in the order in which they appear."""
-    return pd.factorize(first * (second.max(initial=0) + 1) + second)[0]
+    return _factorize(first * (second.max(initial=0) + 1) + second)[0]
 
 
 def _two_way(spec: CovarianceSpec, weights: FloatArray, first: IntArray, second: IntArray) -> CrossedDesign:

@@ -12,7 +12,7 @@ from statsmodels_agg._typing import BoolArray, FloatArray
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.estimation.newton import Estimate
 from statsmodels_agg.families import Family
-from statsmodels_agg.inference.brant import BinaryFits, SeparateCuts, brant_covariance
+from statsmodels_agg.inference.brant import SeparateCuts, brant_covariance
 from statsmodels_agg.inference.covariance import Covariance, covariance
 from statsmodels_agg.inference.parallel import Departures, Nesting, wald_test
 from statsmodels_agg.inference.simulation import Simulator, climb, sequential_pvalue
@@ -124,7 +124,7 @@ class NullDistribution:
         if method == "expected":
             return expected_departures(self.nesting, null.theta, rows, self._design).statistic
         nesting = self._separate_cuts if method == "brant" else self.nesting
-        objective = (BinaryFits if method == "brant" else Likelihood)(nesting.free, rows)
+        objective = Likelihood(nesting.free, rows)
         start = null.theta[nesting.source]
         if method == "score":
             at_null = objective.evaluate(start)

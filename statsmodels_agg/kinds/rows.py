@@ -15,9 +15,11 @@ from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.roster import sampling_design
 from statsmodels_agg.design.schema import Arrays, Node, Schema
 from statsmodels_agg.design.selection import Selection
-from statsmodels_agg.inference.covariance import CovarianceSpec
-from statsmodels_agg.inference.sampling import SamplingDesign
+from statsmodels_agg.inference.covariance import CovarianceSpec, Meat
+from statsmodels_agg.inference.sampling import SamplingDesign, ScoreSums, StratifiedDesign
 from statsmodels_agg.kinds.dataset import CHUNK_ROWS, Dataset, Facts
+from statsmodels_agg.likelihood.binary import BinaryModels
+from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.rows import Rows, column_ranges
 
 
@@ -105,6 +107,16 @@ class RowDataset(SampleDataset):
     @property
     def exact_rows(self) -> Rows:
         return self.rows
+
+    def meat(self, objective: Likelihood, theta: FloatArray, spec: CovarianceSpec) -> Meat:
+        """Square the scores of separate binary models without writing them out, where no row needs a label."""
+        design, models, rows = self.sampling(spec), BinaryModels.of(objective.family), objective.term
+        if models is None or spec.columns or not (isinstance(design, StratifiedDesign) and isinstance(rows, Rows)):
+            return design.variance(objective.score_blocks(theta))
+        totals = np.zeros(theta.size) if spec.independent else objective.evaluate(theta, 1).score
+        if self.sample.sampling_weights is not None:
+            rows = rows.reweighted(rows.unit_weights * self.sample.sampling_weights)
+        return design.variance_of_sums(ScoreSums(totals[None], models.squared_scores(rows, theta)))
 
     def fitted_rows(self) -> Iterator[tuple[pd.Index, list[Node], FloatArray | None]]:
         index = self.index

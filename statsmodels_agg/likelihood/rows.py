@@ -12,6 +12,7 @@ from statsmodels_agg._threads import ordered_map, ordered_sum, slices
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.families import Family
 from statsmodels_agg.families.laws import Law, ThresholdLaw
+from statsmodels_agg.likelihood.binary import BinaryModels
 from statsmodels_agg.likelihood.term import Evaluation, Sum, Term
 
 #: Multiply-adds in one thread's piece of a pass: a millisecond, which outweighs a hand-over, and at most a hundred.
@@ -75,6 +76,11 @@ class Rows(Term):
             return evaluated(partial(rows._run, law, coefficients), law.size, order)
 
         return ordered_sum(evaluate_piece, list(self.blocks(_piece_rows(law, order))))
+
+    def evaluate_family(self, family: Family, theta: FloatArray, order: int) -> Evaluation:
+        if len(family.parts) > 1 and (models := BinaryModels.of(family)) is not None:
+            return models.evaluate(self, theta, order)
+        return super().evaluate_family(family, theta, order)
 
     def log_probabilities(self, law: Law, coefficients: FloatArray) -> FloatArray:
         log_p = np.empty(len(self))

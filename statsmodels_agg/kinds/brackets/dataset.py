@@ -259,15 +259,6 @@ class SmoothDataset(BracketDataset):
         meat = super().meat(objective, theta, spec)
         return replace(meat, matrix=meat.matrix + objective.prior_variance(theta), deviations=None)
 
-    def replicate_covariance(self, estimate: Estimate, spec: CovarianceSpec) -> Covariance:
-        """Add the ignorance of the density, which every replicate shares and so their spread does not show."""
-        if not isinstance(estimate.objective.term, Profiled):
-            return super().replicate_covariance(estimate, spec)
-        objective = ProfileLikelihood(estimate.objective.family, estimate.objective.term)
-        spread = super().replicate_covariance(replace(estimate, objective=objective), spec)
-        bread = inverse(-estimate.hessian)
-        return replace(spread, matrix=spread.matrix + bread @ objective.prior_variance(estimate.theta) @ bread)
-
     def resample(self, rng: np.random.Generator, spec: CovarianceSpec) -> Term:
         """Return a replicate whose corrections have a prior mean of their own, drawn from the prior."""
         term = super().resample(rng, spec)

@@ -13,9 +13,9 @@ from scipy.linalg import solve_triangular
 from statsmodels_agg._threads import serial_blas
 from statsmodels_agg._typing import BoolArray, FloatArray
 from statsmodels_agg.errors import EstimationError, SeparationError, UnsupportedError
-from statsmodels_agg.estimation.newton import Estimate, newton
+from statsmodels_agg.estimation.newton import Estimate
 from statsmodels_agg.estimation.scale import ScaleCentring
-from statsmodels_agg.inference.brant import BinaryFits, SeparateCuts, brant_covariance
+from statsmodels_agg.inference.brant import SeparateCuts, brant_covariance
 from statsmodels_agg.inference.covariance import CovarianceSpec, Meat
 from statsmodels_agg.inference.hypothesis import Verdict, chi_squared
 from statsmodels_agg.inference.null_distribution import NullDistribution, expected_departures
@@ -158,11 +158,7 @@ class NullModel:
         dataset, spec, null = self.relaxation.dataset, self.relaxation.results.cov_spec, self.estimate.objective.family
         family = SeparateCuts.like(null)
         check_parameters(family.size)
-        start, rows = null.with_free(family.free, self.estimate.theta)[1], dataset.exact_rows
-        if rows is None:
-            estimate = converged(dataset.maximise(family, start))
-        else:
-            estimate = replace(converged(newton(BinaryFits(family, rows), start)), objective=Likelihood(family, rows))
+        estimate = converged(dataset.maximise(family, null.with_free(family.free, self.estimate.theta)[1]))
         if self._robust or dataset.facts.likelihood != "exact":
             covariance = dataset.covariance(estimate, spec if self._robust else CovarianceSpec("HC0"))
         else:
