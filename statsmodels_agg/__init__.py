@@ -2,6 +2,7 @@
 
 from statsmodels_agg import formula
 from statsmodels_agg.errors import CollinearityError, EstimationError, ModelWarning, SeparationError, UnsupportedError
+from statsmodels_agg.io.saved import _restore as _restore
 from statsmodels_agg.kinds.cells import MomentCells, aggregate
 from statsmodels_agg.kinds.composite import MarginalHistograms, marginal_histograms
 from statsmodels_agg.kinds.histogram import Histogram, histogram
@@ -10,7 +11,7 @@ from statsmodels_agg.models.ordered import AdjacentCategoryLogit, ContinuationRa
 from statsmodels_agg.models.paper import CompositeOvR, MixedSymbolicLogit, SymbolicOvR
 from statsmodels_agg.results.base import LogitResults
 from statsmodels_agg.results.tables import summary_table
-from statsmodels_agg.storage.loading import load
+from statsmodels_agg.storage.loading import load, load_pickle
 
 __version__ = "0.1.0"
 
@@ -36,6 +37,7 @@ __all__ = [
     "formula",
     "histogram",
     "load",
+    "load_pickle",
     "marginal_histograms",
     "summary_table",
 ]

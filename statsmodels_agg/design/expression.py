@@ -18,6 +18,7 @@ from statsmodels_agg.design.binned import binned
 from statsmodels_agg.design.operators import OPERATORS, compiled, widened
 from statsmodels_agg.design.scope import Arguments, Names, Transforms, memorize
 from statsmodels_agg.design.syntax import calls_inside, check_meaning, functions, mentions, needed_names, operands
+from statsmodels_agg.design.trust import check_allowed
 from statsmodels_agg.design.values import Value, missing_rows, to_value
 from statsmodels_agg.errors import UnsupportedError
 
@@ -67,6 +68,7 @@ class Expression:
         """Resolve each name against the columns, the caller's names, patsy and Python, in that order."""
         if code.isidentifier() and code in columns:
             return cls.column(code)
+        check_allowed(code, namespace, columns)
         habits.check_dotted_names(code, columns)
         check_meaning(code)
         read, called = mentions(code)

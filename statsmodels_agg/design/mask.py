@@ -24,7 +24,7 @@ class RowMask:
     Attributes
     ----------
     table : DataFrame
-        All the rows. Only the columns that have been read are pickled, so a saved fit carries no others along.
+        All the rows. A saved fit holds only `columns_read`.
     labelled : bool
         Whether the index is the user's own, so that a Series is aligned by it and not by position.
     kept : int array or None
@@ -36,9 +36,9 @@ class RowMask:
     kept: IntArray | None = None
     read: set[Any] = field(default_factory=set)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        table = self.table.loc[:, self.table.columns.isin(self.read)]
-        return RowMask, (table, self.labelled, self.kept, self.read)
+    @property
+    def columns_read(self) -> pd.DataFrame:
+        return self.table.loc[:, self.table.columns.isin(self.read)]
 
     def __len__(self) -> int:
         return len(self.table) if self.kept is None else self.kept.size

@@ -253,6 +253,6 @@ class Dataset(ABC):
         """Return the formula's variables on the fitted rows, as ``model.data.frame``."""
         raise AttributeError("These data are not a frame in memory.")
 
-    def fitted_rows(self) -> Iterator[tuple[pd.Index, list[Node], FloatArray | None]]:
+    def fitted_rows(self, schema: Schema) -> Iterator[tuple[pd.Index, list[Node], FloatArray | None]]:
         """Yield (index, `Schema.nodes`, offset) of the fitted rows in bounded chunks, for `predict()` with no data."""
         raise UnsupportedError("These data hold no rows to predict for; give new data.")

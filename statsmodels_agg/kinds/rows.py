@@ -55,9 +55,9 @@ class SampleDataset(Dataset):
             frame = pd.DataFrame(self._columns(piece), index[piece], copy=False)
             yield frame, weights[piece], None if offset is None else offset[piece]
 
-    def fitted_rows(self) -> Iterator[tuple[pd.Index, list[Node], FloatArray | None]]:
+    def fitted_rows(self, schema: Schema) -> Iterator[tuple[pd.Index, list[Node], FloatArray | None]]:
         for frame, _, offset in self.covariates():
-            yield frame.index, list(self.schema.nodes(frame, offset)), offset
+            yield frame.index, list(schema.nodes(frame, offset)), offset
 
     def frame(self) -> pd.DataFrame:
         if self.variables is None:
@@ -118,7 +118,7 @@ class RowDataset(SampleDataset):
             rows = rows.reweighted(rows.unit_weights * self.sample.sampling_weights)
         return design.variance_of_sums(ScoreSums(totals[None], models.squared_scores(rows, theta)))
 
-    def fitted_rows(self) -> Iterator[tuple[pd.Index, list[Node], FloatArray | None]]:
+    def fitted_rows(self, schema: Schema) -> Iterator[tuple[pd.Index, list[Node], FloatArray | None]]:
         index = self.index
         for piece in slices(len(index), CHUNK_ROWS):
             rows = self.rows.take(piece)

@@ -9,13 +9,14 @@ import pandas as pd
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.errors import listing
 from statsmodels_agg.io.archive import write_archive
+from statsmodels_agg.io.saved import Saveable
 from statsmodels_agg.kinds.dataset import Dataset
 from statsmodels_agg.kinds.scan.header import ONE_SOURCE, Header, incompatible
 
 Self = TypeVar("Self", bound="Summary")
 
 
-class Summary(ABC):
+class Summary(Saveable, ABC):
     """Aggregated data, which a model takes in place of a frame. Summaries of separate rows add with ``+`` or `sum`."""
 
     #: The name of this kind in saved files.
@@ -50,6 +51,17 @@ class Summary(ABC):
         code, levels = next(iter(self.header.absent_levels(header).items()))
         raise incompatible(f"one has no rows where {code!r} is {listing(levels)}", ONE_SOURCE)
 
+    def serving(self: Self, dataset: Dataset) -> Self:
+        """Return the summary to save with a model of it, so that `to_dataset` gives this dataset again."""
+        return self
+
+    def contents(self) -> dict[str, Any]:
+        return {"header": self.header.state(), "state": self.state()}
+
+    @classmethod
+    def from_contents(cls, contents: dict[str, Any], trusted: bool) -> "Summary":
+        return cls.from_state(Header.from_state(contents["header"]), contents["state"])
+
     def describe(self) -> str:
         """Return a few words on the contents for `repr`, such as "1,204 bins, 37 exact rows"."""
         return ""
@@ -81,4 +93,4 @@ class Summary(ABC):
         The file holds no pickle and no code, and replaces an earlier one only when it is complete. It may hold some
         exact rows, so it is not anonymous.
         """
-        write_archive(path, {"kind": self.kind, "header": self.header.state(), "state": self.state()})
+        write_archive(path, {"kind": self.kind, **self.contents()})

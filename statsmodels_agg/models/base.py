@@ -14,19 +14,24 @@ from statsmodels_agg._keywords import check_choice, check_keywords, keywords_of
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.design import capture_namespace
 from statsmodels_agg.design.request import Request
+from statsmodels_agg.design.schema import Schema
 from statsmodels_agg.errors import UnsupportedError, listing, warn
 from statsmodels_agg.estimation.bias_reduction import check_reducible, pseudo_count_variance, reduce_bias
 from statsmodels_agg.estimation.newton import Estimate
 from statsmodels_agg.estimation.scale import with_centred_scale
 from statsmodels_agg.families import Family
 from statsmodels_agg.inference.covariance import CovarianceSpec
+from statsmodels_agg.io.saved import Saveable, from_plain, to_plain
 from statsmodels_agg.kinds.arrays import array_dataset
-from statsmodels_agg.kinds.dataset import Assessment, Dataset
+from statsmodels_agg.kinds.dataset import Assessment, Dataset, Facts
 from statsmodels_agg.kinds.dispatch import to_dataset
+from statsmodels_agg.kinds.rows import SampleDataset
 from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.limits import check_parameters
 from statsmodels_agg.models import bayes, penalised
+from statsmodels_agg.models.holding import Call, Holding, Lookups, Unavailable
 from statsmodels_agg.models.optimisers import OPTIMISER_OPTIONS, choose_optimiser
+from statsmodels_agg.models.saving import schema_contents, stored_schema
 from statsmodels_agg.results import prediction
 from statsmodels_agg.results.base import LikelihoodRecord, LogitResults, LogitResultsWrapper
 from statsmodels_agg.results.labels import Labels, RepeatedScores
@@ -36,7 +41,7 @@ Self = TypeVar("Self", bound="LogitModel")
 DATA_OPTIONS = ("levels", "freq_weights", "sampling_weights", "offset", "subset", "missing")
 
 
-class LogitModel(GenericLikelihoodModel):
+class LogitModel(Saveable, GenericLikelihoodModel):
     """The base of the models. A subclass names its family and builds it; the data select the likelihood.
 
     Parameters
@@ -95,8 +100,11 @@ class LogitModel(GenericLikelihoodModel):
         **options
             As for the class.
         """
-        request, family_options = cls._split(formula, capture_namespace(eval_env), options, ("within", "omitted"))
-        return cls.from_dataset(to_dataset(data, request), **family_options)
+        names = Lookups(capture_namespace(eval_env))
+        request, family_options = cls._split(formula, names, options, ("within", "omitted"))
+        model = cls.from_dataset(to_dataset(data, request), **family_options)
+        model.holding.call = Call.of(formula, data, model.dataset, names.found, options)
+        return model
 
     @classmethod
     def from_dataset(cls: type[Self], dataset: Dataset, **family_options: Any) -> Self:
@@ -117,19 +125,21 @@ class LogitModel(GenericLikelihoodModel):
 
     def _attach(self, dataset: Dataset, family_options: dict[str, Any]) -> None:
         """Take the place of statsmodels' constructor, which would copy and decompose the data."""
-        self.held_dataset: Dataset | None = dataset
-        self.schema, self.facts = dataset.schema, dataset.facts
+        self._describe(dataset.schema, dataset.facts, Holding(dataset))
         self.schema.check(ordered=Family.named(self.family_key).ordered)
         for notice in self.schema.notices:
             warn(notice)
-        self.formula = None if self.schema.formula is None else self.schema.formula.text
-        self.levels = list(self.schema.outcome.observed)
         family = self._family(dataset, **family_options)
         if self.schema.offset and (offset := dataset.representative.offset) is not None:
             family = replace(family, typical_offset=float(np.median(offset[:: 1 + offset.size // 10_000])))
-        self.held_dataset = dataset.for_family(family)
-        self.schema, self.facts = self.held_dataset.schema, self.held_dataset.facts
+        dataset = dataset.for_family(family)
+        self._describe(dataset.schema, dataset.facts, Holding(dataset))
         self._set_family(family)
+
+    def _describe(self, schema: Schema, facts: Facts, holding: Holding) -> None:
+        self.schema, self.facts, self.holding = schema, facts, holding
+        self.formula = None if schema.formula is None else schema.formula.text
+        self.levels = list(schema.outcome.observed)
 
     def _family(self, dataset: Dataset, **options: Any) -> Family:
         raise TypeError("LogitModel is a base class; use CumulativeLogit, MultinomialLogit or OneVsRestLogit.")
@@ -144,6 +154,9 @@ class LogitModel(GenericLikelihoodModel):
                 f"{type(self).__name__} cannot be fitted to these data (likelihood: {self.facts.likelihood}). Fit the "
                 "rows, in a frame or in files."
             )
+        self._name_parameters(family)
+
+    def _name_parameters(self, family: Family) -> None:
         self.family = family
         self.data = Labels(self.schema.outcome.name, family.names, self._frame)
         self.nparams, self.k_extra = family.size, 0
@@ -161,14 +174,41 @@ class LogitModel(GenericLikelihoodModel):
 
     def without_data(self: Self) -> Self:
         model = copy(self)
-        model.held_dataset, model.data = None, Labels(self.schema.outcome.name, self.family.names)
+        model.holding, model.data = Holding(), Labels(self.schema.outcome.name, self.family.names)
+        return model
+
+    def contents(self) -> dict[str, Any]:
+        described = {
+            "family": self.family.state(),
+            "schema": schema_contents(self.schema),
+            "facts": to_plain(self.facts),
+        }
+        return {**described, "data": self.holding.contents()}
+
+    @classmethod
+    def from_contents(cls: type[Self], contents: dict[str, Any], trusted: bool) -> Self:
+        model, family = cls.__new__(cls), Family.from_state(contents["family"])
+        schema, model.trusted = stored_schema(contents["schema"], trusted), trusted
+        model._describe(schema, from_plain(Facts, contents["facts"]), Holding(saved=contents["data"]))
+        shapes = {len(family.columns), len(schema.design.columns), *family.centre.shape, *family.free.shape}
+        n_scale = len(schema.scale.columns) if schema.scale else 0
+        if len(shapes) > 1 or len(family.levels) != len(model.levels) or len(family.scale_columns) != n_scale:
+            raise ValueError("its parameters do not match its formula")
+        model._name_parameters(family)
         return model
 
     @property
+    def held_dataset(self) -> Dataset | None:
+        """The data, unless they were removed. A loaded model rebuilds them here."""
+        return self.holding.get(self)
+
+    @property
     def dataset(self) -> Dataset:
-        if self.held_dataset is None:
+        if (dataset := self.held_dataset) is None:
             raise UnsupportedError("This needs the data, which were removed from these results.")
-        return self.held_dataset
+        if isinstance(dataset, Unavailable):
+            dataset.refuse()
+        return dataset
 
     @property
     def endog(self) -> IntArray | None:
@@ -267,7 +307,8 @@ class LogitModel(GenericLikelihoodModel):
         ):
             exog = exog.to_numpy(float)
         if not isinstance(exog, np.ndarray) or exog.dtype.names:
-            return prediction.predict(self.schema, self.held_dataset, family, vector, exog, offset, which).to_numpy()
+            dataset = self.held_dataset if exog is None else None
+            return prediction.predict(self.schema, dataset, family, vector, exog, offset, which).to_numpy()
         if exog.ndim == 2 and exog.shape[1] == len(columns) + 1 and (exog[:, 0] == 1).all():
             exog = exog[:, 1:]
         return prediction.predict(self.schema.of_matrices(), None, family, vector, exog, offset, which).to_numpy()
@@ -354,7 +395,16 @@ class LogitModel(GenericLikelihoodModel):
             cov_spec=spec,
             **settings,
         )
-        return LogitResultsWrapper(LogitResults(self, record, estimate))
+        return LogitResultsWrapper(LogitResults(self._as_fitted(), record, estimate))
+
+    def _as_fitted(self: Self) -> Self:
+        """Return the model of a new fit. A loaded one has since estimated its density inside brackets afresh."""
+        dataset = self.dataset
+        if dataset.schema is self.schema or not isinstance(dataset, SampleDataset):
+            return self
+        model = copy(self)
+        model._describe(dataset.schema, dataset.facts, self.holding)
+        return model
 
     def _remarks(self, estimate: Estimate, spec: CovarianceSpec) -> list[str]:
         """Return the family's own sentences for the summary."""

@@ -18,6 +18,7 @@ from statsmodels_agg.kinds.histogram import Histogram, histogram
 from statsmodels_agg.kinds.histogram.build import EveryLevel
 from statsmodels_agg.kinds.summary import Summary
 from statsmodels_agg.models.base import DATA_OPTIONS, LogitModel
+from statsmodels_agg.models.holding import Call
 from statsmodels_agg.models.nominal import MultinomialLogit, OneVsRestLogit
 
 Self = TypeVar("Self", bound="PaperEstimator")
@@ -36,12 +37,14 @@ class PaperEstimator(LogitModel):
     def __init__(self, endog: Any, exog: Any = None, **options: Any) -> None:
         self._check_options(options)
         if isinstance(endog, Summary) and exog is None:
-            self._attach(self._dataset(endog.header.formula.text, endog, capture_namespace(0), options), {})
+            dataset, call = self._dataset(endog.header.formula.text, endog, capture_namespace(0), options)
         else:
-            self._attach(self._array_dataset(endog, exog, options), {})
+            dataset, call = self._array_dataset(endog, exog, options)
+        self._attach(dataset, {})
+        self.holding.call = call
 
     @classmethod
-    def _array_dataset(cls, endog: Any, exog: Any, options: dict[str, Any]) -> Dataset:
+    def _array_dataset(cls, endog: Any, exog: Any, options: dict[str, Any]) -> tuple[Dataset, Call]:
         """Summarise arrays through a formula of their columns, then give the result the arrays' own names."""
         for_rows = {key: options.pop(key) for key in DATA_OPTIONS if key in options}
         rows = array_dataset(endog, exog, Request("", family=cls.family_key, **{"missing": "raise", **for_rows}))
@@ -53,19 +56,22 @@ class PaperEstimator(LogitModel):
         frame[response] = pd.Categorical.from_codes(rows.rows.y, pd.Index(outcome.observed), ordered=True)
         formula = " + ".join([f"{_quoted(response)} ~ 0", *(_quoted(column) for column in columns)])
         given = {key: getattr(sample, key) for key in ("freq_weights", "sampling_weights", "offset")}
-        dataset = cls._dataset(formula, frame, {}, {k: v for k, v in given.items() if v is not None} | options)
+        dataset, call = cls._dataset(formula, frame, {}, {k: v for k, v in given.items() if v is not None} | options)
         design = replace(dataset.schema.design, columns=columns)
         dataset.schema = replace(
             dataset.schema, formula=None, outcome=outcome, design=design, offset=rows.schema.offset
         )
         dataset.facts = replace(dataset.facts, n_dropped=sample.n_dropped)
-        return dataset
+        return dataset, call
 
     @classmethod
     def from_formula(cls: type[Self], formula: str, data: Any, *, eval_env: Any = 0, **options: Any) -> Self:
         """Build the model from rows, with the builder's options such as ``bins=``, or from a ready summary."""
         cls._check_options(options)
-        return cls.from_dataset(cls._dataset(formula, data, capture_namespace(eval_env), options))
+        dataset, call = cls._dataset(formula, data, capture_namespace(eval_env), options)
+        model = cls.from_dataset(dataset)
+        model.holding.call = call
+        return model
 
     @classmethod
     def _check_options(cls, options: dict[str, Any]) -> None:
@@ -75,7 +81,9 @@ class PaperEstimator(LogitModel):
                 raise UnsupportedError(f"{cls.__name__} has {key}={value!r}, as in the paper; use the general model.")
 
     @classmethod
-    def _dataset(cls, formula: str, data: Any, namespace: Mapping[str, Any], options: dict[str, Any]) -> Dataset:
+    def _dataset(
+        cls, formula: str, data: Any, namespace: Mapping[str, Any], options: dict[str, Any]
+    ) -> tuple[Dataset, Call]:
         if not isinstance(data, Summary):
             data = cls._build(formula, data, **{**cls._building, **options, "eval_env": namespace})
         elif not isinstance(data, cls._summary):
@@ -84,7 +92,8 @@ class PaperEstimator(LogitModel):
             )
         elif late := [key for key in options if key != "levels"]:
             raise UnsupportedError(f"{listing(late)} cannot be used here: give it when the summary is built.")
-        return data.to_dataset(Request(formula, namespace, cls.family_key, options.get("levels"), **cls._settings))
+        request = Request(formula, namespace, cls.family_key, options.get("levels"), **cls._settings)
+        return data.to_dataset(request), Call(formula, data, {}, {"levels": request.levels})
 
     @classmethod
     def _build(cls, formula: str, source: Any, **options: Any) -> Summary:

@@ -1,5 +1,7 @@
 """The results of a maximum-likelihood fit."""
 
+from contextlib import suppress
+from copy import copy, deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -20,6 +22,7 @@ from statsmodels_agg.estimation.scale import with_centred_scale
 from statsmodels_agg.inference.covariance import Covariance, CovarianceSpec
 from statsmodels_agg.inference.hypothesis import chi_squared
 from statsmodels_agg.inference.profile import profile_intervals
+from statsmodels_agg.kinds.dataset import Dataset
 from statsmodels_agg.results import (
     bootstrap,
     effects,
@@ -29,7 +32,7 @@ from statsmodels_agg.results import (
     proportional_odds,
     summary,
 )
-from statsmodels_agg.results.record import FitRecord, FitResults
+from statsmodels_agg.results.record import FitRecord, FitResults, old_pickle
 
 if TYPE_CHECKING:
     from statsmodels_agg.models.base import LogitModel
@@ -69,7 +72,7 @@ class LogitResults(FitResults, GenericLikelihoodModelResults):
     """
 
     record: LikelihoodRecord
-    estimator, has_tests = "ML", True
+    estimator, has_tests, record_type = "ML", True, LikelihoodRecord
 
     def __init__(self, model: "LogitModel", record: LikelihoodRecord, estimate: Estimate | None = None) -> None:
         FitResults.__init__(self, model, record)
@@ -85,6 +88,8 @@ class LogitResults(FitResults, GenericLikelihoodModelResults):
         self.use_t = covariance.df is not None if use_t is None else use_t
         self.df_model, self.df_resid = model.df_model, model.df_resid
         self.df_resid_inference = self.df_resid if covariance.df is None else covariance.df
+        #: The names of the attributes that were set after the fit, which are saved with it.
+        self._assigned: frozenset[str] = frozenset()
         self.mle_settings = {"optimizer": record.method}
         if record.bias_reduction:
             self.estimator = "Bias-reduced ML"
@@ -97,9 +102,44 @@ class LogitResults(FitResults, GenericLikelihoodModelResults):
     @property
     def estimate(self) -> Estimate:
         """The optimiser's result, with the objective and so the data."""
+        dataset = self.model.dataset
         if self._estimate is None:
-            raise UnsupportedError("This needs the data, which were removed from these results.")
+            self._resume(dataset)
+        assert self._estimate is not None
         return self._estimate
+
+    def _resume(self, dataset: Dataset) -> None:
+        """Find the estimate again on a loaded fit's data."""
+        if self.facts.likelihood != "exact":
+            # A later release may approximate the rows otherwise, and tests need the maximum of what it uses.
+            self._estimate = dataset.maximise(self.family, self.theta)
+            return
+        objective = dataset.objective(self.family)
+        if self.record.bias_reduction:
+            self._estimate = self.optimiser(objective, self.theta)
+            return
+        at = objective.evaluate(self.theta)
+        if not np.isclose(at.value, self.llf, rtol=1e-9, atol=1e-9):
+            raise UnsupportedError("This needs the data, and they no longer give the saved fit's likelihood.")
+        self._estimate = Estimate(
+            objective, self.theta, at.value, at.score, at.hessian, self.record.iterations, self.converged
+        )
+
+    def contents(self) -> dict[str, Any]:
+        attributes = {name: getattr(self, name) for name in sorted(self._assigned)}
+        with suppress(OSError, ValueError):  # it can take a fit, to data that are gone
+            attributes["llnull"] = self.llnull
+        return {**super().contents(), "attributes": attributes}
+
+    @classmethod
+    def from_contents(cls, contents: dict[str, Any], trusted: bool) -> "LogitResultsWrapper":
+        results = super().from_contents(contents, trusted)
+        results.model.holding.check = results._resume
+        wrapped = LogitResultsWrapper(results)
+        for name, value in contents["attributes"].items():
+            if name in ("use_t", "notes", "llnull") or not (name.startswith("_") or name in dir(results)):
+                setattr(wrapped, name, value)
+        return wrapped
 
     def inference(self, alpha: float) -> FloatArray:
         return np.column_stack([self.params, self.bse, self.conf_int(alpha), self.pvalues])
@@ -270,7 +310,30 @@ class LogitResultsWrapper(LikelihoodResultsWrapper):
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Pass settings such as ``use_t`` on to the results, where they take effect."""
-        object.__setattr__(self if name.startswith("_") else self._results, name, value)
+        if name.startswith("_"):
+            object.__setattr__(self, name, value)
+        else:
+            setattr(self._results, name, value)
+            self._results._assigned |= {name}
+
+    def __new__(cls, *args: Any) -> Any:
+        if not args:
+            raise old_pickle()
+        return super().__new__(cls)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._results.__reduce__()
+
+    def __copy__(self) -> "LogitResultsWrapper":
+        return LogitResultsWrapper(copy(self._results))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "LogitResultsWrapper":
+        return LogitResultsWrapper(deepcopy(self._results, memo))
+
+    def save(self, fname: Any, remove_data: bool = False) -> None:
+        self._results.save(fname, remove_data)
+
+    save.__doc__ = LogitResults.save.__doc__
 
     def cov_params(self, *args: Any, **kwargs: Any) -> Any:
         """Return the covariance of the parameters; options are as in statsmodels."""

@@ -82,7 +82,7 @@ class BayesResults(FitResults):
     """
 
     record: PosteriorRecord
-    estimator = "Bayes"
+    estimator, record_type = "Bayes", PosteriorRecord
 
     def __init__(self, model: "LogitModel", record: PosteriorRecord) -> None:
         super().__init__(model, record)

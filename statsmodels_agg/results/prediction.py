@@ -36,7 +36,7 @@ def batches(schema: Schema, dataset: Dataset | None, exog: Any, offset: Any = No
             raise ValueError("offset= goes with new data; the fitted rows keep their own.")
         if dataset is None:
             raise UnsupportedError("The data were removed from these results, so give new data to predict for.")
-        yield from starmap(Batch, dataset.fitted_rows())
+        yield from starmap(Batch, dataset.fitted_rows(schema))
         return
     frame, offsets = new_rows(schema, exog, offset)
     for piece in slices(len(frame), CHUNK_ROWS):

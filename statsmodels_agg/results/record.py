@@ -2,16 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from statsmodels.base.wrapper import ResultsWrapper
-from statsmodels.iolib.smpickle import save_pickle
 
 from statsmodels_agg._keywords import strict_keywords
 from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.families import Family
+from statsmodels_agg.io.saved import Saveable, described, from_plain, revived, to_plain, write
 from statsmodels_agg.results import prediction
 
 if TYPE_CHECKING:
@@ -42,7 +43,36 @@ class FitRecord:
     diagnostics: Mapping[str, float] = field(default_factory=dict)
 
 
-class FitResults:
+class SavedResults(Saveable):
+    """The `save` and `load` of statsmodels' results."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        if not args and not kwargs:
+            raise old_pickle()
+        return super().__new__(cls)
+
+    def remove_data(self) -> None:
+        raise NotImplementedError
+
+    def save(self, fname: Any, remove_data: bool = False) -> None:
+        """Write to a path or an open file, which `statsmodels_agg.load` or any pickle reader opens.
+
+        An earlier file at that path is replaced only once the new one is complete. The file holds the columns that
+        the model used, unless `remove_data` first removes them from these results.
+        """
+        if remove_data:
+            self.remove_data()
+        write(self, fname)
+
+    load = ResultsWrapper.load
+
+
+def old_pickle() -> UnsupportedError:
+    """Return the error for results made with no arguments, as only a pickle from version 0.1 asks."""
+    return UnsupportedError("Version 0.1 saved this fit. Open it with statsmodels_agg.load(path, allow_pickle=True).")
+
+
+class FitResults(SavedResults):
     """The results of any estimator: a record of the fit, and the model that says what its parameters mean.
 
     The model may hold no data, as after `remove_data`. Tables and plots read results only through this interface.
@@ -50,11 +80,13 @@ class FitResults:
 
     #: How the estimates were found, for the foot of a table.
     estimator: str
+    #: The class of `record`.
+    record_type: ClassVar[type[FitRecord]]
     #: Whether the results have Wald tests and `test_proportional_odds`.
     has_tests = False
 
     def __init__(self, model: "LogitModel", record: FitRecord) -> None:
-        self.model, self.record = model, record
+        self.model, self.record, self.trusted = model, record, model.trusted
         self.family, self.schema, self.facts = model.family, model.schema, model.facts
         self.theta, self.converged = record.theta, record.converged
         self.nobs = int(self.facts.nobs) if self.facts.nobs % 1 == 0 else self.facts.nobs
@@ -115,13 +147,19 @@ class FitResults:
         # Other results may share the model, so it is left whole.
         self.model = self.model.without_data()
 
-    def save(self, fname: Any, remove_data: bool = False) -> None:
-        """Pickle to a path or an open file; `load` reads it back."""
-        if remove_data:
-            self.remove_data()
-        save_pickle(self, fname)
+    def contents(self) -> dict[str, Any]:
+        return {"model": described(self.model), "record": to_plain(self.record)}
 
-    load = ResultsWrapper.load
+    @classmethod
+    def from_contents(cls, contents: dict[str, Any], trusted: bool) -> Any:
+        return cls.from_record(revived(contents["model"], trusted), contents["record"])
+
+    @classmethod
+    def from_record(cls, model: "LogitModel", record: dict[str, Any]) -> Any:
+        """Return the results of a record that comes from a file."""
+        if record["theta"].shape[-1] != model.family.size:
+            raise ValueError("its estimates do not match its parameters")
+        return cls(model, from_plain(cls.record_type, record))
 
 
 def unwrapped(results: Any) -> Any:

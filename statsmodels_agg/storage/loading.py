@@ -1,24 +1,35 @@
-"""Reading a saved summary."""
+"""Opening a saved summary or fit."""
 
+import io
 import os
+import pickle
 from pathlib import Path
+from typing import Any
 
 from statsmodels_agg.errors import UnsupportedError
+from statsmodels_agg.io import saved
 from statsmodels_agg.io.archive import NewerFormatError, read_archive
-from statsmodels_agg.kinds.scan.header import Header
-from statsmodels_agg.kinds.summary import Summary
+from statsmodels_agg.storage import migration
 
 
-def load(path: str | os.PathLike[str]) -> Summary:
-    """Read a summary written by its `save` method.
+def load(path: Any, *, allow_pickle: bool = False) -> Any:
+    """Open a summary or a fit that its `save` method wrote.
 
-    Nothing in the file is evaluated or imported. A model takes its expressions from the formula that it is given, and
-    only their levels, contrasts and learnt constants from the file.
+    By default no code from the file runs, and nothing that it names is imported. A summary takes its expressions from
+    the formula of the model that is fitted to it. A fit evaluates its own, provided that they keep to arithmetic and
+    standard functions; otherwise it gives its estimates and tables, but does not predict from new data.
+
+    Parameters
+    ----------
+    path : path or open binary file
+    allow_pickle : bool
+        Trust the file, which can then run any code. That restores the functions of your own that a formula uses, and
+        opens any pickle, including the fits that version 0.1 saved.
 
     Raises
     ------
     ValueError
-        If the file is damaged, is no summary, or comes from a newer version.
+        If the file is damaged, is of another kind, or comes from a newer version.
 
     Examples
     --------
@@ -32,17 +43,36 @@ def load(path: str | os.PathLike[str]) -> Summary:
     >>> sma.formula.ologit("PID ~ age", loaded).fit().nobs == 944
     True
     """
-    name = repr(os.fspath(path))
-    kinds = {kind.kind: kind for kind in Summary.__subclasses__() if hasattr(kind, "kind")}
+    if not isinstance(path, str | os.PathLike):
+        return _read(path, "The file", allow_pickle)
     with open(Path(path).expanduser(), "rb") as file:
-        try:
-            contents = read_archive(file)
-            if contents["kind"] not in kinds:
-                raise ValueError(f"its kind is {contents['kind']!r}")
-            return kinds[contents["kind"]].from_state(Header.from_state(contents["header"]), contents["state"])
-        except NewerFormatError as error:
-            raise UnsupportedError(f"{name} {error}") from None
-        # Damage can surface as nearly any exception, from the zip reader to a kind's own checks.
-        except Exception as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
-            raise ValueError(f"{name} is damaged, or is not a saved summary: {cause}.") from error
+        return _read(file, repr(os.fspath(path)), allow_pickle)
+
+
+def load_pickle(path: Any) -> Any:
+    """Open a file that you trust: `load` with ``allow_pickle=True``."""
+    return load(path, allow_pickle=True)
+
+
+def _read(file: Any, name: str, trusted: bool) -> Any:
+    opening = file.read(len(saved.OPENING))
+    if opening != saved.OPENING and opening.startswith(pickle.PROTO if not trusted else (pickle.PROTO, b"c", b"(")):
+        if trusted:
+            return migration.unpickle(opening + file.read())
+        raise UnsupportedError(
+            f"{name} is a pickle, such as a fit that version 0.1 saved, and opening it can run any code. If you trust "
+            "it, pass allow_pickle=True."
+        )
+    try:
+        if opening != saved.OPENING:
+            return saved.revived(read_archive(io.BytesIO(opening + file.read())), trusted)
+        size, rest = int.from_bytes(file.read(8), "little"), file.read()
+        if len(rest) < size + len(saved.CLOSING):
+            raise ValueError("it is cut short")
+        return saved._restore(rest[:size], trusted)
+    except NewerFormatError as error:
+        raise UnsupportedError(f"{name} {error}") from None
+    # Damage can surface as nearly any exception, from the zip reader to a kind's own checks.
+    except Exception as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise ValueError(f"{name} is damaged, or is not a saved summary or fit: {cause}.") from error

@@ -271,7 +271,7 @@ def test_results_report_no_inference_and_survive_saving(tmp_path):
     expected = fit.predict(ANES)
     pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(fit)).predict(), expected)
     fit.save(tmp_path / "fit.pickle", remove_data=True)
-    assert (tmp_path / "fit.pickle").stat().st_size < 25_000
+    assert (tmp_path / "fit.pickle").stat().st_size < 20_000
     loaded = type(fit).load(tmp_path / "fit.pickle")
     pd.testing.assert_frame_equal(loaded.predict(ANES), expected)
     assert str(loaded.summary()) == text

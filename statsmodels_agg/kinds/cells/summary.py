@@ -64,6 +64,10 @@ class MomentCells(Summary):
             return CellDataset(schema, facts, self, request.family or self.family)
         return KeptRows(schema, facts, self)
 
+    def serving(self, dataset: Dataset) -> "MomentCells":
+        fresh = dataset.fresh if isinstance(dataset, CellDataset) else None
+        return self if fresh is None else replace(self, slicings=(*self.slicings, fresh))
+
     def merge(self, other: "MomentCells", header: Header) -> "MomentCells":
         if self.family != other.family and len(header.outcome.observed) > 2:
             raise incompatible(f"their families are {self.family!r} and {other.family!r}")

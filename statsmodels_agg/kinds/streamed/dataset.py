@@ -85,7 +85,7 @@ class StreamedDataset(Dataset):
             frame = pd.DataFrame({name: chunk.variables[name] for name in self.schema.variables}, index, copy=False)
             yield frame, np.ones(len(chunk)) if chunk.weights is None else chunk.weights, chunk.offset
 
-    def fitted_rows(self) -> Iterator[tuple[pd.Index, list[Node], FloatArray | None]]:
+    def fitted_rows(self, schema: Schema) -> Iterator[tuple[pd.Index, list[Node], FloatArray | None]]:
         for chunk, index in self._chunks():
             yield index, [(1.0, self.schema.assemble(chunk.values, len(chunk)))], chunk.offset
 

@@ -133,7 +133,7 @@ def get_prediction(
         mean, jacobian = _average(self.family, self.theta, weighted, which)
         return _labelled(self, mean[None], jacobian[None], covariance, pd.Index(["average"]), which)
     predicted = self.predict(exog, offset=offset, which=which)
-    batches = prediction.batches(self.schema, self.model.held_dataset, exog, offset)
+    batches = prediction.batches(self.schema, self.model.held_dataset if exog is None else None, exog, offset)
     pieces = (_piece(batch, rows) for batch in batches for rows in slices(len(batch.index), _PIECE_ROWS))
     errors = np.concatenate(list(ordered_map(partial(_errors, self.family, self.theta, covariance, which), pieces)))
     se = pd.DataFrame(_on_all_levels(self, errors, which), predicted.index, predicted.columns)

@@ -177,6 +177,7 @@ class PenalisedResults(FitResults):
     """
 
     record: PenalisedRecord
+    record_type = PenalisedRecord
 
     def __init__(self, model: "LogitModel", record: PenalisedRecord) -> None:
         super().__init__(model, record)

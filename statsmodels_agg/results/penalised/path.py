@@ -10,16 +10,31 @@ import pandas as pd
 from statsmodels_agg._keywords import strict_keywords
 from statsmodels_agg._plotting import axes, plain
 from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.io.saved import described, revived, to_plain
 from statsmodels_agg.results.penalised.fit import PenalisedResults
+from statsmodels_agg.results.record import SavedResults
 
 _LABELLED_LINES = 10
 
 
-class RegularizationPath:
+class RegularizationPath(SavedResults):
     """What `regularization_path` returns: a sequence of `PenalisedResults`, from the largest alpha down."""
 
     def __init__(self, fits: list[PenalisedResults]) -> None:
-        self._fits = fits
+        self._fits, self.trusted = fits, fits[0].trusted
+
+    def remove_data(self) -> None:
+        """Drop the data from every fit."""
+        for fit in self:
+            fit.remove_data()
+
+    def contents(self) -> dict[str, Any]:
+        return {"model": described(self[0].model), "records": [to_plain(fit.record) for fit in self]}
+
+    @classmethod
+    def from_contents(cls, contents: dict[str, Any], trusted: bool) -> "RegularizationPath":
+        model = revived(contents["model"], trusted)
+        return cls([PenalisedResults.from_record(model, record) for record in contents["records"]])
 
     def __len__(self) -> int:
         return len(self._fits)
