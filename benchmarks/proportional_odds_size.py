@@ -1,6 +1,6 @@
 """How often each test of proportional odds rejects at the 5% level: a true null, and then a false one.
 
-Run as ``python -m benchmarks.proportional_odds_size [draws] [words in the designs' names] [--methods score ...]``.
+Run as ``python -m benchmarks.proportional_odds_size [draws] [words in the designs' names] [--fewest]``.
 """
 
 import argparse
@@ -17,6 +17,7 @@ from statsmodels.datasets import randhie
 import statsmodels_agg as sma
 import statsmodels_agg.formula as smaf
 from statsmodels_agg.errors import EstimationError
+from statsmodels_agg.inference import null_distribution, simulation
 
 SATISFACTION = (1, 1, 2, 3, 4, 10, 9, 19, 27, 14, 10)
 BELL = tuple(stats.norm.pdf(np.linspace(-2.7, 2.7, 26)))
@@ -97,7 +98,7 @@ DESIGNS = {
     "weights, 3 levels": Design(100, (45, 8, 47), "n", weights="uneven"),
     "weights and 40 clusters, real covariates": Design(2000, SATISFACTION, "real", 40, "uneven"),
 }
-#: About a noncentrality of 20 for the first covariate.
+#: Divided by the root of the number of rows, so that no design makes it too easy to find.
 DEPARTURE = 5.0
 
 
@@ -128,7 +129,9 @@ def cell(null: np.ndarray, false: np.ndarray | None) -> str:
     answered = np.isfinite(null[:, 0]).mean()
     if not answered:
         return "refused"
-    power = [rate(false[:, 0])] if false is not None and np.isfinite(false[:, 0]).any() else []
+    if answered < 0.1:
+        return "seldom answers"
+    power = [rate(false[:, 0])] if false is not None and answered > 0.5 else []
     return " / ".join([rate(null[:, 0]), rate(null[:, 1:]), *power]) + f" ({answered:.0%})" * bool(answered < 0.995)
 
 
@@ -138,7 +141,10 @@ def main() -> None:
     parser.add_argument("words", nargs="*", default=[""])
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--power-draws", type=int, default=100)
+    parser.add_argument("--fewest", action="store_true", help="simulate as few replicates as a large model gets")
     options = parser.parse_args()
+    if options.fewest:
+        null_distribution._BUDGET, simulation._EXCEEDANCES = 0.0, 3
     warnings.simplefilter("ignore", sma.ModelWarning)
     print(f"| Design | {' | '.join(options.methods)} | Seconds |\n|---|{'--:|' * (len(options.methods) + 1)}")
     for name, design in DESIGNS.items():

@@ -25,7 +25,7 @@ from statsmodels_agg.likelihood.term import Term
 Statistic: TypeAlias = Callable[[BoolArray], float]
 
 #: The number of replicates follows from a count of the work, never from a clock. The unit is about a second.
-_BUDGET = 0.35
+_BUDGET = 0.5
 _FEWEST_REPLICATES, _MOST_REPLICATES = 19, 499
 #: The score test is the one that always answers, so it gets a finer p-value.
 _FEWEST_FOR_SCORE = 59

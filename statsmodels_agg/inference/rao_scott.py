@@ -13,9 +13,10 @@ from scipy import special
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.inference.hypothesis import Verdict
 
-#: The spread is at least this share of the model's. A dummy that is absent from a thin level leaves scores that are
-#: all small and of one sign, whose own spread would make that likely event look impossible.
-_LEAST_SPREAD = 0.5
+#: A dummy that is absent from a thin level leaves scores that are all small and of one sign, whose own spread would
+#: make that likely event look impossible. So a spread below this share of the model's is believed only as far as the
+#: model's own p-value, divided by the second figure, agrees.
+_LEAST_SPREAD, _LENIENCE = 0.5, 3.0
 
 
 def rao_scott_test(score: FloatArray, variance: FloatArray, df: float | None, totals: FloatArray | None) -> Verdict:
@@ -32,9 +33,16 @@ def rao_scott_test(score: FloatArray, variance: FloatArray, df: float | None, to
     second, third = _normal_traces(variance / mean, df) if totals is None else _cross_traces(totals)
     second = max(second, 1e-12)
     shape = float(np.clip(second**3 / max(third, 1e-12) ** 2, 1, q))
-    spread = max(second * mean**2, _LEAST_SPREAD * q)
-    ratio = max(1 + (total - mean) / np.sqrt(spread * shape), 0.0)
-    pvalue = special.chdtrc(shape, shape * ratio) if df is None else special.fdtrc(shape, shape * df, ratio)
+
+    def tail(spread: float) -> float:
+        if df is None:
+            return special.chdtrc(shape, shape * max(1 + (total - mean) / np.sqrt(spread * shape), 0.0))
+        # The spread is estimated too. F allows for that in full only when there is one constraint.
+        spread *= 1 + 2 * (1 - 1 / shape) / df
+        return special.fdtrc(shape, shape * df, max(1 + (total - mean) / np.sqrt(spread * shape), 0.0))
+
+    spread = second * mean**2
+    pvalue = max(tail(spread), min(special.chdtrc(q, total) / _LENIENCE, tail(max(spread, _LEAST_SPREAD * q))))
     return Verdict(total * q / mean, q, float(pvalue), "rao-scott")
 
 

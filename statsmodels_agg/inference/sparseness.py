@@ -149,6 +149,12 @@ class ExpectedCounts:
         excess = np.abs(self._reduced._kurtoses(tested, tested) - q * (q + 2) / totals).sum()
         return bool(excess <= _VARIANCE_SHARE * 2 * q * (totals.size - 2))
 
+    def may_separate(self, freed: BoolArray) -> bool:
+        """Whether it is a matter of chance that the model with these columns free has an estimate."""
+        own = self._reduced
+        unweighted = replace(own, rows=own.rows.reweighted(own.counts))
+        return bool((unweighted._column_kurtoses[:, freed] * _LEAST_COUNT / 2 > 1).any())
+
     def _kurtoses(self, tested: BoolArray, freed: BoolArray) -> FloatArray:
         """Return E|z_tested|^2 |z_freed|^2 / m for each level."""
         first = self._leverages(tested)

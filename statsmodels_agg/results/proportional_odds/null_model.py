@@ -79,6 +79,12 @@ class NullModel:
             verdict, attained = self._brant_test(columns) if method == "brant" else self.wald(columns), True
         if attained and self.has_limit(method, columns):
             return verdict
+        # The data sets in which a fit happens to exist are the tamer ones, among which the score test seldom rejects.
+        if not self.relaxation.results.cov_spec.independent and self._may_separate:
+            raise UnsupportedError(
+                "With clusters or weights it needs more rows in the thin levels. Use the score test, or leave out "
+                "rare dummies with terms=."
+            )
         with serial_blas():
             pvalue = self._simulated(method, columns, verdict.statistic) if self._can_simulate(method) else np.nan
         if np.isnan(pvalue):
@@ -222,6 +228,10 @@ class NullModel:
         return calibrated if limit is None else calibrated._replace(statistic=limit.statistic, df=limit.df)
 
     # The calibrations.
+
+    @cached_property
+    def _may_separate(self) -> bool:
+        return self._counts.may_separate(self.tested)
 
     def _can_simulate(self, method: str) -> bool:
         if method == "brant" and self.relaxation.dataset.facts.likelihood != "exact":

@@ -64,7 +64,7 @@ class ProportionalOddsTest(ShownAsSummary):
         try:
             self.joint = self._test("every term", null.tested)
         except UnsupportedError as error:
-            self.joint, self.refusal = self._untested("all terms at once", null.tested, error), str(error)
+            self.joint, self.refusal = self._untested(null.tested, error), str(error)
             if len(null.terms) == 1 or self.by_term["pvalue"].isna().all():
                 raise
         self.statistic, self.df, self.pvalue, self.reference, self.df_denom = self.joint
@@ -79,8 +79,8 @@ class ProportionalOddsTest(ShownAsSummary):
                 self.notes.append(f"The model with {name} free has no finite estimate; the ratio shown is its limit.")
         return verdict
 
-    def _untested(self, name: str, columns: BoolArray, error: UnsupportedError) -> Verdict:
-        self.notes.append(f"{_NAMES[self.method]} test of {name} not shown. {error}")
+    def _untested(self, columns: BoolArray, error: UnsupportedError) -> Verdict:
+        self.notes.append(f"Some {_NAMES[self.method]} tests are not shown. {error}")
         return Verdict(np.nan, int(columns.sum()) * (len(self._null.relaxation.family.equations) - 1), np.nan, "")
 
     @cached_property
@@ -91,7 +91,7 @@ class ProportionalOddsTest(ShownAsSummary):
             try:
                 verdicts[name] = self.joint if len(self._null.terms) == 1 else self._test(repr(name), columns)
             except UnsupportedError as error:
-                verdicts[name] = self._untested(repr(name), columns, error)
+                verdicts[name] = self._untested(columns, error)
         return verdicts
 
     @property
@@ -117,7 +117,7 @@ class ProportionalOddsTest(ShownAsSummary):
         table = Table(
             rows[:1], rows[1:], header=[["", *headings]], title=f"{_NAMES[self.method]} test of {self.assumption}"
         )
-        return Report(table, notes=[*self.notes, *legend(self.verdicts.values())])
+        return Report(table, notes=[*dict.fromkeys(self.notes), *legend(self.verdicts.values())])
 
 
 class ProportionalOddsTests(ShownAsSummary, Mapping[str, ProportionalOddsTest]):

@@ -220,3 +220,13 @@ def test_a_saved_fit_predicts_without_its_source(survey, tmp_path, form, chunked
         assert len(pickle.loads(saved).predict()) == fit.nobs
         os.remove(source)
     pd.testing.assert_frame_equal(pickle.loads(saved).predict(survey), fit.predict(survey))
+
+
+def test_thin_levels_are_calibrated_from_a_file(survey, tmp_path, chunked):
+    thin = survey.assign(y=2 * survey.y + ((survey.y == 1) & (survey.index % 100 == 0)))
+    thin.to_csv(path := tmp_path / "thin.csv", index=False)
+    for options, tolerance in (({}, 1e-5), ({"cov_type": "cluster", "cov_kwds": {"groups": "psu"}}, 0.1)):
+        fits = (smaf.ologit("y ~ x + u", data).fit(**options) for data in (path, thin))
+        ours, exact = (fit.test_proportional_odds("score") for fit in fits)
+        assert ours.reference == exact.reference != "chi2"
+        assert ours.pvalue == pytest.approx(exact.pvalue, abs=tolerance)
