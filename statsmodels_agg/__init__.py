@@ -2,6 +2,7 @@
 
 from statsmodels_agg import formula
 from statsmodels_agg.errors import CollinearityError, EstimationError, ModelWarning, SeparationError, UnsupportedError
+from statsmodels_agg.io.files import DataFile
 from statsmodels_agg.io.saved import _restore as _restore
 from statsmodels_agg.kinds.cells import MomentCells, aggregate
 from statsmodels_agg.kinds.composite import MarginalHistograms, marginal_histograms
@@ -21,6 +22,7 @@ __all__ = [
     "CompositeOvR",
     "ContinuationRatioLogit",
     "CumulativeLogit",
+    "DataFile",
     "EstimationError",
     "Histogram",
     "LogitResults",

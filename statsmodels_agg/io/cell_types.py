@@ -1,14 +1,16 @@
-"""What the text in a column of a CSV file means. Numbers must never turn into categories unnoticed."""
+"""What the text in a column means. Numbers never turn into categories unnoticed, and labels never merge."""
 
 import re
 import unicodedata
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import pandas as pd
 
 from statsmodels_agg._extras import require
-from statsmodels_agg.io.source import row_of_file
+from statsmodels_agg.design.frames import to_series
+from statsmodels_agg.io.source import Columns, row_of_file
 
 #: "None" is not among these, because it is a common level of an ordered outcome.
 MISSING = ("", ".", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null")
@@ -17,18 +19,129 @@ MAX_TEXT_LEVELS = 500
 #: Numbers among words, or with a unit as in "3 rooms", are taken for categories up to this many.
 _MAX_NUMBER_LEVELS = 20
 
-_DECIMAL_COMMA = r"^[-+]?\d*,?\d+([eE][-+]?\d+)?$"
+#: What statistical offices print in place of a number that they withhold, and Stata's missing values.
+_WITHHELD = r"^(\([A-Za-z]{1,2}\)|\[[A-Za-z]{1,2}\]|\.{2,3}|…|:|\*+|\.[a-z])$"
+_CURRENCY, _SPACERS = "[$€£¥]", " '\u2019\u00a0\u202f\u2009"
+#: A number, by its decimal mark. The other mark, a space or an apostrophe may separate its thousands.
+_NUMBER = {
+    mark: rf"^[-+]?(([1-9]\d{{0,2}}([{other}{_SPACERS}]\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?$"
+    for mark, other in (".,", ",.")
+}
 #: Might be 1234 or 1.234.
-_THOUSANDS = r"^[-+]?[1-9]\d{0,2},\d{3}$"
+_EITHER = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 _DRESSED_NUMBER = re.compile(r"[-+(\u2212$€£¥\s]*[.,]?\d[\d.,'\u2019\s]*(?:[eE][-+]?\d+)?[-)%$€£¥\s]*")
 _WITH_UNIT = re.compile(_DRESSED_NUMBER.pattern + r"[^\W\d]\D{0,9}")
+_DATE = re.compile(r"(\d{1,2}[-/. ]+(\d{1,2}|[^\W\d]{3,9})[-/. ]+(\d\d){1,2}|\d{4}[-/.]\d\d?[-/.]\d\d?)([ T][\d:].*)?")
 
 
-class TextAfterAll(Exception):
-    """A column of labels began with numbers, and must be read again as text."""
+class ReadAgain(Exception):
+    """A column's later rows show that its earlier ones mean something else. Its reader remembers what."""
 
-    def __init__(self, column: str) -> None:
-        self.column = column
+
+@dataclass(frozen=True)
+class Style:
+    """How one file writes its cells. `stated` is the user's decimal mark, and `shown` that of its first rows."""
+
+    path: str
+    stated: str | None = None
+    shown: str | None = None
+    separator: str = ""
+    missing: Sequence[str] = ()
+
+
+def shown_decimal(cells: Iterable[str]) -> str | None:
+    """Return the decimal mark of these cells, if some leave no doubt of it and they all agree."""
+    telling = {text for cell in cells if re.search("[.,]", text := cell.strip()) and not re.match(_EITHER, text)}
+    marks = [mark for mark, pattern in _NUMBER.items() if any(re.match(pattern, text) for text in telling)]
+    return marks[0] if len(marks) == 1 else None
+
+
+@dataclass(frozen=True)
+class _Strings:
+    """An Arrow array of a column's trimmed text, whose first row is row `start` of its file."""
+
+    array: Any
+    style: Style
+    start: int
+
+    def call(self, function: str, *arguments: Any) -> Any:
+        return getattr(require("pyarrow.compute", "files"), function)(self.array, *arguments)
+
+    def has(self, pattern: str) -> Any:
+        return self.call("match_substring_regex", pattern)
+
+    def all(self, pattern: str) -> bool:
+        return not self.has(pattern).false_count
+
+    def like(self, array: Any) -> "_Strings":
+        return _Strings(array, self.style, self.start)
+
+    def sub(self, pattern: str, new: str) -> "_Strings":
+        return self.like(self.call("replace_substring_regex", pattern, new))
+
+    def without(self, flags: Any) -> "_Strings":
+        return (
+            self.like(require("pyarrow.compute", "files").if_else(flags, None, self.array))
+            if flags.true_count
+            else self
+        )
+
+    def cast(self, kind: str) -> Any:
+        """Return the converted values, or None. Arrow goes on past a failure, slowly, so a few are tried first."""
+        try:
+            self.array[:64].cast(kind)
+            return self.array.cast(kind)
+        except ValueError:
+            return None
+
+    def first(self) -> str | None:
+        present = self.array.drop_null()
+        return present[0].as_py() if len(present) else None
+
+    def place(self, text: str | None) -> str:
+        row = self.start + self.array.index(text).as_py()
+        return f"{str(text)[:40]!r} in {row_of_file(row, self.style.path)}"
+
+
+@dataclass
+class _DecimalMark:
+    """The decimal mark of one column in one file.
+
+    Until it is `sure`, every value with a mark looks like `doubt`, as 1.234 does. Some may be `padded` with a final
+    zero, and others may be `bare` of any mark; no way of writing decimals gives both.
+    """
+
+    mark: str
+    sure: bool
+    doubt: str = ""
+    place: str = ""
+    padded: bool = False
+    bare: bool = False
+
+    def learn(self, strings: _Strings) -> None:
+        marked = strings.without(strings.has("^[^.,]*$"))
+        if (telling := marked.without(marked.has(_EITHER)).first()) is not None:
+            self.decide(shown_decimal([telling]) or self.mark)
+        elif (doubt := marked.first()) is not None:
+            self.doubt, self.place = doubt, self.place or strings.place(doubt)
+            self.padded |= bool(marked.has("0$").true_count)
+        self.bare = self.bare or bool(not self.sure and strings.has(r"^[-+]?[1-9]\d*$").true_count)
+
+    def decide(self, mark: str) -> None:
+        again, self.mark, self.sure = self.doubt and mark != self.mark, mark, True
+        if again:
+            raise ReadAgain
+
+    def inferred(self, style: Style) -> str | None:
+        """Return the mark that the rest of the file and the column's habits show, if they do."""
+        seen, thousands = self.doubt[-4], self.padded and self.bare
+        if style.shown == seen:
+            return None if thousands else seen
+        if style.shown is not None:
+            return None if style.shown == style.separator else style.shown
+        if seen == ",":
+            return "." if thousands or (self.bare and style.separator == ",") else None
+        return "." if style.separator in (",", "\t", "|") and not thousands else None
 
 
 @dataclass
@@ -38,117 +151,158 @@ class ColumnReader:
     Attributes
     ----------
     label : bool
-        Whether the formula takes the column as categories or text, so that anything may be in it.
-    text : bool
-        Whether it is already known not to be numeric.
-    examples : dict
-        For each kind of value seen so far, a value and its place.
+        Whether the request takes the column as categories or ids, so that anything may be in it.
+    kind : str
+        "number", "logical", "date" or "text", once it is known; `example` is the value that showed it.
     spellings : dict
-        The distinct texts, by their form without case.
+        The distinct values as they are written, by their number or by their form without case.
     """
 
     name: str
     label: bool = False
-    text: bool = False
-    examples: dict[str, str] = field(default_factory=dict)
-    spellings: dict[str, str] = field(default_factory=dict)
+    kind: str = ""
+    example: str = ""
+    spellings: dict[Any, str] = field(default_factory=dict)
+    decimals: dict[Style, _DecimalMark] = field(default_factory=dict)
+    currencies: set[str] = field(default_factory=set)
 
-    def read(self, cells: Any, path: str, start: int) -> pd.Series:
-        """Convert an Arrow array of bytes whose first row is `start`."""
-        arrow, compute = require("pyarrow", "files"), require("pyarrow.compute", "files")
-        try:
-            strings = compute.utf8_trim_whitespace(cells.cast(arrow.string()))
-        except arrow.ArrowInvalid:
-            raise ValueError(f"The text of {self.name!r} in {path!r} is not UTF-8. Save the file as UTF-8.") from None
-        if (missing := compute.is_in(strings, arrow.array(MISSING))).true_count:
-            strings = compute.if_else(missing, None, strings)
-        if strings.null_count == len(strings):
-            return strings.cast(arrow.float64()).to_pandas()
-        batch = _Batch(strings, path, start)
-        kind, values = ("text", strings) if self.text else batch.typed(commas=not self.label)
-        if kind == "text" and not self.label:
-            values = compute.utf8_normalize(strings, "NFC")
-            self._check_text(_Batch(values, path, start))
-        if kind not in self.examples:
-            self.examples[kind] = batch.example(kind)
-            self._check_kinds()
-        return values.to_pandas()
+    @classmethod
+    def of(cls, name: str, columns: Columns) -> "ColumnReader":
+        return cls(name, name in columns.labels, "text" if name in columns.text else "")
 
-    def _check_kinds(self) -> None:
-        kinds = set(self.examples)
-        if len(kinds - {"whole"}) > 1 or ("whole" in kinds and kinds & {"text", "logical"}):
-            if self.label:
-                raise TextAfterAll(self.name)
-            first, *_, last = self.examples.values()
-            self._refuse(f"has {first}, but {last}")
+    def read(self, cells: Any, style: Style, start: int) -> pd.Series:
+        """Convert an Arrow array of text, or of its bytes, whose first row is `start`."""
+        arrow = require("pyarrow", "files")
+        strings = _Strings(cells, style, start)
+        if (decoded := strings.cast("string")) is None:
+            self._refuse(f"has text in {style.path!r} that is not in the encoding of its first lines", "encoding=...")
+        strings = strings.like(strings.like(decoded).call("utf8_trim_whitespace"))
+        strings = strings.without(strings.call("is_in", arrow.array(style.missing, "string")))
+        if strings.array.null_count == len(cells):
+            return to_series(arrow.nulls(len(cells), "int64" if self.label else "float64"))
+        kind, values = ("text", None) if self.label and self.kind == "text" else self._typed(strings)
+        if kind != self.kind:
+            if self.kind and self.label:
+                self.kind = "text"
+                raise ReadAgain
+            found = strings.place(
+                strings.first() if values is not None else _culprit(strings.array.unique().to_pylist())
+            )
+            if self.kind:
+                self._refuse(f"has {self.example}, but {found}")
+            self.kind, self.example = kind, found
+        return to_series(self._text(strings) if values is None else values)
 
-    def _check_text(self, batch: "_Batch") -> None:
-        counts = batch.strings.drop_null().value_counts()
+    def finish(self, style: Style) -> None:
+        """Settle what a whole file has left in doubt."""
+        if (decimal := self.decimals.get(style)) and decimal.doubt and not decimal.sure:
+            if (mark := decimal.inferred(style)) is None:
+                problem = (
+                    f"has {decimal.place}, which is ambiguous: its mark may stand before decimals or before thousands"
+                )
+                self._refuse(problem, 'decimal="." or ","')
+            decimal.decide(mark)
+
+    def _typed(self, strings: _Strings) -> tuple[str, Any]:
+        """Return the kind of these values, and the values converted unless they are text."""
+        if (numbers := self._codes(strings) if self.label else self._numbers(strings)) is not None:
+            return "number", numbers
+        if strings.all("(?i)^(true|false)$"):
+            return "logical", strings.cast("bool")
+        dates = not self.label and strings.all(r"^\d{4}-\d\d-\d\d") and strings.cast("timestamp[us]")
+        return ("date", dates) if dates else ("text", None)
+
+    def _numbers(self, strings: _Strings) -> Any:
+        style = strings.style
+        decimal = self.decimals.setdefault(style, _DecimalMark(style.stated or style.shown or ".", bool(style.stated)))
+        if (whole := strings.cast("int64")) is not None:
+            decimal.bare = True
+            return whole
+        if (plain := strings.cast("float64")) is None:
+            signs = strings.without(strings.has(f"^[^{_CURRENCY[1:]}*$")).sub(f".*({_CURRENCY}).*", r"\1").array
+            self.currencies.update(signs.drop_null().unique().to_pylist())
+            strings = strings.without(strings.has(_WITHHELD)).sub(rf"[{_SPACERS}]?{_CURRENCY}[{_SPACERS}]?", "")
+            strings = strings.sub("\u2212", "-")
+            if len(self.currencies) > 1 or (strings.first() is None and self.kind != "number"):
+                return None
+        if not decimal.sure:
+            decimal.learn(strings)
+        if plain is None or decimal.mark == ",":
+            if not strings.all(_NUMBER[decimal.mark]):
+                return None
+            strings = strings.sub(f"[{'.,'.replace(decimal.mark, '')}{_SPACERS}]", "").sub(",", ".")
+            plain = strings.cast("float64")
+        return _whole(strings) if re.match(r"-?\d+$", strings.first() or "") and strings.all(r"^-?\d+$") else plain
+
+    def _codes(self, strings: _Strings) -> Any:
+        """Return labels as numbers if nothing is lost by that: no zero in front, and no two that become one."""
+        if strings.all(r"^(0|-?[1-9]\d*)$"):
+            return _whole(strings)
+        if (strings.style.stated or strings.style.shown) == ",":
+            if strings.has(r"\.").true_count:
+                return None
+            strings = strings.sub(",", ".")
+        if (
+            not strings.all(r"^[-+]?(0|[1-9]\d*|\.\d+)(\.\d+)?([eE][-+]\d+)?$")
+            or (numbers := strings.cast("float64")) is None
+        ):
+            return None
+        texts = (text.removesuffix(".0") for text in strings.array.drop_null().unique().to_pylist())
+        return numbers if all(self.spellings.setdefault(float(text), text) == text for text in texts) else None
+
+    def _text(self, strings: _Strings) -> Any:
+        if strings.call("string_is_ascii").false_count:
+            coded = strings.array.dictionary_encode()
+            texts = [unicodedata.normalize("NFC", text) for text in coded.dictionary.to_pylist()]
+            strings = strings.like(require("pyarrow", "files").array(texts).take(coded.indices))
+            if garbled := [text for text in texts if re.search("[\xc0-\xff]{4}", text)]:
+                self._refuse(f"has {strings.place(garbled[0])}, which looks like another alphabet", "encoding=...")
+        if not self.label:
+            self._check_text(strings)
+        return strings.array
+
+    def _check_text(self, strings: _Strings) -> None:
+        counts = strings.array.drop_null().value_counts()
         texts, sizes = counts.field("values").to_pylist(), counts.field("counts").to_pylist()
+        if all(map(_DATE.fullmatch, texts)):
+            self._refuse(
+                f"holds dates, such as {strings.place(texts[0])}, for pandas.to_datetime(..., format=) to read"
+            )
         numeric = [size for text, size in zip(texts, sizes, strict=True) if _DRESSED_NUMBER.fullmatch(text)]
         if 2 * sum(numeric) >= sum(sizes) or len(numeric) > _MAX_NUMBER_LEVELS:
-            odd = [text for text in texts if not _is_float(text)]
-            culprit = min(odd or texts, key=lambda text: bool(_DRESSED_NUMBER.fullmatch(text)))
-            self._refuse(f"looks numeric, but has {batch.place(culprit)}, which is not plainly a number")
+            self._refuse(
+                f"looks numeric, but has {strings.place(_culprit(texts))}, which is not a number like the rest"
+            )
         for text in texts:
-            known = self.spellings.setdefault(" ".join(unicodedata.normalize("NFKC", text).casefold().split()), text)
-            if known != text:
-                self._refuse(f"has {batch.place(text)}, and the same spelt {known!r} elsewhere")
+            folded = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+            if (known := self.spellings.setdefault(folded, text)) != text:
+                self._refuse(f"has {strings.place(text)}, and the same spelt {known!r} elsewhere")
         many = len(self.spellings)
         if many > MAX_TEXT_LEVELS or (many > _MAX_NUMBER_LEVELS and all(map(_WITH_UNIT.fullmatch, texts))):
-            self._refuse(f"is text with at least {many:,} distinct values, such as {batch.place(texts[0])}")
+            self._refuse(f"is text with at least {many:,} distinct values, such as {strings.place(texts[0])}")
 
-    def _refuse(self, problem: str) -> NoReturn:
+    def _refuse(self, problem: str, option: str = "") -> NoReturn:
         term = self.name if self.name.isidentifier() else f"Q({self.name!r})"
-        raise ValueError(
-            f"The column {self.name!r} {problem}. If its values are categories just as they stand, write C({term}). "
-            "Otherwise correct the file, or pass pandas.read_csv(path, chunksize=100_000, ...) with the decimal=, "
-            "thousands= or na_values= that it needs."
+        remedy = (
+            f"Pass sma.DataFile(path, {option})."
+            if option
+            else f"If its values are categories just as they stand, write C({term}). If that cell means a missing "
+            "value, pass sma.DataFile(path, na_values=[...]). Otherwise correct the file."
         )
+        raise ValueError(f"The column {self.name!r} {problem}. {remedy}")
 
 
-@dataclass(frozen=True)
-class _Batch:
-    """An Arrow array of trimmed text, in which some value is not missing."""
-
-    strings: Any
-    path: str
-    start: int
-
-    def typed(self, *, commas: bool) -> tuple[str, Any]:
-        """Return the kind of these values, and the values converted; `commas` allows them as decimal marks."""
-        compute = require("pyarrow.compute", "files")
-        if (numbers := _cast(self.strings, "float64")) is not None:
-            if compute.any(compute.match_substring(self.strings, ".")).as_py():
-                return "point", numbers
-            return "whole", numbers if (whole := _cast(self.strings, "int64")) is None else whole
-        if commas and self._matching(_DECIMAL_COMMA).false_count == 0:
-            certain = compute.and_not(compute.match_substring(self.strings, ","), self._matching(_THOUSANDS))
-            if certain.true_count:
-                return "comma", compute.replace_substring(self.strings, ",", ".").cast("float64")
-        if self._matching(r"(?i)^(true|false)$").false_count == 0:
-            return "logical", self.strings.cast("bool")
-        return "text", self.strings
-
-    def _matching(self, pattern: str) -> Any:
-        return require("pyarrow.compute", "files").match_substring_regex(self.strings, pattern)
-
-    def example(self, kind: str) -> str:
-        typical = self._matching({"point": r"\.", "comma": ","}.get(kind, ""))
-        return self.place(self.strings.filter(typical)[0].as_py())
-
-    def place(self, text: str) -> str:
-        return f"{text[:40]!r} in {row_of_file(self.start + self.strings.index(text).as_py(), self.path)}"
+def _whole(strings: _Strings) -> Any:
+    """Convert whole numbers of any length exactly."""
+    if (values := strings.cast("int64")) is not None:
+        return values
+    return pd.Series([text and int(text) for text in strings.array.to_pylist()], dtype=object)
 
 
-def _cast(strings: Any, kind: str) -> Any:
-    """Return the converted values, or None. Arrow goes on past a failure, slowly, so a few are tried first."""
-    try:
-        strings[:64].cast(kind)
-        return strings.cast(kind)
-    except ValueError:
-        return None
-
-
-def _is_float(text: str) -> bool:
-    return re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text, re.ASCII) is not None
+def _culprit(texts: list[str | None]) -> str:
+    """Return the value that is least like the numbers of a column: a word, or one in the rarer format."""
+    present = [text for text in texts if text is not None and not re.match(_WITHHELD, text)] or [
+        text or "" for text in texts
+    ]
+    misfits = min(([text for text in present if not re.match(p, text, re.ASCII)] for p in _NUMBER.values()), key=len)
+    return min(misfits or present, key=lambda text: bool(_DRESSED_NUMBER.fullmatch(text)))

@@ -1,149 +1,176 @@
-"""CSV files. pyarrow splits them into text once; `cell_types` decides what the text means."""
+"""CSV files. charset-normalizer names the encoding, and pyarrow decompresses and parses a block of lines at a time."""
 
 import csv
-import threading
-import weakref
-from collections.abc import Collection, Generator, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from pathlib import Path
-from typing import Any
+import io
+import zipfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from typing import IO, Any
 
 import numpy as np
-import pandas as pd
 
 from statsmodels_agg._extras import require
 from statsmodels_agg._threads import ordered_map
-from statsmodels_agg.io.cell_types import ColumnReader, TextAfterAll
-from statsmodels_agg.io.files import CODECS, Expected, File, FileSource, check_columns
-from statsmodels_agg.io.source import Columns, Partitions, Spool
+from statsmodels_agg.io.cell_types import shown_decimal
+from statsmodels_agg.io.files import CODECS, File, format_of
+from statsmodels_agg.io.sheets import EDGE_ROWS, GridSource, Layout, chosen_sheets, find_header, notes_and_totals
+from statsmodels_agg.io.source import READING_THREADS
 
 _SEPARATORS = ",;\t|"
-#: The header must lie within these limits.
-_HEAD_BYTES, _HEAD_LINES = 1 << 20, 100
+#: Among more than these, short labels are often given the wrong one.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _BLOCK_BYTES = 1 << 22
-_RELEASE_SECONDS = 1.0
+#: The encoding is that of the first of so many blocks that is not plain ASCII.
+_ENCODING_BLOCKS = 16
+#: A block grows by up to this many lines, so as not to end inside quotes.
+_QUOTED_LINES = 1000
 
 
-@dataclass(frozen=True)
-class _Layout:
-    """`lines` counts those up to the end of the header."""
+class CsvSource(GridSource):
+    def candidates(self, file: File) -> list[Layout]:
+        if file.suffix != ".zip":
+            return [self._header(file, "")]
+        with zipfile.ZipFile(file.path) as archive:
+            names = archive.namelist()
+        usual = [name for name in names if format_of(name) == "CSV" and not name.startswith("__MACOSX")]
+        if not (members := chosen_sheets(file, names, usual)):
+            raise ValueError("it holds no CSV file. Unpack it, and pass the data file itself.")
+        return [self._header(file, member) for member in members]
 
-    separator: str
-    lines: int
-    names: list[str]
+    def _header(self, file: File, member: str) -> Layout:
+        """Choose the line and the separator that give most of the expected names; the earliest, in a tie."""
+        encoding = file.options.encoding or _encoding(file, member)
+        with _opened(file, member) as stream:
+            lines = list(islice(_decoded(stream, encoding), EDGE_ROWS))
+        lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
+        layouts = []
+        for separator in _SEPARATORS:
+            records = [_record(lines[number:], separator) for number in range(len(lines))]
+            layout = find_header([cells for cells, _ in records], self.expected)
+            start = layout.start and layout.start - 1 + records[layout.start - 1][1]
+            layouts.append((replace(layout, start=start, sheet=member, separator=separator), records[start:]))
+        best, below = max(layouts, key=lambda pair: (pair[0].score, -pair[0].start))
+        return replace(best, encoding=encoding, decimal=shown_decimal(cell for cells, _ in below for cell in cells))
 
-
-class CsvSource(FileSource):
-    @cached_property
-    def layouts(self) -> list[tuple[File, _Layout]]:
-        return [(file, _find_header(file, self.expected)) for file in self.files]
-
-    def names(self) -> list[str]:
-        return list(dict.fromkeys(name for _, layout in self.layouts for name in layout.names))
-
-    def table(self, columns: Columns) -> Partitions:
-        for file, layout in self.layouts:
-            check_columns(columns.names, layout.names, repr(file.name))
-        text: set[str] = set()
-        while True:
-            readers = [ColumnReader(name, name in columns.labels, name in text) for name in columns.names]
-            spool = Spool()
-            try:
-                for file, layout in self.layouts:
-                    spool.extend(_frames(file, layout, readers), file.name)
-            except TextAfterAll as found:
-                text.add(found.column)
-            else:
-                return spool
-
-
-def _stream(path: str) -> Any:
-    return require("pyarrow", "files").input_stream(path, compression=CODECS.get(Path(path).suffix.lower()))
-
-
-def _find_header(file: File, expected: Expected) -> _Layout:
-    """Choose the line and the separator that give most of the expected names; the earliest, in a tie."""
-    require("pyarrow", "files")
-    with file.reading() as path, _stream(path) as stream:
-        head = stream.read(_HEAD_BYTES)
-    lines = [line.decode("utf-8-sig", "replace") for line in head.splitlines()[:_HEAD_LINES]]
-    wanted = {name.casefold() for name in expected}
-    best, best_score = None, (0, 0)
-    for separator in _SEPARATORS:
-        for number, line in enumerate(lines, 1):
-            names = [name.strip() for name in _split(line, separator)]
-            if (score := (len(wanted & {name.casefold() for name in names}), -number)) > best_score:
-                best, best_score = _Layout(separator, number, names), score
-    if best is None:
-        start = f"It starts with {lines[0][:80]!r}" if lines else "It is empty"
-        raise ValueError(
-            f"{file.name!r} has no header line with any of the names {', '.join(map(repr, expected))}. {start}. A CSV "
-            "file must be in UTF-8, with commas, semicolons, tabs or bars between its columns."
-        )
-    return replace(best, names=_respelt(best.names, expected))
-
-
-def _respelt(names: list[str], expected: Expected) -> list[str]:
-    """Rename a column that differs only in case from one that must exist, unless either spelling has a rival."""
-    names = names.copy()
-    for wanted in (name for name, needed in expected.items() if needed):
-        found = [j for j, name in enumerate(names) if name.casefold() == wanted.casefold()]
-        if len(found) == 1 == sum(name.casefold() == wanted.casefold() for name in expected):
-            names[found[0]] = wanted
-    return names
-
-
-def _split(line: str, separator: str) -> list[str]:
-    try:
-        return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    except csv.Error:
-        return []
+    def cells(self, file: File, layout: Layout, used: list[int], labels: Collection[int]) -> Iterator[list[Any]]:
+        with file.reading(), _opened(file, layout.sheet) as stream:
+            blocks = _blocks(_decoded(stream, layout.encoding), layout, used)
+            yield from ordered_map(partial(_parse, layout, used), blocks, limit=READING_THREADS)
 
 
 @contextmanager
-def _batches(file: File, layout: _Layout, positions: Collection[int]) -> Iterator[Iterator[Any]]:
-    """Give batches of the bytes of the cells in these columns, which are named by position."""
-    arrow, reading = require("pyarrow", "files"), require("pyarrow.csv", "files")
-    names = list(map(str, positions))
-    rows = reading.ReadOptions(
-        block_size=_BLOCK_BYTES, skip_rows=layout.lines, column_names=list(map(str, range(len(layout.names))))
-    )
-    cells = reading.ConvertOptions(include_columns=names, column_types=dict.fromkeys(names, arrow.binary()))
-    released = threading.Event()
+def _opened(file: File, member: str) -> Iterator[IO[bytes]]:
+    if member:
+        with zipfile.ZipFile(file.path) as archive, archive.open(member) as stream:
+            yield stream
+    else:
+        with require("pyarrow", "files").input_stream(file.path, compression=CODECS.get(file.suffix)) as stream:
+            yield io.BufferedReader(stream)
 
-    def parsing() -> Any:
-        handler = partial(_skip_if_blank, layout.separator)
-        weakref.finalize(handler, released.set)
-        return reading.ParseOptions(delimiter=layout.separator, newlines_in_values=True, invalid_row_handler=handler)
 
-    def read() -> Generator[Any, None, None]:
-        with file.reading() as path:
-            yield from reading.open_csv(_stream(path), rows, parsing(), cells)
+def _encoding(file: File, member: str) -> str:
+    with _opened(file, member) as stream:
+        blocks = (stream.read(_BLOCK_BYTES) + stream.readline() for _ in range(_ENCODING_BLOCKS))
+        sample = next((block for block in blocks if not block.isascii()), b"")
+    # UTF-16 shows in its first two bytes. Otherwise the sample is whole lines, or the little that is left of the file.
+    sample = sample[:1024] if b"\0" in sample[:16] else sample
+    found = require("charset_normalizer", "files").from_bytes(sample, cp_isolation=_ENCODINGS, threshold=np.inf).best()
+    if found is None:
+        raise ValueError("it is not in UTF-8, UTF-16 or Windows-1252. Pass sma.DataFile(path, encoding=...).")
+    return str(found.encoding)
 
+
+def _decoded(stream: IO[bytes], encoding: str) -> IO[str]:
+    # A bad byte is kept, to be refused only if a column that is used has it.
+    return io.TextIOWrapper(stream, encoding, "surrogateescape")
+
+
+def _record(lines: list[str], separator: str) -> tuple[list[str], int]:
+    """Return the cells of the first record, and the number of lines that it takes."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
-        with closing(batches := read()):
-            yield batches
-    finally:
-        # If one of Arrow's threads lets go of the handler while Python is exiting, the process hangs or aborts.
-        released.wait(_RELEASE_SECONDS)
+        return next(reader), reader.line_num
+    except csv.Error:
+        return [], 1
 
 
-def _skip_if_blank(separator: str, row: Any) -> str:
-    return "error" if row.text.strip(f" \t{separator}") else "skip"
+def _blocks(text: IO[str], layout: Layout, used: list[int]) -> Iterator[tuple[int, int, str]]:
+    """Yield the table in blocks of whole lines, each with the number of its first line and its number of lines."""
+
+    def read() -> str:
+        pieces = [text.read(_BLOCK_BYTES) + text.readline()]
+        quotes = pieces[0].count('"') if '"' in pieces[0] else 0
+        while quotes % 2 and len(pieces) < _QUOTED_LINES:
+            pieces.append(text.readline())
+            quotes += pieces[-1].count('"')
+        return "".join(pieces).replace(f'{separator} "', f'{separator}"') if spaced else "".join(pieces)
+
+    separator, first = layout.separator, layout.start + 1
+    spaced = [*islice(text, layout.start)][-1].count(f"{separator} ") >= max(1, len(layout.names) - 1)
+    block = read()
+    while len(following := read()) >= _BLOCK_BYTES // 2:
+        yield first, (count := block.count("\n")), block
+        first, block = first + count, following
+    lines = io.StringIO(block + following + read()).readlines()
+    while lines and not lines[-1].strip(f"\n {separator}"):
+        lines.pop()
+    top = max(0, len(lines) - EDGE_ROWS)
+    records = list(_checked_records(lines[top:], first + top, layout))
+    dropped = notes_and_totals([cells for cells, _ in records], used, len(layout.names))
+    lines[top:] = ["\n" * len(own) if n in dropped else "".join(own) for n, (_, own) in enumerate(records)]
+    if block := "".join(lines).removesuffix("\n"):
+        yield first, block.count("\n") + 1, block + "\n"
 
 
-def _frames(file: File, layout: _Layout, readers: list[ColumnReader]) -> Iterator[pd.DataFrame]:
-    lengths = require("pyarrow.compute", "files").binary_length
-    positions = [layout.names.index(reader.name) for reader in readers]
-    start = 0
+def _checked_records(lines: list[str], first: int, layout: Layout) -> Iterator[tuple[list[str], list[str]]]:
+    """Yield each record's cells and lines. A cell may hold line breaks, but not whole rows that a stray quote took in."""
+    separator, start = layout.separator, 0
+    reader = csv.reader(lines, delimiter=separator, strict=True)
+    while start < len(lines):
+        try:
+            cells = next(reader)
+        except csv.Error:
+            cells = None
+        own = lines[start : reader.line_num]
+        # In prose a space follows the comma.
+        counts = [line.count(separator) - line.count(f"{separator} ") for line in own if line.strip()]
+        if len(own) > 1 and (cells is None or min(counts) >= max(1, len(layout.names) - 1)):
+            raise ValueError(
+                f"line {first + start} opens a quote that it does not close, which would swallow the rows below it: "
+                f"{own[0].strip()[:80]!r}. Remove the quote, or close it."
+            )
+        yield _record(own, separator)[0] if cells is None else cells, own
+        start = reader.line_num
+
+
+def _parse(layout: Layout, used: list[int], block: tuple[int, int, str]) -> list[Any]:
+    arrow, parser = require("pyarrow", "files"), require("pyarrow.csv", "files")
+    (first, n_lines, text), width = block, len(layout.names)
     # The outer columns tell a spreadsheet's blank row from one in which only the model's columns are missing.
-    with _batches(file, layout, {0, len(layout.names) - 1, *positions}) as batches:
-        for batch in batches:
-            filled = np.logical_or.reduce([np.asarray(lengths(column)) > 0 for column in batch.columns])
-            rows = batch if filled.all() else batch.filter(filled)
-            jobs = [(reader, rows.column(str(j)), start) for reader, j in zip(readers, positions, strict=True)]
-            values = ordered_map(lambda job: job[0].read(job[1], file.name, job[2]), jobs)
-            yield pd.DataFrame({reader.name: value for reader, value in zip(readers, values, strict=True)}, copy=False)
-            start += len(rows)
+    names, uneven = list(map(str, {0, width - 1, *used})), []
+    data = text.encode(errors="surrogateescape")
+    table = parser.read_csv(
+        arrow.py_buffer(data),
+        parser.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=list(map(str, range(width)))),
+        parser.ParseOptions(
+            delimiter=layout.separator,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=lambda row: uneven.append(row) or "skip",
+        ),
+        parser.ConvertOptions(include_columns=names, column_types=dict.fromkeys(names, arrow.binary())),
+    )
+    if len(table) + len(uneven) != n_lines:
+        for _ in _checked_records(io.StringIO(text).readlines(), first, layout):
+            pass
+    for row in uneven:
+        if row.text.strip(f" \t\x1a{layout.separator}"):
+            line = first + text.count("\n", 0, f"\n{text}".find(f"\n{row.text.rstrip(chr(10))}\n"))
+            raise ValueError(f"line {line} has {row.actual_columns} fields, and the header {width}: {row.text[:80]!r}.")
+    lengths = require("pyarrow.compute", "files").binary_length
+    filled = np.logical_or.reduce([np.asarray(lengths(column)) > 0 for column in table.columns])
+    table = table if filled.all() else table.filter(filled)
+    return [table.column(str(j)).combine_chunks() for j in used]

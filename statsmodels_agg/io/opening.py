@@ -9,17 +9,26 @@ import pandas as pd
 
 from statsmodels_agg.design.frames import to_pandas
 from statsmodels_agg.errors import EstimationError, UnsupportedError, listing
+from statsmodels_agg.io.arrow import FeatherSource, ParquetSource, scan_dataset
 from statsmodels_agg.io.dask import DaskSource
 from statsmodels_agg.io.delimited import CsvSource
-from statsmodels_agg.io.files import Expected, File, FileSource, check_columns, find_files, format_of
-from statsmodels_agg.io.parquet import ParquetSource
-from statsmodels_agg.io.source import Columns, Partitions, Source, Spool, frame_rows
-from statsmodels_agg.io.stata import StataSource
+from statsmodels_agg.io.files import DataFile, Expected, File, FileSource, check_columns, find_files, format_of
+from statsmodels_agg.io.labelled import LabelledSource
+from statsmodels_agg.io.sheets import WorkbookSource
+from statsmodels_agg.io.source import Columns, Partitions, Source, Spool
+
+_SOURCES: dict[Any, type[FileSource]] = {
+    "Parquet": ParquetSource,
+    "Feather": FeatherSource,
+    "CSV": CsvSource,
+    "a workbook": WorkbookSource,
+    **dict.fromkeys(("Stata", "SPSS", "SAS"), LabelledSource),
+}
 
 
 def open_source(data: Any, expected: Expected) -> Source:
     """Open anything but a frame in memory."""
-    if isinstance(data, str | os.PathLike):
+    if isinstance(data, str | os.PathLike | DataFile):
         return _open_files(find_files([data]), expected)
     library, kind = type(data).__module__.partition(".")[0], type(data).__name__
     if library in ("dask", "dask_expr") and kind == "DataFrame":
@@ -27,25 +36,20 @@ def open_source(data: Any, expected: Expected) -> Source:
     if (library, kind) == ("polars", "LazyFrame"):
         return _Query(data.collect_schema().names(), lambda names: data.select(names).collect_batches())
     if library == "pyarrow" and kind.endswith("Dataset") and hasattr(data, "to_batches"):
-        return _Query(data.schema.names, lambda names: _scan_arrow(data, names))
+        return _Query(data.schema.names, lambda names: scan_dataset(data, names))
     if not isinstance(data, Iterable):
         raise _unknown(data)
     items = iter(data)
     if (first := next(items, None)) is None:
         raise EstimationError("The data hold no frames or files. A generator can be read only once.")
-    if isinstance(first, str | os.PathLike):
+    if isinstance(first, str | os.PathLike | DataFile):
         return _open_files(find_files(chain([first], items)), expected)
     frames = data if isinstance(data, Sequence) else chain([first], items)
     return _Frames(list(_as_frame(first).columns), frames)
 
 
 def _open_files(files: list[File], expected: Expected) -> Source:
-    readers: dict[Any, type[FileSource]] = {"Parquet": ParquetSource, "CSV": CsvSource, "Stata": StataSource}
-    return readers[format_of(files[0].name)](files, expected)
-
-
-def _scan_arrow(dataset: Any, names: list[str]) -> Iterable[Any]:
-    return dataset.to_batches(columns=names, batch_size=frame_rows(len(names)), batch_readahead=1, fragment_readahead=1)
+    return _SOURCES[format_of(files[0].name)](files, expected)
 
 
 def _unknown(data: Any) -> TypeError:
