@@ -57,11 +57,12 @@ def from_arrow(table: Any) -> pd.DataFrame:
 
 def _from_arrow(column: Any, ordered: bool | None = None) -> Any:
     """Convert one column. `ordered` is given if pandas wrote it from a categorical."""
-    from pyarrow import types
+    from pyarrow import dictionary, int32, types
 
     kind = column.type
     if types.is_dictionary(kind):
-        values = column.to_pandas().array
+        # Older versions of pyarrow cannot convert unsigned codes.
+        values = column.cast(dictionary(int32(), kind.value_type, kind.ordered)).to_pandas().array
         # Declared levels have narrow codes. Polars' Categorical and Arrow's encoding have 32 bits, and list the values
         # in the order of the rows, which must not pick the reference.
         if ordered is None and not kind.ordered and kind.index_type.bit_width == 32:

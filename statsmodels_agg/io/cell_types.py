@@ -274,7 +274,7 @@ class ColumnReader:
                 f"looks numeric, but has {strings.place(_culprit(texts))}, which is not a number like the rest"
             )
         for text in texts:
-            folded = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+            folded = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
             if (known := self.spellings.setdefault(folded, text)) != text:
                 self._refuse(f"has {strings.place(text)}, and the same spelt {known!r} elsewhere")
         many = len(self.spellings)

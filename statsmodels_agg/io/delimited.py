@@ -75,8 +75,8 @@ def _encoding(file: File, member: str) -> str:
     with _opened(file, member) as stream:
         blocks = (stream.read(_BLOCK_BYTES) + stream.readline() for _ in range(_ENCODING_BLOCKS))
         sample = next((block for block in blocks if not block.isascii()), b"")
-    # UTF-16 shows in its first two bytes. Otherwise the sample is whole lines, or the little that is left of the file.
-    sample = sample[:1024] if b"\0" in sample[:16] else sample
+    # The sample must end with a whole character, which in UTF-16 a line of bytes does not.
+    sample = sample[:64] if sample.startswith((b"\xff\xfe", b"\xfe\xff")) else sample
     found = require("charset_normalizer", "files").from_bytes(sample, cp_isolation=_ENCODINGS, threshold=np.inf).best()
     if found is None:
         raise ValueError("it is not in UTF-8, UTF-16 or Windows-1252. Pass sma.DataFile(path, encoding=...).")
@@ -126,7 +126,7 @@ def _blocks(text: IO[str], layout: Layout, used: list[int]) -> Iterator[tuple[in
 
 
 def _checked_records(lines: list[str], first: int, layout: Layout) -> Iterator[tuple[list[str], list[str]]]:
-    """Yield each record's cells and lines. A cell may hold line breaks, but not whole rows that a stray quote took in."""
+    """Yield each record's cells and lines. A cell may hold line breaks, but not rows that a stray quote took in."""
     separator, start = layout.separator, 0
     reader = csv.reader(lines, delimiter=separator, strict=True)
     while start < len(lines):

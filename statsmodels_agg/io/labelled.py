@@ -1,4 +1,4 @@
-"""Stata, SPSS and SAS files. A variable whose every value has a label is an ordered categorical; any other keeps its codes."""
+"""Stata, SPSS and SAS files. A variable whose every value has a label is an ordered categorical."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -1,16 +1,19 @@
 """CSV files as people save them give the clean result, or an error that names the cause."""
 
+import zipfile
+
 import numpy as np
 import pandas as pd
 import pytest
 
+import statsmodels_agg as sma
 import statsmodels_agg.formula as smaf
 from statsmodels_agg.io import delimited
 
 FORMULA = "y ~ x + g + C(w)"
 
 
-@pytest.fixture(params=[1 << 12, 1 << 22], ids=["many blocks", "one block"])
+@pytest.fixture(params=[1 << 15, 1 << 22], ids=["many blocks", "one block"])
 def fit_text(request, tmp_path, monkeypatch):
     monkeypatch.setattr(delimited, "_BLOCK_BYTES", request.param)
 
@@ -38,6 +41,9 @@ SAVED = {
     "sep line": lambda f: "sep=;\n" + f.to_csv(index=False, sep=";"),
     "blank rows": lambda f: f.to_csv(index=False).replace("a\n", "a\n\n,,,,\n  \n"),
     "spaces": lambda f: f.to_csv(index=False).replace(",", " , "),
+    "notes below": lambda f: f.to_csv(index=False) + "\nSource: Office, 2020\n* Provisional,,,,\n",
+    "total": lambda f: f.to_csv(index=False) + f"Total,,,{f.w.sum()},\n",
+    "line break in the header": lambda f: f.rename(columns={"stratum": "Sampling\nstratum"}).to_csv(index=False),
     "all quoted": lambda f: f.to_csv(index=False, quoting=1),
     "line break in a note": lambda f: f.assign(stratum='two\nlines, "quoted"').to_csv(index=False),
     **{f"missing as {na}": lambda f, na=na: f.to_csv(index=False, na_rep=na) for na in ("NA", ".", "#N/A", "NULL")},
@@ -64,7 +70,7 @@ def test_one_odd_cell_is_named_with_its_row(frame, fit_text, column, value):
         fit_text(frame.to_csv())
 
 
-@pytest.mark.parametrize("spelling", ["{:,.0f}", "${:.2f}", "{:.1f}%", "{:.0f} kg", "({:.0f})", "id-{}"])
+@pytest.mark.parametrize("spelling", ["{:.1f}%", "{:.0f} kg", "({:.0f})", "id-{}"])
 def test_dressed_numbers_never_become_a_factor(frame, fit_text, spelling):
     with pytest.raises(ValueError, match="The column 'x'"):
         fit_text(frame.assign(x=(1000 * frame.x).map(spelling.format)).to_csv())
@@ -81,14 +87,12 @@ def test_declared_labels_may_turn_into_text_late(frame, fit_text, assert_same_fi
 def test_files_that_cannot_be_read_say_why(frame, fit_text):
     text = frame.to_csv(index=False)
     for changed, encoding, message in [
-        (text, "utf-16", "UTF-8"),
-        (text.replace("west", "wést"), "cp1252", "'g' .* not UTF-8"),
         ("", "utf-8", "It is empty"),
         (text.partition("\n")[2], "utf-8", "no header line"),
         (text.partition("\n")[0] + "\n", "utf-8", "No rows"),
         (text.replace("x", "xx", 1), "utf-8", "Did you mean 'xx'"),
         (text.replace("stratum", "x", 1), "utf-8", "more than one column called 'x'"),
-        (text + "1,2.5,3,north,1,a\n", "utf-8", "Expected 5 columns, got 6"),
+        (text + "1,2.5,3,north,1,a\n", "utf-8", "line 4002 has 6 fields"),
     ]:
         with pytest.raises(ValueError, match=message):
             fit_text(changed, encoding=encoding)
@@ -104,3 +108,51 @@ def test_a_header_in_another_case_is_read_unless_that_is_ambiguous(twelve, tmp_p
     twelve.assign(AGE=twelve.x, Age=twelve.b).to_csv(path, index=False)
     with pytest.raises(ValueError, match="'age'"):
         smaf.ologit("y ~ age", path)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8-sig"])
+def test_encodings(frame, fit_text, encoding, assert_same_fit):
+    frame = frame.replace({"early": "très tôt, 5 €"})
+    assert_same_fit(fit_text(frame.to_csv(), encoding=encoding), smaf.ologit(FORMULA, frame).fit())
+
+
+@pytest.mark.parametrize("rows", [[100], [100, 900], [100, 101], [3990]])
+@pytest.mark.parametrize("closing", ['"b', 'b"'])
+def test_a_stray_quote_is_named_with_its_line(frame, fit_text, rows, closing):
+    lines = frame.to_csv(index=False).splitlines()
+    for row, cell in zip(rows, ['"a', closing], strict=False):
+        lines[row] = lines[row][:-1] + cell
+    with pytest.raises(ValueError, match=f"line {rows[0] + 1} opens a quote"):
+        fit_text("\n".join(lines))
+
+
+@pytest.fixture
+def incomes(frame):
+    return frame.dropna().assign(income=lambda f: np.random.default_rng(0).integers(50, 300, len(f)) * 10)
+
+
+@pytest.mark.parametrize(
+    ("thousands", "form", "options"),
+    [(".", "{:,}", {"sep": ";", "decimal": ","}), (",", "{:,}", {}), (",", "${:,.2f}", {}), (" ", "{:,}", {})],
+)
+def test_thousands_marks(incomes, fit_text, thousands, form, options, assert_same_fit):
+    text = incomes.assign(income=[form.format(x).replace(",", thousands) for x in incomes.income]).to_csv(**options)
+    assert_same_fit(fit_text(text, "y ~ x + income"), smaf.ologit("y ~ x + income", incomes).fit())
+
+
+@pytest.mark.parametrize("separator", ";,\t")
+def test_an_ambiguous_mark_must_be_stated(incomes, tmp_path, separator, assert_same_fit):
+    path = tmp_path / "a.csv"
+    incomes[["y"]].assign(income=[f"{x:,}".replace(",", ".") for x in incomes.income]).to_csv(path, sep=separator)
+    with pytest.raises(ValueError, match="'income' .* ambiguous.*decimal="):
+        smaf.ologit("y ~ income", path)
+    assert_same_fit(*(smaf.ologit("y ~ income", data).fit() for data in (sma.DataFile(path, decimal=","), incomes)))
+
+
+def test_a_zip_of_several_files(frame, tmp_path, assert_same_fit):
+    with zipfile.ZipFile(path := tmp_path / "a.zip", "w") as archive:
+        archive.writestr("old.csv", frame[::2].to_csv())
+        archive.writestr("new.csv", frame.to_csv())
+    with pytest.raises(ValueError, match="'old.csv', 'new.csv'.*sheet="):
+        smaf.ologit(FORMULA, path)
+    assert_same_fit(*(smaf.ologit(FORMULA, data).fit() for data in (sma.DataFile(path, sheet="new.csv"), frame)))

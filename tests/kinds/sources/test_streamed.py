@@ -160,7 +160,7 @@ def test_categories_keep_their_order(survey, tmp_path, form, either_path):
     labels = ["none", "some", "2", "marked"]
     frame = survey[["x"]].assign(y=pd.Categorical.from_codes(survey.y, labels, ordered=True))
     if form == "a.dta":
-        survey[["x", "y"]].to_stata(tmp_path / form, value_labels={"y": {0: "none", 1: "some", 3: "marked"}})
+        survey[["x", "y"]].to_stata(tmp_path / form, value_labels={"y": {0: "none", 1: "some", 2: "2", 3: "marked"}})
     else:
         frame.to_parquet(tmp_path / form, row_group_size=500)
     fit = smaf.ologit("y ~ x", tmp_path / form).fit()
@@ -180,11 +180,11 @@ def test_errors_name_the_file_and_its_row(survey, tmp_path, either_path, column,
 
 def test_bad_sources_are_refused(survey, path, tmp_path, either_path):
     (tmp_path / "cut.parquet").write_bytes(path.read_bytes()[:-100])
-    (tmp_path / "a.xlsx").touch()
+    (tmp_path / "a.rds").touch()
     for data, error, message in [
         (tmp_path / "*.dta", FileNotFoundError, "No data file matches"),
         ("s3://bucket/a.parquet", sma.UnsupportedError, "Only local files"),
-        (tmp_path / "a.xlsx", sma.UnsupportedError, "format of .*a.xlsx"),
+        (tmp_path / "a.rds", sma.UnsupportedError, "format of .*a.rds"),
         (tmp_path / "cut.parquet", ValueError, "cut.parquet' cannot be read as Parquet"),
         ([survey, survey.drop(columns="x")], ValueError, "Frame 1 of the data has no column called 'x'"),
         ([survey, survey.astype({"x": str})], ValueError, "'x' is numeric in some parts"),

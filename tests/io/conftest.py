@@ -1,0 +1,1 @@
+from tests.kinds.sources.conftest import assert_same_fit, chunked, either_path, survey  # noqa: F401
