@@ -238,8 +238,9 @@ class ColumnReader:
         """Return labels as numbers if nothing is lost by that: no zero in front, and no two that become one."""
         if strings.all(r"^(0|-?[1-9]\d*)$"):
             return _whole(strings)
-        if (strings.style.stated or strings.style.shown) == ",":
-            if strings.has(r"\.").true_count:
+        style = strings.style
+        if (style.stated or style.shown or style.separator) in (",", ";") and strings.has(",").true_count:
+            if strings.has(r"\.").true_count or (style.separator == "," and not (style.stated or style.shown)):
                 return None
             strings = strings.sub(",", ".")
         if (

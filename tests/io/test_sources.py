@@ -32,7 +32,7 @@ def awkward(seed, n=1200):
             "g": rng.choice(["None", "Süd", 'a, "b"', "$25,000 to $34,999", "1+1"], n),
             "id": (2**62 + rng.integers(30, size=n))
             if seed % 2
-            else [f"{10**19 + i}" for i in rng.integers(30, size=n)],
+            else [f"{10**19 + int(i)}" for i in rng.integers(30, size=n)],
         }
     )
     frame["y"] = np.digitize(rng.logistic(frame.x), [-1, 1])
@@ -69,7 +69,6 @@ def test_one_table_gives_one_fit(seed, tmp_path, either_path, assert_same_fit):
     frame, formula = awkward(seed), "y ~ x + C(k) + C(code) + g"
     exact = smaf.ologit(formula, frame.assign(id=pd.factorize(frame.id)[0])).fit(**CLUSTERED)
     for data in sources(frame, tmp_path):
-        print(data if hasattr(data, "suffix") else type(data))
         assert_same_fit(smaf.ologit(formula, data).fit(**CLUSTERED), exact)
 
 
