@@ -18,7 +18,7 @@ from statsmodels_agg.design.schema import Arrays, Schema
 from statsmodels_agg.design.trust import is_harmless, restricted, standard_name
 from statsmodels_agg.errors import ModelWarning, UnsupportedError
 from statsmodels_agg.io.archive import checked_codes, checked_numbers, is_plain
-from statsmodels_agg.io.files import File, find_files
+from statsmodels_agg.io.files import DataFile, File, find_files
 from statsmodels_agg.io.saved import described, from_plain, revived, to_plain
 from statsmodels_agg.kinds.dataset import Dataset, Facts
 from statsmodels_agg.kinds.rows import RowDataset, SampleDataset
@@ -66,7 +66,7 @@ class Call:
         if isinstance(data, Summary) or isinstance(dataset, SampleDataset):
             return cls(formula, data if isinstance(data, Summary) else None, names, options)
         paths = data if isinstance(data, list | tuple) else [data]
-        in_files = all(isinstance(path, str | os.PathLike) for path in paths)
+        in_files = all(isinstance(path, str | os.PathLike | DataFile) for path in paths)
         return cls(formula, find_files(paths) if in_files else None, names, options)
 
 
@@ -164,9 +164,9 @@ def _rebuilt(saved: dict[str, Any], model: "LogitModel") -> Dataset:
     return twin.dataset
 
 
-def _unchanged(file: File) -> str:
+def _unchanged(file: File) -> DataFile:
     with file.reading() as path:
-        return path
+        return replace(file.options, path=path)
 
 
 def _rows_contents(dataset: RowDataset) -> dict[str, Any]:

@@ -161,3 +161,10 @@ def test_forked_workers_share_a_spooled_file(survey, tmp_path, chunked, monkeypa
         for worker in workers:
             getattr(worker, step)()
     assert [worker.exitcode for worker in workers] == [0, 0, 0]
+
+
+def test_a_saved_fit_keeps_the_instructions_for_its_file(survey, tmp_path, chunked):
+    survey.to_csv(tmp_path / "a.csv", na_rep="?")
+    fit = smaf.ologit("y ~ x", sma.DataFile(tmp_path / "a.csv", na_values="?")).fit()
+    fit.save(tmp_path / "fit")
+    pd.testing.assert_frame_equal(sma.load(tmp_path / "fit").predict(), fit.predict())
