@@ -134,7 +134,7 @@ def test_a_printed_table_in_a_workbook(tmp_path):
 
     frame = Extract.open(sma.DataFile(path, sheet="2021"), Request(formula)).load()
     assert frame.income.tolist() == np.repeat(labels, 2).tolist()
-    np.testing.assert_array_equal(frame.n, [1200, 300, 500, 700, np.nan, 900])
+    np.testing.assert_array_equal(frame.n.astype(float), [1200, 300, 500, 700, np.nan, 900])
 
 
 def test_a_delta_table_is_refused(survey, tmp_path):
