@@ -1,0 +1,1 @@
+"""The likelihood of rows that share random effects, which are integrated out."""
