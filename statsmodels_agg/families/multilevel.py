@@ -184,7 +184,9 @@ class Multilevel(Family):
         """Return a theta with moderate effects and about the same average probabilities as this fit without them."""
         rows, columns = self._entries
         diagonal = rows == columns
-        theta = np.append(pooled, diagonal * (0.8 if self.link in ("logit", "cauchit") else 0.5) / diagonal.sum() ** 0.25)
+        theta = np.append(
+            pooled, diagonal * (0.8 if self.link in ("logit", "cauchit") else 0.5) / diagonal.sum() ** 0.25
+        )
         theta[self.positions("slope", "cut", "intercept")] *= 1.1
         return theta
 
@@ -230,7 +232,9 @@ class Multilevel(Family):
         theta = self.working(theta)
         (sizes, points, shares), scale = self.nodes(theta, z), self.split(z)[0]
         own, base = theta[: self.fixed.size], 0.0 if offset is None else offset
-        terms = (s * self.fixed.predict(which, own, x, scale, base + t * sizes) for t, s in zip(points, shares, strict=True))
+        terms = (
+            s * self.fixed.predict(which, own, x, scale, base + t * sizes) for t, s in zip(points, shares, strict=True)
+        )
         return sum(terms, np.zeros(()))
 
     def surface(self, theta: FloatArray, covariates: Covariates, offset: FloatArray | None) -> Surface:

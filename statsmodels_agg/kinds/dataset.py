@@ -27,6 +27,8 @@ from statsmodels_agg.likelihood.term import Term
 #: Rows in one frame from `Dataset.covariates`.
 CHUNK_ROWS = 1 << 16
 
+Method = Literal["penalised", "bayes", "bias_reduction", "bootstrap", "profile"]
+
 
 @dataclass(frozen=True, eq=False)
 class Facts:
@@ -52,6 +54,8 @@ class Facts:
         Sentences for the summary: what was assumed, dropped or kept.
     weight_columns : tuple of str
         The columns whose product is a row's weight; none if the weights were not given as columns.
+    groups : mapping
+        The number of groups of each factor that has random or fixed effects.
     """
 
     likelihood: str
@@ -63,6 +67,7 @@ class Facts:
     why: str = ""
     notes: tuple[str, ...] = ()
     weight_columns: tuple[str, ...] = ()
+    groups: Mapping[str, int] = field(default_factory=dict)
 
     @classmethod
     def weighted(
@@ -143,6 +148,10 @@ class Dataset(ABC):
     def for_penalty(self) -> "Dataset":
         """Return the data with that estimate held fixed, so that it cannot stand in for the slopes that are shrunk."""
         return self
+
+    def check_method(self, method: Method) -> None:
+        """Raise `UnsupportedError` if this way to fit or to get intervals would be wrong for these data."""
+        return
 
     def objective(self, family: Family) -> Likelihood:
         """Return the objective, or refuse a family that these data cannot serve."""

@@ -190,6 +190,7 @@ class _Task:
 
     @cached_property
     def dataset(self) -> Dataset:
+        self.model.dataset.check_method("penalised")
         return self.model.dataset.for_penalty()
 
     @cached_property

@@ -55,6 +55,7 @@ def bootstrap(
     if source is None or isinstance(source, np.random.RandomState):
         source = (source or np.random).randint(2**31, size=4)
     generator, dataset = np.random.default_rng(source), self.model.dataset
+    dataset.check_method("bootstrap")
     draws = np.full((nrep, self.family.size), np.nan)
     for draw in progress_bar(draws, label="Bootstrap", unit="fit", show=None if disp is None else bool(disp)):
         try:

@@ -168,7 +168,9 @@ class MarginalLikelihood(Likelihood):
     def _reach(self) -> FloatArray:
         """The most that a unit of each parameter moves an index, roughly."""
         reach, (low, high) = np.ones(self.family.size), self.term.rows.column_ranges
-        reach[self.family.slope_positions] = np.maximum(np.abs(high - self.family.centre), np.abs(low - self.family.centre))
+        reach[self.family.slope_positions] = np.maximum(
+            np.abs(high - self.family.centre), np.abs(low - self.family.centre)
+        )
         if (z := self.term.rows.z) is not None:
             reach[self.family.positions("scale")] = np.abs(z).max(axis=0)
         return np.where(reach > 0, reach, 1.0)
@@ -233,7 +235,9 @@ class MarginalLikelihood(Likelihood):
         # Near a variance of zero that information vanishes, but the curvature stays at about its sampling error.
         n_groups = self.memory.modes.shape[-1]
         precision = 0.2 * self.total_weight / n_groups
-        hessian[spreads, spreads] -= np.sqrt(n_groups) * precision / (1 + precision * family.working(theta)[size:] ** 2) ** 2
+        hessian[spreads, spreads] -= (
+            np.sqrt(n_groups) * precision / (1 + precision * family.working(theta)[size:] ** 2) ** 2
+        )
         self.memory.sketch = hessian = self._in_theta(theta).pull_hessian(hessian)
         return hessian
 
