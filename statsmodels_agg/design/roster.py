@@ -14,6 +14,7 @@ from statsmodels_agg import _kernels
 from statsmodels_agg._keywords import suggestion
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.design.mask import RowMask, Sample, describe
+from statsmodels_agg.errors import listing
 from statsmodels_agg.inference.covariance import CovarianceSpec, split_columns
 from statsmodels_agg.inference.replicates import ReplicateDesign
 from statsmodels_agg.inference.sampling import CrossedDesign, SamplingDesign, StratifiedDesign
@@ -40,6 +41,12 @@ def replicate_columns(spec: CovarianceSpec, names: Sequence[Any], own: Sequence[
             raise ValueError(
                 f"The pattern {given!r} matches {len(columns)} columns, too few for replicate weights. Write it like "
                 f"'repwt*' or 'repwt[0-9]+', or give a list of names.{suggestion(str(given), names)}"
+            )
+        stems = {re.sub(r"\d+", "", name): name for name in columns}
+        if len(stems) > 1:
+            raise ValueError(
+                f"The pattern {given!r} matches unlike columns, such as {listing(stems.values(), 3)}. Narrow it, or "
+                "give a list of names."
             )
         return columns
     labels = isinstance(given, list | tuple | pd.Index) and all(isinstance(name, str) for name in given)

@@ -83,6 +83,7 @@ def test_bad_replicates_are_refused(frame):
     model = smaf.ologit("y ~ x", frame, sampling_weights="w")
     for arguments, options, message in [
         (("rep*",), {}, "matches 0 columns"),
+        (("[wx]",), {}, "unlike columns"),
         (([*NAMES, "w"],), {}, "'w'.*own weight"),
         ((NAMES, None), {}, "needs cov_kwds"),
         ((NAMES, "fay"), {}, "needs rho"),
