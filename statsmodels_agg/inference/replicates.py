@@ -16,7 +16,7 @@ from statsmodels_agg.errors import EstimationError, UnsupportedError
 from statsmodels_agg.estimation.bias_reduction import reduce_bias
 from statsmodels_agg.estimation.linalg import Cholesky, diagonal_scale, inverse
 from statsmodels_agg.estimation.newton import Estimate, Optimiser
-from statsmodels_agg.estimation.scale import with_centred_scale
+from statsmodels_agg.estimation.scale import ScaleCentring, with_centred_scale
 from statsmodels_agg.inference.covariance import Covariance, CovarianceSpec, Meat
 from statsmodels_agg.inference.sampling import SamplingDesign, Scores, placed
 from statsmodels_agg.likelihood.objective import Likelihood, Objective
@@ -104,6 +104,11 @@ class Replicates(ABC):
             tolerance = _ROUNDING if sums.n_rows < _FEW_ROWS else _TOLERANCE
             for batch in slices(len(shifts), max(1, _HESSIAN_CELLS // estimate.hessian.size)):
                 self._refit(estimate.theta, shifts, range(len(shifts))[batch], spread, tolerance)
+        if estimate.converged and (centring := ScaleCentring.of(estimate.objective.family)) is not None:
+            # A far scale covariate, such as a year, multiplies the refits by factors of any size. Only in the centred
+            # model is their spread near normal, as the errors of predictions need.
+            centred = np.array([at / centring.factors(at) for at in (*(estimate.theta + shifts), estimate.theta)])
+            shifts = (centred[:-1] - centred[-1]) @ centring.jacobian(estimate.theta).T
         meat = sums.spread(spec, shifts)
         return Covariance(meat.matrix, meat.description, meat.df)
 

@@ -72,6 +72,12 @@ def test_replicates_of_a_bias_reduced_fit_are_bias_reduced(frame):
     assert_allclose(res.bse["x"], spread[list(res.params.index).index("x")], rtol=0.02)
 
 
+def test_the_origin_of_a_scale_covariate_leaves_the_errors_of_predictions(frame):
+    frames = frame, frame.assign(year=frame.year - 2004.5)
+    errors = [fit(smaf.ologit("y ~ x", f, scale="year", sampling_weights="w")).get_prediction(f[:3]).se for f in frames]
+    assert_allclose(*errors, rtol=0.01)
+
+
 def test_ways_to_name_the_weights(frame):
     model = smaf.ologit("y ~ x", frame, sampling_weights="w")
     expected = fit(model).bse
