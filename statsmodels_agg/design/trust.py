@@ -53,6 +53,9 @@ def standard_object(name: str) -> Any:
 class Withheld:
     """Stands for an object that was not unpickled. It keeps the pickle, or None if the object had none."""
 
+    #: Whether the object is the class behind a stateful transform.
+    stateful = False
+
     def __init__(self, label: str, pickled: np.ndarray | None, reason: str) -> None:
         self.label, self.pickled, self.reason = label, pickled, reason
 

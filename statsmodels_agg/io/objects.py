@@ -26,6 +26,7 @@ _STATEFUL = "__patsy_stateful_transform__"
 def stateful_function(transform: Any) -> Any:
     """Return what a formula takes for a call of this class of stateful transform."""
     if isinstance(transform, Withheld):
+        transform.stateful = True
         return transform
     function = partial(transform)
     setattr(function, _STATEFUL, transform)
@@ -45,7 +46,8 @@ def take_apart(value: Any) -> Tagged:
     if callable(value) and (transform := getattr(value, _STATEFUL, None)) is not None:
         return "transform", [transform]
     if isinstance(value, Withheld):
-        return "pickle", [value.label, value.pickled]
+        plain = Withheld(value.label, value.pickled, value.reason)
+        return ("transform", [plain]) if value.stateful else ("pickle", [value.label, value.pickled])
     try:
         return _table(value) or _pickled(value)
     except TypeError:  # cells that cannot be hashed, or a type that cannot be named

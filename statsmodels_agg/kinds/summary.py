@@ -60,7 +60,11 @@ class Summary(Saveable, ABC):
 
     @classmethod
     def from_contents(cls, contents: dict[str, Any], trusted: bool) -> "Summary":
-        return cls.from_state(Header.from_state(contents["header"]), contents["state"])
+        return cls.from_state(Header.from_state(contents["header"]), contents["state"])._trusting(trusted)
+
+    def _trusting(self: Self, trusted: bool) -> Self:
+        vars(self)["trusted"] = trusted
+        return self
 
     def describe(self) -> str:
         """Return a few words on the contents for `repr`, such as "1,204 bins, 37 exact rows"."""
@@ -76,7 +80,7 @@ class Summary(Saveable, ABC):
             part.relevel(part.header.in_levels_of(header)) if part.header.absent_levels(header) else part
             for part in (self, other)
         ]
-        return parts[0].merge(parts[1], header)
+        return parts[0].merge(parts[1], header)._trusting(self.trusted and other.trusted)
 
     def __radd__(self: Self, other: Any) -> Self:
         # `sum` starts from 0.

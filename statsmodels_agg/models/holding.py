@@ -7,6 +7,7 @@ else is saved as the call that built the model, with its data as those columns, 
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -88,6 +89,10 @@ class Holding:
     call: Call | None = None
     saved: dict[str, Any] | None = None
     check: Callable[[Dataset], None] | None = field(default=None, repr=False)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Holding":
+        # The rest never changes, and may hold modules.
+        return replace(self, dataset=deepcopy(self.dataset, memo), check=deepcopy(self.check, memo))
 
     def contents(self) -> dict[str, Any] | None:
         dataset, call = self.dataset, self.call

@@ -10,6 +10,7 @@ import pandas as pd
 from statsmodels_agg._keywords import check_keywords, keywords_of
 from statsmodels_agg.design import capture_namespace
 from statsmodels_agg.design.request import Request
+from statsmodels_agg.design.trust import restricted
 from statsmodels_agg.errors import UnsupportedError, listing
 from statsmodels_agg.kinds.arrays import array_dataset
 from statsmodels_agg.kinds.composite import MarginalHistograms, marginal_histograms
@@ -37,7 +38,10 @@ class PaperEstimator(LogitModel):
     def __init__(self, endog: Any, exog: Any = None, **options: Any) -> None:
         self._check_options(options)
         if isinstance(endog, Summary) and exog is None:
-            dataset, call = self._dataset(endog.header.formula.text, endog, capture_namespace(0), options)
+            # Here the formula's text is not the user's own, if the summary came from a file.
+            self.trusted = endog.trusted
+            with restricted(not self.trusted):
+                dataset, call = self._dataset(endog.header.formula.text, endog, capture_namespace(0), options)
         else:
             dataset, call = self._array_dataset(endog, exog, options)
         self._attach(dataset, {})

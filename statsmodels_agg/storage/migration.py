@@ -15,6 +15,7 @@ from statsmodels_agg._extras import require
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.io.objects import stateful_function
 from statsmodels_agg.io.saved import revived
+from statsmodels_agg.models.base import LogitModel
 from statsmodels_agg.models.saving import own_transform
 from statsmodels_agg.storage import old_summaries
 from statsmodels_agg.storage.old_objects import Old, factor_contents, method, pick, stand_in
@@ -58,6 +59,8 @@ def _converted(value: Any) -> Any:
         return type(value)(map(_converted, value))
     if isinstance(value, dict):
         return {key: _converted(item) for key, item in value.items()}
+    if isinstance(value, LogitModel):
+        return revived(_model(value), True)
     if not isinstance(value, Old):
         return value
     if value.class_name == "LogitResultsWrapper":
@@ -116,8 +119,10 @@ def _posterior(fit: Old) -> dict[str, Any]:
 _RECORDS = {"LogitResults": _likelihood, "PenalisedResults": _penalised, "BayesResults": _posterior}
 
 
-def _model(model: Old) -> dict[str, Any]:
-    family, dataset = model.family, model.held_dataset
+def _model(model: Any) -> dict[str, Any]:
+    """Convert a stand-in, or an instance of the user's own subclass that has been given 0.1's attributes."""
+    family, dataset = model.family, vars(model)["held_dataset"]
+    kind = {"kind": model.class_name} if isinstance(model, Old) else {"kind": model._saved_as, "subclass": type(model)}
     fields = ("columns", "levels", "centre", "typical_offset", "free", "link", "scale_columns", "scale_centre")
     facts = vars(model.facts)
     if dataset is not None and "sample" in vars(dataset):
@@ -128,7 +133,7 @@ def _model(model: Old) -> dict[str, Any]:
         free = [column for column, own in zip(family.columns, family.free, strict=True) if own]
         data["options"] |= {"link": family.link, "nonparallel": free}
     return {
-        "kind": model.class_name,
+        **kind,
         "family": {"key": _FAMILIES[family.class_name], **pick(family, *fields, "intercept")},
         "schema": _plain(model.schema),
         "facts": facts,
