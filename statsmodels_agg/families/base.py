@@ -32,7 +32,7 @@ class Parameter(NamedTuple):
     """
 
     name: str
-    role: Literal["slope", "scale", "cut", "intercept"]
+    role: Literal["slope", "scale", "cut", "intercept", "sd", "corr"]
     column: int | None
     equation: int | None
 
@@ -122,6 +122,8 @@ class Family(Traits, ABC):
 
     @staticmethod
     def from_state(state: Mapping[str, Any]) -> "Family":
+        if "random" in state:
+            return _BY_KEY["multilevel"].from_state(state)
         values: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in state.items()}
         return Family.named(values.pop("key"))(**values)
 
@@ -220,6 +222,10 @@ class Family(Traits, ABC):
 
     def to_params(self, theta: FloatArray) -> FloatArray:
         return self.centring(theta) if self.centre.any() else theta
+
+    def to_covariance(self, theta: FloatArray, matrix: FloatArray) -> FloatArray:
+        """Turn the covariance of theta into that of the reported parameters."""
+        return self.basis @ matrix @ self.basis.T if self.centre.any() else matrix
 
     def to_theta(self, params: FloatArray) -> FloatArray:
         return 2 * params - self.to_params(params)

@@ -88,6 +88,8 @@ class Multilevel(Family):
     given: Literal["average", "zero", "fitted"] = "average"
     reported: bool = False
 
+    key = "multilevel"
+
     def __post_init__(self) -> None:
         for trait in _TRAITS:
             object.__setattr__(self, trait, getattr(self.fixed, trait))
@@ -170,6 +172,10 @@ class Multilevel(Family):
         matrix, size = np.zeros((self.size, self.size)), self.fixed.size
         matrix[:size, :size], matrix[size:, size:] = self.fixed.basis, self._spreads(theta)[1]
         return matrix
+
+    def to_covariance(self, theta: FloatArray, matrix: FloatArray) -> FloatArray:
+        jacobian = self.jacobian(theta)
+        return jacobian @ matrix @ jacobian.T
 
     def uncentred(self) -> "Multilevel":
         return replace(self, reported=True)

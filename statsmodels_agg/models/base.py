@@ -364,6 +364,7 @@ class LogitModel(Saveable, GenericLikelihoodModel):
         optimiser = with_centred_scale(choose_optimiser(method, maxiter, bool(disp), optimiser_options))
         check_choice("bias_reduction", bias_reduction, (False, True))
         if bias_reduction:
+            dataset.check_method("bias_reduction")
             check_reducible(dataset.objective(self.family), method)
             optimiser = partial(reduce_bias, unit=self.facts.mean_weight, maxiter=maxiter)
         start = None if start_params is None else self.family.to_theta(self._vector(start_params, "start_params"))
@@ -395,7 +396,10 @@ class LogitModel(Saveable, GenericLikelihoodModel):
             cov_spec=spec,
             **settings,
         )
-        return LogitResultsWrapper(LogitResults(self._as_fitted(), record, estimate))
+        return LogitResultsWrapper(self._results_class().of(self._as_fitted(), record, estimate))
+
+    def _results_class(self) -> type[LogitResults]:
+        return LogitResults
 
     def _as_fitted(self: Self) -> Self:
         """Return the model of a new fit. A loaded one has since estimated its density inside brackets afresh."""

@@ -78,9 +78,7 @@ class LogitResults(FitResults, GenericLikelihoodModelResults):
         FitResults.__init__(self, model, record)
         covariance, spec, use_t = record.covariance, record.cov_spec, record.use_t
         self.covariance, self.cov_spec, self._estimate = covariance, spec, estimate
-        matrix = covariance.matrix
-        if self.family.centre.any():
-            matrix = self.family.basis @ matrix @ self.family.basis.T
+        matrix = self.family.to_covariance(record.theta, covariance.matrix)
         LikelihoodModelResults.__init__(self, model, self.family.to_params(record.theta), matrix)
         self._cache = {"llf": record.llf}
         self.cov_params_default = matrix
@@ -93,6 +91,11 @@ class LogitResults(FitResults, GenericLikelihoodModelResults):
         self.mle_settings = {"optimizer": record.method}
         if record.bias_reduction:
             self.estimator = "Bias-reduced ML"
+
+    @classmethod
+    def of(cls, model: "LogitModel", record: LikelihoodRecord, estimate: Estimate) -> "LogitResults":
+        """Return the results of a new fit. A subclass first extends the record from the estimate."""
+        return cls(model, record, estimate)
 
     @property
     def optimiser(self) -> Optimiser:
@@ -207,6 +210,7 @@ class LogitResults(FitResults, GenericLikelihoodModelResults):
         critical = self.critical_value(alpha)
         if method == "wald":
             return self.params[:, None] + critical * self.bse[:, None] * np.array([-1.0, 1.0])
+        self.model.dataset.check_method("profile")
         self.check_likelihood_ratio()
         if self.cov_type != "nonrobust":
             raise UnsupportedError("Profile intervals rest on the likelihood alone; fit with cov_type='nonrobust'.")
@@ -249,13 +253,13 @@ class LogitResults(FitResults, GenericLikelihoodModelResults):
     def covjac(self) -> FloatArray:
         """The inverse of the outer product of the observations' scores."""
         meat = self.model.dataset.meat(self.estimate.objective, self.theta, CovarianceSpec("HC0"))
-        return self.family.basis @ inverse(meat.matrix) @ self.family.basis.T
+        return self.family.to_covariance(self.theta, inverse(meat.matrix))
 
     @property
     def covjhj(self) -> FloatArray:
         """The HC0 sandwich."""
         matrix = self.model.dataset.covariance(self.estimate, CovarianceSpec("HC0")).matrix
-        return self.family.basis @ matrix @ self.family.basis.T
+        return self.family.to_covariance(self.theta, matrix)
 
     @property
     def slopes(self) -> pd.DataFrame:

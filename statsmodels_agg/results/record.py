@@ -113,7 +113,9 @@ class FitResults(SavedResults):
 
     def description(self) -> dict[str, str]:
         """Return what a table says of the estimator, by label."""
-        return {"Estimator": self.estimator, "Likelihood": self.facts.likelihood, "Weights": self.facts.weighting}
+        facts = self.facts
+        groups = {f"Groups ({name})": f"{count:,}" for name, count in facts.groups.items()}
+        return {**groups, "Estimator": self.estimator, "Likelihood": facts.likelihood, "Weights": facts.weighting}
 
     def remarks(self) -> list[str]:
         """Return the notes under a table."""

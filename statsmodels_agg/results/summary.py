@@ -135,6 +135,7 @@ def header_table(
         "Offset": "given" if offset is True else offset or "",
     }
     right = {"No. Observations": count(facts.nobs), "Rows dropped (missing)": count(facts.n_dropped)}
+    right |= {f"Groups ({name})": count(size) for name, size in facts.groups.items()}
     columns = [
         [(f"{name}:", text) for name, text in entries.items() if text]
         for entries in (left | settings, right | statistics)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from statsmodels_agg._threads import slices
 from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.design import Formula
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.schema import Node, Schema
 from statsmodels_agg.design.selection import Selection
@@ -31,13 +32,14 @@ _DESIGN_CELLS = 1 << 24
 
 
 def streamed_dataset(data: Any, request: Request, in_memory: Callable[[Selection, Request], Dataset]) -> Dataset:
-    """Prepare a source for an exact fit. A small one, or one with brackets, is loaded and given to `in_memory`."""
+    """Prepare a source for an exact fit. A small one, or one with brackets or groups, is loaded for `in_memory`."""
     extract = Extract.open(data, request)
-    brackets = any(code.startswith("binned(") for code in extract.expressions())
+    whole = any(code.startswith("binned(") for code in extract.expressions())
+    whole |= bool(Formula.parse(request.formula).groupings)
     with extract.table.naming_files():
-        if brackets or extract.is_small:
+        if whole or extract.is_small:
             selection = extract.select()
-            if brackets or len(selection) * design_width(selection.formula, selection.factors) <= _DESIGN_CELLS:
+            if whole or len(selection) * design_width(selection.formula, selection.factors) <= _DESIGN_CELLS:
                 return in_memory(selection, request)
         request.refuse("within", because="these rows have no bins or binned() terms")
         scan = TableScan(extract, request.offset)
