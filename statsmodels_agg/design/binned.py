@@ -1,57 +1,124 @@
 """The formula function ``binned``."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from statsmodels_agg._typing import FloatArray
-from statsmodels_agg.design.values import Bracket, is_numeric, to_numbers
+from statsmodels_agg.design.labels import Reading, read_labels
+from statsmodels_agg.design.values import Bracket, is_numeric, to_coded, to_numbers
 from statsmodels_agg.errors import listing
 
+#: `pandas.cut` lowers the first limit a little. Down to this share of the upper limit, a negative one counts as zero.
+_ABOUT_ZERO = -0.01
 
-def binned(lo: Any, hi: Any = None) -> Bracket:
-    """Mark a covariate that is known only to lie between two limits.
+
+def binned(
+    lo: Any, hi: Any = None, *, mean: Any = None, log: bool = False, missing: Any = (), known: tuple[Reading, ...] = ()
+) -> Bracket:
+    """Mark a variable that is known only to lie between two limits.
 
     Parameters
     ----------
     lo, hi : columns of numbers
         Equal limits give an exact value. A limit that is infinite, or missing beside a known one, is an open end.
-        Without `hi`, `lo` is a column of pandas intervals, such as `pandas.cut` gives; a number in it is exact.
+        Without `hi`, `lo` is a column of printed labels or of pandas intervals; a number in it is exact.
+    mean : column of numbers, optional
+        The variable's published mean in each row's bracket, missing where it is unknown.
+    log : bool
+        Whether to take the variable's logarithm. The limits, labels and means stay in its own units.
+    missing : label or list of labels
+        Those that stand for a missing value, such as "Refused".
+    known : tuple
+        How the labels of a fit were read, so that new data are read alike. A formula supplies it.
     """
-    lo, hi = _interval_limits(lo) if hi is None else np.broadcast_arrays(_limits(lo), _limits(hi))
-    absent = np.isnan(lo), np.isnan(hi)
-    if not (absent[0].any() or absent[1].any()):
-        return Bracket(lo, hi)
-    missing = absent[0] & (absent[1] | (hi == np.inf)) | absent[1] & (lo == -np.inf)
-    lo, hi = np.where(absent[0], -np.inf, lo), np.where(absent[1], np.inf, hi)
-    lo[missing] = hi[missing] = np.nan
-    return Bracket(lo, hi)
+    if not isinstance(log, bool | np.bool_):
+        raise ValueError("log must be True or False.")
+    absent = list(missing) if pd.api.types.is_list_like(missing) else [missing]
+    if hi is None:
+        lo, hi, labels = column_limits(lo, absent, known)
+    elif absent:
+        raise ValueError("missing= lists labels, so it needs one column of labels, as in binned(label, missing=...).")
+    else:
+        (lo, hi), labels = np.broadcast_arrays(_numbers(lo), _numbers(hi)), ()
+    blank = np.isnan(lo), np.isnan(hi)
+    if blank[0].any() or blank[1].any():
+        unknown = blank[0] & (blank[1] | (hi == np.inf)) | blank[1] & (lo == -np.inf)
+        lo, hi = np.where(blank[0], -np.inf, lo), np.where(blank[1], np.inf, hi)
+        lo[unknown] = hi[unknown] = np.nan
+    means = None if mean is None else _means(mean, lo, hi, log)
+    lo, hi = _logarithms(lo, hi) if log else (lo, hi)
+    return Bracket(lo, hi, means, bool(log), labels)
 
 
-def _limits(values: Any) -> FloatArray:
+def column_limits(
+    values: Any, missing: Collection[Any] = (), known: tuple[Reading, ...] = ()
+) -> tuple[FloatArray, FloatArray, tuple[Reading, ...]]:
+    """Return the limits of a column of labels, intervals or exact numbers, and how its labels were read."""
+    column = pd.Series(values)
+    if isinstance(column.dtype, pd.IntervalDtype):
+        intervals = pd.IntervalIndex(column)
+        return _numbers(intervals.left), _numbers(intervals.right), ()
+    if is_numeric(column):
+        numbers = to_numbers(column.mask(column.isin(missing)) if missing else column)
+        return numbers, numbers, ()
+    coded = to_coded(column)
+    occurs = np.bincount(coded.codes.astype(np.intp) + 1, minlength=len(coded.levels) + 1)[1:] > 0
+    found = [item if there and item not in missing else None for item, there in zip(coded.levels, occurs, strict=True)]
+    texts = [item for item in found if isinstance(item, str) and item.strip()]
+    readings = {reading[0]: reading for reading in known}
+    if new := [text for text in texts if text not in readings]:
+        beside = [*readings, *(item for item in coded.levels if isinstance(item, str) and item not in missing)]
+        readings |= {reading[0]: reading for reading in read_labels(new, beside)}
+
+    def limits(item: Any) -> tuple[Any, Any]:
+        if isinstance(item, str):
+            return readings[item][1:] if item in readings else (None, None)
+        return (item.left, item.right) if isinstance(item, pd.Interval) else (item, item)
+
+    lo, hi = (_numbers(ends)[coded.codes] for ends in zip(*map(limits, [*found, None]), strict=True))
+    return lo, hi, tuple(readings.values())
+
+
+def _numbers(values: Any, what: str = "limits") -> FloatArray:
     column = pd.Series(values)
     if isinstance(column.dtype, pd.CategoricalDtype):
         # Mapping a categorical column to its limits gives a categorical.
         column = column.astype(object)
     if not is_numeric(column) and column.notna().any():
-        raise ValueError(f"its limits must be numbers, not {listing(column.dropna().unique(), 3)}.")
+        raise ValueError(f"its {what} must be numbers, not {listing(column.dropna().unique(), 3)}.")
     return to_numbers(column)
 
 
-def _interval_limits(values: Any) -> tuple[FloatArray, FloatArray]:
-    column = pd.Series(values)
-    if isinstance(column.dtype, pd.IntervalDtype):
-        intervals = pd.IntervalIndex(column)
-        return _limits(intervals.left), _limits(intervals.right)
-    if is_numeric(column):
-        return to_numbers(column), to_numbers(column)
-    codes, found = pd.factorize(column)
-    pairs = [(item.left, item.right) if isinstance(item, pd.Interval) else (item, item) for item in found]
-    if any(isinstance(low, str) for low, _ in pairs):
+def _means(mean: Any, lo: FloatArray, hi: FloatArray, log: bool) -> FloatArray:
+    """Return the published means of the rows that are not known exactly."""
+    if isinstance(mean, dict) or np.shape(mean) != lo.shape:
+        raise ValueError("mean= needs a column, with the mean of each row's bracket or else a missing value.")
+    means = np.where(lo < hi, _numbers(mean, "means"), np.nan)
+    inside = means.clip(lo, hi)
+    for row in np.flatnonzero((np.abs(means - inside) > 1e-6 * np.abs(means)) | np.isinf(means) | (log & (means <= 0)))[
+        :1
+    ]:
         raise ValueError(
-            f"it needs a column of pandas intervals, not labels such as {listing(found, 3)}. Give the limits as two "
-            "columns of numbers, as in binned(lo, hi)."
+            f"the mean {means[row]:g} cannot be that of the bracket from {lo[row]:g} to {hi[row]:g}. Give the means in "
+            "the units of the limits" + (", and above zero." if log else ".")
         )
-    lo, hi = (np.append(_limits([pair[end] for pair in pairs]), np.nan) for end in (0, 1))
-    return lo[codes], hi[codes]
+    return inside
+
+
+def _logarithms(lo: FloatArray, hi: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """A bracket that starts at zero is open below."""
+    negative = np.isfinite(lo) & (lo < np.where(np.isfinite(hi), _ABOUT_ZERO * hi, 0.0))
+    for row in np.flatnonzero(negative | (hi <= 0))[:1]:
+        place = f"the value {lo[row]:g}" if lo[row] == hi[row] else f"the bracket from {lo[row]:g} to {hi[row]:g}"
+        raise ValueError(
+            f"log=True needs positive values, and {place} has no logarithm. Merge it with the next bracket, leave its "
+            "rows out with subset=, or do without the logarithm."
+        )
+    with np.errstate(divide="ignore"):
+        lower, upper = np.log(np.maximum(lo, 0.0)), np.log(hi)
+    unknown = (lower == -np.inf) & (upper == np.inf)
+    lower[unknown] = upper[unknown] = np.nan
+    return lower, upper

@@ -4,6 +4,7 @@ import builtins
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -48,6 +49,8 @@ class Expression:
         For each pass over the data, the code that feeds each transform learnt in that pass.
     reads_other_rows : bool
         Whether it was found to on the fitted rows; see `design.other_rows`.
+    labels : tuple
+        How ``binned()`` read the labels of the fitted rows; see `Bracket`.
     """
 
     code: str
@@ -58,6 +61,7 @@ class Expression:
     transforms: Transforms = field(default_factory=Transforms)
     passes: tuple[dict[str, str], ...] = ()
     reads_other_rows: bool = False
+    labels: tuple[tuple[str, float, float], ...] = ()
 
     @classmethod
     def column(cls, name: str) -> "Expression":
@@ -153,8 +157,8 @@ class Expression:
         columns = {name: frame[name] for name in self.variables}
         if not (labels and self.is_plain):
             columns = {name: widened(column, floats=floats, labels=labels) for name, column in columns.items()}
-        scope = {**_PATSY, **self.names, **self.transforms, **overrides, **columns, **OPERATORS, "binned": binned}
-        scope["Q"] = scope.__getitem__
+        scope = {**_PATSY, **self.names, **self.transforms, **overrides, **columns, **OPERATORS}
+        scope["Q"], scope["binned"] = scope.__getitem__, partial(binned, known=self.labels)
         try:
             # An infinite result is an open end of a bracket, as from log(0), or else gets an error of its own.
             with np.errstate(divide="ignore"):

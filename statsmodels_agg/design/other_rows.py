@@ -41,7 +41,9 @@ def reads_other_rows(expression: Expression, frame: Frame | None = None, value: 
 
 
 def judged(expression: Expression, frame: Frame, value: Value | None = None) -> Expression:
-    """Return the expression with the answer recorded, since a few new rows could not show it."""
+    """Return the expression with the answer recorded, and how it read any labels: a few new rows could show neither."""
+    if isinstance(value, Bracket):
+        expression = replace(expression, labels=value.labels)
     return replace(expression, reads_other_rows=True) if reads_other_rows(expression, frame, value) else expression
 
 

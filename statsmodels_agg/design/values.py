@@ -57,10 +57,23 @@ class Coded:
 
 @dataclass(frozen=True, eq=False)
 class Bracket:
-    """A covariate known to lie between `lo` and `hi`. Open ends are infinite; both are NaN where it is missing."""
+    """A variable known to lie between `lo` and `hi`. Open ends are infinite; both are NaN where it is missing.
+
+    Attributes
+    ----------
+    mean : float array or None
+        The published mean in each row's bracket, or NaN.
+    log : bool
+        Whether the limits are logarithms. The means and the labels never are.
+    labels : tuple
+        The printed labels that the limits were read from, each as (label, lower limit, upper limit).
+    """
 
     lo: FloatArray
     hi: FloatArray
+    mean: FloatArray | None = None
+    log: bool = False
+    labels: tuple[tuple[str, float, float], ...] = ()
 
     def __len__(self) -> int:
         return self.lo.size
@@ -189,5 +202,7 @@ def take(value: Value, rows: IntArray | BoolArray | slice) -> Value:
     if isinstance(value, Coded):
         return replace(value, codes=value.codes[rows])
     if isinstance(value, Bracket):
-        return Bracket(value.lo[rows], value.hi[rows])
+        return replace(
+            value, lo=value.lo[rows], hi=value.hi[rows], mean=None if value.mean is None else value.mean[rows]
+        )
     return value[rows]

@@ -62,12 +62,13 @@ class Piece:
 
 @dataclass(frozen=True, eq=False)
 class Mode:
-    """The best u at one theta, its derivatives in theta (a column each), and the profile's evaluation there."""
+    """The best u at one theta, its derivatives in theta (a column each), its information, and the profile there."""
 
     family: Family
     theta: FloatArray
     nuisance: FloatArray
     response: FloatArray
+    information: FloatArray
     evaluation: Evaluation
 
 
@@ -147,7 +148,7 @@ class Profiled(Term):
         if not np.isfinite(at.value):
             at = self._joint(family, theta, u := np.zeros_like(u))
         if not (np.isfinite(at.value) and np.isfinite(at.hessian).all()):
-            return Mode(family, theta, u, np.zeros((u.size, size)), Evaluation.zeros(size, 2, -np.inf))
+            return Mode(family, theta, u, np.zeros((u.size, size)), np.eye(u.size), Evaluation.zeros(size, 2, -np.inf))
         # Far from the origin of the scale's covariates, the Hessian in theta is very sensitive to the score in u.
         tolerance, previous = tolerance or _TOLERANCE / (1 + float(self.scale_mean @ self.scale_mean)), np.inf
         for remaining in reversed(range(_ITERATIONS)):
@@ -169,7 +170,7 @@ class Profiled(Term):
         profile = Evaluation(
             at.value + float(step @ at.score[size:]) / 2, at.score[:size] + cross @ step, (hessian + hessian.T) / 2
         )
-        self.start.offer(mode := Mode(family, theta, u + step, response, profile))
+        self.start.offer(mode := Mode(family, theta, u + step, response, information, profile))
         return mode
 
     def parts(

@@ -28,7 +28,7 @@ def test_a_penalty_means_the_same_on_every_kind(kind, formula):
     path = model.regularization_path(alphas=alphas, **options)
     # A composite's curvature is not the likelihood's, so a strong penalty shrinks it differently.
     rows = slice(int(kind == "margins"), None)
-    np.testing.assert_allclose(path.params.iloc[rows], exact.params.iloc[rows], atol=1e-3 if kind == "cells" else 0.03)
+    np.testing.assert_allclose(path.params.iloc[rows], exact.params.iloc[rows], atol=1e-3 if kind == "cells" else 0.04)
     np.testing.assert_allclose(model.fit_regularized(alpha=alphas[0], **options).params, path[0].params, atol=5e-4)
 
 

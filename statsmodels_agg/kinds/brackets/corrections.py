@@ -25,6 +25,9 @@ _MEAN, _TILT, _ANY_SLOPE = (0.11, 0.15), (0.5, 1.0), (0.3, 0.4)
 #: lengthens the tail, which changes its mean and its spread alike.
 _OUTER, _OUTER_DEVIATIONS = [0, 0, 1, 0], (0.2, 0.2, 0.08, 0.06)
 _OUTER_MOVES = np.array([[1.0, 0.8, 0.0], [0.0, 1.0, 0.0], [0.0, 1.0, 0.0], [0.0, 0.0, 1.0]])
+#: What is left of the mean's prior where it is published: rounding, and in an outer bracket the part of it that is due
+#: to values so far out that the outcome has stopped responding.
+_PUBLISHED = (0.005, 0.04)
 #: An outer bracket's room is this many times the distance from its inner limit to the guessed mean, and at least this
 #: many of the variable's standard deviations, since a heap next to the limit makes the guessed tail far too short.
 _REACH, _LEAST_ROOM = 4.0, 2.0
@@ -53,7 +56,7 @@ class Corrections:
         The knots.
     least_room : float
     keys : increasing int array
-        The groups, as `_keys` numbers them.
+        The groups, as `group_keys` numbers them.
     centres : (groups, regressors) float array
         Subtracted from the regressors, so that no tilt changes a group's mean.
     coefficients : (groups, corrections) float array
@@ -73,6 +76,10 @@ class Corrections:
         moves[_zones(self.edges, self.keys) == 1, -len(_OUTER) :, 0] *= -1
         return moves * self.coefficients[:, :, None]
 
+    def mean_shifts(self) -> FloatArray:
+        """Return the change in each group's mean, as a share of the room."""
+        return self.moves()[:, [0, -len(_OUTER)], 0].sum(axis=1)
+
     def basis(self, groups: IntArray, room: FloatArray, regressors: FloatArray) -> FloatArray:
         """Return the size of each correction (rows) on each row of data (columns), per unit of its coefficient."""
         chosen = [*range(len(regressors)), *_OUTER]
@@ -83,7 +90,7 @@ class Corrections:
     def apply(self, guess: Guess) -> Rule:
         """Return the corrected rule. A bracket unlike any that was fitted keeps the guess."""
         bracket, rule, regressors = guess
-        keys = _keys(self.edges, bracket)
+        keys = group_keys(self.edges, bracket)
         groups = np.searchsorted(self.keys, keys).clip(max=self.keys.size - 1)
         room = _room(self.edges, self.least_room, guess) * (self.keys[groups] == keys)
         basis, by_group = self.basis(groups, room, regressors), self.moves().T
@@ -107,7 +114,7 @@ def _room(edges: FloatArray, least: float, guess: Guess) -> FloatArray:
     return np.minimum(hi - lo, np.maximum(_REACH * inside, least))
 
 
-def _keys(edges: FloatArray, bracket: Bracket) -> IntArray:
+def group_keys(edges: FloatArray, bracket: Bracket) -> IntArray:
     """Number the pairs of pieces in which the limits lie, from 1; an exact value gets 0."""
     first, last = np.searchsorted(edges, bracket.lo, "right"), np.searchsorted(edges, bracket.hi)
     return (1 + first * (edges.size + 1) + last) * (bracket.lo < bracket.hi)
@@ -133,12 +140,15 @@ class Unknowns:
     prior : Corrections
     positions : int array
         The entry behind each of the prior's coefficients; -1 where that is zero.
+    guessed : int array
+        The entries for the means that are not published.
     groups, room, regressors
         As `Corrections.basis` takes them.
     """
 
     prior: Corrections
     positions: IntArray
+    guessed: IntArray
     groups: IntArray
     room: FloatArray
     regressors: FloatArray
@@ -148,7 +158,7 @@ class Unknowns:
         cls, guess: Guess, edges: FloatArray, margin: Margin, scale: float, slopes: FloatArray, counts: FloatArray
     ) -> "Unknowns":
         """Set the prior. `slopes` are the location's in the covariates, and NaN for one that has no tilt."""
-        every = _keys(edges, guess.bracket)
+        every = group_keys(edges, guess.bracket)
         keys = np.flatnonzero(np.bincount(every))
         groups = np.searchsorted(keys, np.arange(keys[-1] + 1))[every]
         least = _LEAST_ROOM * float(np.ptp(margin.edges) / np.ptp(margin.scores))
@@ -163,6 +173,14 @@ class Unknowns:
         spreads[:, -1] *= len(guess.rule.points) > 3
         # A bracket with more than its share of the rows is the likelier to hold a heap.
         mean *= np.sqrt(totals / np.median(totals)).clip(1, 2)
+        known = np.zeros(keys.size, dtype=bool)
+        if guess.bracket.mean is not None:
+            known = np.bincount(groups, np.isnan(guess.bracket.mean)) == 0
+            # A mean of logarithms lies below the logarithm of the mean by about half the variance, which is unknown.
+            of_logs = guess.bracket.log * sums[:, 0] / totals / _REACH**2
+            left = np.sqrt(np.where(zones, *_PUBLISHED[::-1]) ** 2 + of_logs**2 + 1 / _REACH**2 / totals.clip(1))
+            mean[known] = np.minimum(left, np.hypot(mean, spreads[:, 0]))[known]
+            spreads[known, 1], spreads[known, 0] = np.hypot(*spreads[known, :2].T), 0.0
         # A row's mean follows its location at the rate Cov(x, error), which is about the product of their spreads.
         limits = scale * np.concatenate([[-np.inf], margin.score(edges), [np.inf]])
         rate = np.clip((limits[high + 1] - limits[low]) / np.sqrt(12), 0, _WIDEST) / np.sqrt(12)
@@ -174,7 +192,8 @@ class Unknowns:
         owners[:, 2 : len(guess.regressors)] = zones[:, None]
         labels, positions = owners * owners.shape[1] + np.arange(owners.shape[1]), np.full(owners.shape, -1)
         positions[deviations > 0] = np.unique(labels[deviations > 0], return_inverse=True)[1]
-        return cls(Corrections(edges, least, keys, centres, deviations), positions, groups, room, guess.regressors)
+        prior = Corrections(edges, least, keys, centres, deviations)
+        return cls(prior, positions, positions[~known & (keys > 0), 0], groups, room, guess.regressors)
 
     @property
     def size(self) -> int:

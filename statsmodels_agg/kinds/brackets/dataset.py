@@ -10,6 +10,7 @@ import numpy as np
 from statsmodels_agg._threads import serial_blas
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design import Value
+from statsmodels_agg.design.labels import describe_labels
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.selection import Selection
 from statsmodels_agg.errors import EstimationError, UnsupportedError
@@ -23,7 +24,7 @@ from statsmodels_agg.kinds.brackets.checks import check_terms
 from statsmodels_agg.kinds.brackets.corrections import Corrections
 from statsmodels_agg.kinds.brackets.features import exact_design
 from statsmodels_agg.kinds.brackets.nodes import Layout
-from statsmodels_agg.kinds.brackets.nuisance import Nuisance
+from statsmodels_agg.kinds.brackets.nuisance import Anchor, Nuisance
 from statsmodels_agg.kinds.brackets.schema import BracketSchema
 from statsmodels_agg.kinds.brackets.within import Smooth, Uniform, brackets_in
 from statsmodels_agg.kinds.dataset import Assessment, Dataset
@@ -37,6 +38,8 @@ from statsmodels_agg.likelihood.term import Term
 _UNIFORM = "Inside each bracket the density is assumed to be uniform."
 #: A non-centrality of this many times sqrt(df) makes a 5% test reject about 8% of true nulls.
 _TEST_DISTORTION = 0.3
+#: The summary mentions a prior of the means that was widened by more than this.
+_UNEVEN = 2.0
 
 
 def bracket_dataset(selection: Selection, request: Request) -> "BracketDataset":
@@ -49,9 +52,10 @@ def bracket_dataset(selection: Selection, request: Request) -> "BracketDataset":
             Uniform.check(code, bracket)
     rows = selected_rows(selection, schema, selection.values | dict.fromkeys(brackets, np.ones(len(selection))))
     check_finite_rows(rows, schema, sample.mask)
+    read = tuple(describe_labels(code, bracket.labels) for code, bracket in brackets.items() if bracket.labels)
     uniform = UniformDataset(
         BracketSchema(schema.formula, schema.outcome, schema.design, schema.scale, schema.offset, within=Uniform()),
-        replace(sample_facts("brackets, uniform density", sample, selection.level_totals), notes=(_UNIFORM,)),
+        replace(sample_facts("brackets, uniform density", sample, selection.level_totals), notes=(*read, _UNIFORM)),
         sample,
         selection.variables,
         selection.values,
@@ -141,14 +145,13 @@ class SmoothDataset(BracketDataset):
         The rows under the guess.
     profiled : Profiled or None
         The same with the unknown corrections, which `for_family` adds unless every value is exact.
-    anchor : float matrix or None
-        The slopes that turn those into extra columns; see `Nuisance`.
+    anchor : Anchor or None
     """
 
     nuisance: Nuisance
     mixture: Mixture
     profiled: Profiled | None = None
-    anchor: FloatArray | None = None
+    anchor: Anchor | None = None
 
     @classmethod
     @serial_blas()
@@ -158,7 +161,8 @@ class SmoothDataset(BracketDataset):
         counts = None if rows.weights is None else rows.weights * data.count_per_weight
         design = exact_design(data.schema.formula, data.schema.factors)
         density, rules, unknowns = Smooth.guess(design, data.values, rows.offset, counts)
-        notes = tuple(f"{code} is known exactly in every row." for code in rules if code not in unknowns)
+        notes = tuple(note for note in data.facts.notes if note != _UNIFORM)
+        notes += tuple(f"{code} is known exactly in every row." for code in rules if code not in unknowns)
         facts = replace(data.facts, likelihood="brackets, estimated density", notes=notes)
         shared = (replace(data.schema, within=density), facts, data.sample, data.variables, data.values, data.layout)
         return cls(*shared, Nuisance(data.layout, rules, unknowns, data.count_per_weight), data.layout.mixture(rules))
@@ -169,8 +173,10 @@ class SmoothDataset(BracketDataset):
             return self
         anchor, profiled, mode = self.nuisance.settle(family, self.mixture)
         assert isinstance(self.schema.within, Smooth)
-        within = replace(self.schema.within, corrections=self.nuisance.corrections(mode))
-        notes = tuple(self._describe(code, corrections) for code, corrections in within.corrections.items())
+        within = replace(self.schema.within, corrections=self.nuisance.corrections(anchor, mode))
+        notes = tuple(
+            self._describe(code, within.corrections[code], factor) for code, factor in anchor.widening.items()
+        )
         facts = replace(self.facts, notes=tuple(dict.fromkeys(self.facts.notes + notes)))
         return replace(self, schema=replace(self.schema, within=within), facts=facts, profiled=profiled, anchor=anchor)
 
@@ -182,18 +188,27 @@ class SmoothDataset(BracketDataset):
             mode = self.profiled.mode(mode.family, estimate.theta) if estimate.converged else mode
         return replace(self, profiled=self.profiled.held_at(mode.nuisance))
 
-    def _describe(self, code: str, corrections: Corrections) -> str:
+    def _describe(self, code: str, corrections: Corrections, widening: float) -> str:
         bracket, unknowns = brackets_in(self.values)[code], self.nuisance.unknowns[code]
+        published = bracket.mean is not None and not np.isnan(bracket.mean).all()
         sentences = [
-            f"{code} is known only by its brackets. Where the rows lie inside them is estimated, and the standard "
-            "errors allow for getting that wrong."
+            f"{code} is known only by its brackets{' and their published means' * published}. Where the rows lie "
+            "inside them is estimated, and the standard errors allow for getting that wrong."
         ]
-        for end, rows in (("bottom", bracket.lo == -np.inf), ("top", bracket.hi == np.inf)):
-            if (rows := np.flatnonzero(rows)).size:
-                shifts = unknowns.room[rows] * corrections.coefficients[unknowns.groups[rows], 0]
+        for end, open_ in (("bottom", bracket.lo == -np.inf), ("top", bracket.hi == np.inf)):
+            rows = np.flatnonzero(open_ if bracket.mean is None else open_ & np.isnan(bracket.mean))
+            if rows.size:
+                shifts = unknowns.room[rows] * corrections.mean_shifts()[unknowns.groups[rows]]
                 means = (self.nuisance.rules[code].mean[rows] + shifts).clip(bracket.lo[rows], bracket.hi[rows])
                 mean = np.average(means, weights=self.mixture.unit_weights[rows])
-                sentences.append(f"The open {end} is estimated to have a mean of about {mean:,.{_decimals(mean)}f}.")
+                kind, mean = ("geometric mean", np.exp(mean)) if bracket.log else ("mean", mean)
+                sentences.append(f"The {end} bracket's {kind} is estimated at about {mean:,.{_decimals(mean)}f}.")
+        if widening > _UNEVEN:
+            sentences.append(
+                "The outcome changes unevenly from bracket to bracket, so the errors are wider than usual. Either the "
+                "values are heaped, or the effect is not a straight line: compare the fit with "
+                f"{'' if bracket.log else 'log=True, or with '}the brackets as a factor."
+            )
         return " ".join(sentences)
 
     @property

@@ -9,13 +9,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from typing import NamedTuple
 
 import numpy as np
 
 from statsmodels_agg._threads import ordered_map, slices
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.errors import EstimationError
-from statsmodels_agg.estimation.linalg import Cholesky, Spectrum
+from statsmodels_agg.estimation.linalg import Cholesky, Spectrum, inverse
 from statsmodels_agg.estimation.moments import column_moments, parameter_columns
 from statsmodels_agg.estimation.newton import newton
 from statsmodels_agg.estimation.nuisance import Mode, Piece, Profiled, WarmStart
@@ -32,21 +33,36 @@ _PIECE_ROWS, _LARGEST_PIECE = 1500, 1 << 15
 _SETTLED, _ROUNDS = 0.02, 20
 #: Until then the corrections are found only to this decrement, and a step on the quadratic.
 _ROUGH = 30.0
+#: Where the outcome shows the means to stray further than their prior says, that is widened. It counts as so many
+#: brackets' worth of evidence. At the most, a mean may be anywhere in its bracket.
+_PRIOR_DF, _WIDEST, _SMALL_CHANGE = 3.0, 3.0, 0.15
+
+
+class Anchor(NamedTuple):
+    """What the prior of the extra columns' coefficients takes from the outcome.
+
+    Attributes
+    ----------
+    slopes : (equations, columns of x) float array
+        In units of the scale at its covariates' mean.
+    widening : dict
+        For each variable, the factor on the prior of its brackets' means.
+    """
+
+    slopes: FloatArray
+    widening: Mapping[str, float]
 
 
 @dataclass(frozen=True, eq=False)
 class Nuisance:
-    """What turns an anchor into extra columns: a model's layout, and each variable's guess and unknown corrections.
-
-    An anchor has a slope for each equation (rows) and column of x, in units of the scale at its covariates' mean.
-    """
+    """What turns an anchor into extra columns: a model's layout, and each variable's guess and unknown corrections."""
 
     layout: Layout
     rules: Mapping[str, Rule]
     unknowns: Mapping[str, Unknowns]
     count_per_weight: float
 
-    def settle(self, family: Family, plain: Mixture) -> tuple[FloatArray, Profiled, Mode]:
+    def settle(self, family: Family, plain: Mixture) -> tuple[Anchor, Profiled, Mode]:
         """Return a family's anchor, term and rough maximum, by Newton steps that each move the anchor along.
 
         A slight ridge lets this succeed on any data; the fit itself then diagnoses collinearity and separation.
@@ -60,43 +76,68 @@ class Nuisance:
         with suppress(EstimationError):
             shrinking = with_centred_scale(lambda inner, start: newton(QuadraticPenalty(inner, start, ridge), start))
             theta = shrinking(Likelihood(family, rows), theta).theta
-        level, term, settled = moments.means[rows.x.shape[1] :], None, None
+        level, widening = moments.means[rows.x.shape[1] :], dict.fromkeys(self.unknowns, 1.0)
+        term, settled, floor = None, None, -np.inf
         for _ in range(_ROUNDS):
-            anchor = theta[family.slope_positions] * np.exp(-level @ theta[family.positions("scale")])
+            anchor = Anchor(theta[family.slope_positions] * np.exp(-level @ theta[family.positions("scale")]), widening)
             term = self.term(anchor, plain, term)
             mode = term.mode(family, theta, _ROUGH)
-            if not np.isfinite(mode.evaluation.value):
-                theta = (theta + safe) / 2
+            if not (at := mode.evaluation).value > floor:
+                theta = safe + (theta - safe) / 3
                 continue
-            term, safe, at = replace(term, start=WarmStart(mode)), theta, mode.evaluation
-            settled = anchor, term, mode
+            settled, safe = (anchor, term := replace(term, start=WarmStart(mode)), mode), theta
+            # A step may lose what a new anchor adds to the corrections' penalty, but no more.
+            floor = at.value - term.precision * (mode.nuisance @ mode.nuisance + _ROUGH)
             if centring is not None:
                 theta, at = theta / centring.factors(theta), centring.derivatives(theta, at)
             score, information = at.score - ridge @ theta, ridge - at.hessian
             step = (Cholesky.of(information) or Spectrum.of(information)).solve(score)
-            if step @ score * self.count_per_weight < _SETTLED:
-                break
             theta = (theta + step) * (1.0 if centring is None else centring.factors(theta + step))
+            widening = self._widening(anchor, mode, theta)
+            if step @ score * self.count_per_weight < _SETTLED and widening == anchor.widening:
+                break
         if settled is None:
             raise EstimationError("The likelihood of these brackets is not finite at any start that was tried.")
         return settled
 
-    def term(self, anchor: FloatArray, plain: Mixture, earlier: Profiled | None = None) -> Profiled:
+    def term(self, anchor: Anchor, plain: Mixture, earlier: Profiled | None = None) -> Profiled:
         """Add the extra columns to a mixture over `rules`, which may be that of a nested model.
 
         `earlier` is the same under another anchor. Without interactions, only its gains are out of date.
         """
-        sizes, columns = [unknowns.size for unknowns in self.unknowns.values()], map(self._columns, self.unknowns)
-        if earlier is not None and len(owners := np.concatenate(list(columns))) == len(sizes):
-            gains = anchor[:, np.repeat(owners, sizes)]
+        factors, owners = self._factors(anchor), np.concatenate([self._columns(code) for code in self.unknowns])
+        if earlier is not None and owners.size == len(self.unknowns):
+            gains = anchor.slopes[:, np.repeat(owners, [u.size for u in self.unknowns.values()])] * factors
             return replace(earlier, pieces=tuple(replace(p, gains=gains[:, p.positions]) for p in earlier.pieces))
-        pieces, rows = tuple(ordered_map(lambda rows: self._piece(rows, anchor, plain), self._splits)), plain.base
+        made = ordered_map(lambda rows: self._piece(rows, anchor.slopes, plain), self._splits)
+        pieces, rows = tuple(replace(p, gains=p.gains * factors[p.positions]) for p in made), plain.base
         scale_mean = np.zeros(0) if rows.z is None else np.average(rows.z, axis=0, weights=rows.weights)
         start = WarmStart() if earlier is None else earlier.start
-        return Profiled(plain, pieces, np.zeros(sum(sizes)), 1 / self.count_per_weight, scale_mean, start)
+        return Profiled(plain, pieces, np.zeros(factors.size), 1 / self.count_per_weight, scale_mean, start)
 
-    def corrections(self, mode: Mode) -> dict[str, Corrections]:
-        return {code: unknowns.at(mode.nuisance[self._starts[code] :]) for code, unknowns in self.unknowns.items()}
+    def corrections(self, anchor: Anchor, mode: Mode) -> dict[str, Corrections]:
+        entries = mode.nuisance * self._factors(anchor)
+        return {code: unknowns.at(entries[self._starts[code] :]) for code, unknowns in self.unknowns.items()}
+
+    def _factors(self, anchor: Anchor) -> FloatArray:
+        """Return the factor on the prior of each entry of the nuisance."""
+        factors = np.ones(sum(unknowns.size for unknowns in self.unknowns.values()))
+        for code, unknowns in self.unknowns.items():
+            factors[self._starts[code] + unknowns.guessed] = anchor.widening[code]
+        return factors
+
+    def _widening(self, anchor: Anchor, mode: Mode, theta: FloatArray) -> dict[str, float]:
+        """Re-estimate how far the means stray, as for the variance of a random effect; a small change is not made."""
+        entries, widening = mode.nuisance + mode.response @ (theta - mode.theta), dict(anchor.widening)
+        through_theta = np.einsum("ij,ij->i", mode.response @ inverse(-mode.evaluation.hessian), mode.response)
+        informed = 1 - (inverse(mode.information).diagonal() + through_theta) / self.count_per_weight
+        for code, unknowns in self.unknowns.items():
+            means, factor = self._starts[code] + unknowns.guessed, widening[code]
+            squares, df = factor**2 * entries[means] @ entries[means], informed[means].clip(0).sum()
+            found = float(np.sqrt((squares + _PRIOR_DF) / (df + _PRIOR_DF)).clip(1, _WIDEST))
+            if abs(np.log(found / factor)) > _SMALL_CHANGE:
+                widening[code] = found
+        return widening
 
     @cached_property
     def _starts(self) -> dict[str, int]:

@@ -1,7 +1,7 @@
 """The two densities inside a bracket. Neither holds any rows, so a saved fit predicts with them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from statsmodels_agg.kinds.binning import Margin, truncated_normal_rule
 from statsmodels_agg.kinds.brackets.corrections import Corrections, Guess, Unknowns
 from statsmodels_agg.kinds.brackets.features import Features
 from statsmodels_agg.kinds.brackets.knots import Knots
+from statsmodels_agg.kinds.brackets.means import PublishedMeans
 from statsmodels_agg.kinds.brackets.nodes import Rule
 
 #: Points per variable for one, two and three variables; with more, two each.
@@ -52,6 +53,10 @@ class Uniform:
 
     @staticmethod
     def check(code: str, bracket: Bracket) -> None:
+        if bracket.mean is not None:
+            raise UnsupportedError(
+                f"{code!r} has published means, which a uniform density would ignore. Leave out within=."
+            )
         if np.isinf(bracket.lo).any() or np.isinf(bracket.hi).any():
             raise UnsupportedError(
                 f"{code!r} has an open bracket, on which there is no uniform density. Use within='smooth', which "
@@ -129,6 +134,7 @@ class Smooth:
     slopes: Mapping[str, FloatArray]
     densities: Mapping[str, Conditional]
     corrections: Mapping[str, Corrections] = field(default_factory=dict)
+    means: Mapping[str, PublishedMeans] = field(default_factory=dict)
 
     @classmethod
     def guess(
@@ -142,19 +148,22 @@ class Smooth:
         n_rows = next(iter(knots.values())).codes.size
         features, matrix = Features.learn(inputs.columns(values, offset), n_rows, counts)
         counts = np.ones(n_rows) if counts is None else counts
-        slopes, densities, rules, unknowns = {}, {}, {}, {}
+        slopes, densities, means, rules, unknowns = {}, {}, {}, {}, {}
         for code in brackets:
             used = features.inputs != inputs.position(code)
             slopes[code], densities[code] = _regress(knots[code], matrix, features.correlation, used, counts)
         smooth = cls(inputs, features, slopes, densities)
         for code, guess in smooth._guesses(brackets, matrix).items():
+            if guess.bracket.mean is not None:
+                means[code] = PublishedMeans.of(knots[code].edges, guess.bracket, guess.rule, counts)
+                guess = guess._replace(rule=means[code].apply(guess.bracket, guess.rule))
             rules[code], density = guess.rule, densities[code]
             if not all_exact(guess.bracket):
                 used = features.inputs != inputs.position(code)
                 linear = _solve(features.correlation, features.correlation @ slopes[code], used & features.plain)
                 linear = np.where(used, linear, np.nan)[features.plain]
                 unknowns[code] = Unknowns.of(guess, knots[code].edges, density.margin, density.scale, linear, counts)
-        return smooth, rules, unknowns
+        return replace(smooth, means=means), rules, unknowns
 
     def rules(self, values: Mapping[str, Value], offset: FloatArray | None) -> dict[str, Rule]:
         brackets = brackets_in(values)
@@ -170,6 +179,7 @@ class Smooth:
             density = self.densities[code]
             location = (matrix @ self.slopes[code]).clip(*density.reach)
             rule = _rule(density, bracket, location, _size(_SMOOTH_SIZES, len(brackets), bracket))
+            rule = self.means[code].apply(bracket, rule) if code in self.means else rule
             regressors = np.vstack([np.ones_like(location), location, matrix.T[self.features.plain]])
             guesses[code] = Guess(bracket, rule, regressors)
         return guesses

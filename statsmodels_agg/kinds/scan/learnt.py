@@ -39,7 +39,7 @@ class StoredExpression(Expression):
             if name not in self.learnt["transforms"]:
                 return replace(self, obstacle="the state of its transform is not plain data, so it was not saved.")
             vars(transform).update(self.learnt["transforms"][name])
-        return replace(expression, reads_other_rows=self.reads_other_rows)
+        return replace(expression, reads_other_rows=self.reads_other_rows, labels=self.labels)
 
 
 def learnt_state(expression: Expression) -> dict[str, Any]:
@@ -84,6 +84,7 @@ def factor_state(factor: Factor) -> dict[str, Any]:
         "levels": list(factor.levels),
         "contrasts": [{"matrix": c.matrix, "suffixes": list(c.suffixes)} for c in factor.contrasts],
         "reads_other_rows": factor.expression.reads_other_rows,
+        "labels": [[label, str(lo), str(hi)] for label, lo, hi in factor.expression.labels],
         "cells": [
             {"term": list(term), "codes": list(c.codes), "dummies": list(c.dummies), "found": list(map(list, c.found))}
             for term, c in factor.cells.items()
@@ -92,10 +93,11 @@ def factor_state(factor: Factor) -> dict[str, Any]:
 
 
 def stored_factor(code: str, state: dict[str, Any]) -> Factor:
-    """Undo `factor_state`, checking what the design relies on. Version 0.1 wrote neither of its last two entries."""
+    """Undo `factor_state`, checking what the design relies on. Version 0.1 wrote none of its last three entries."""
     learnt = {key: dict(state["learnt"][key]) for key in ("constants", "transforms")}
     variables, others = tuple(map(str, state["variables"])), bool(state.get("reads_other_rows"))
-    expression = StoredExpression(code, variables, reads_other_rows=others, learnt=learnt)
+    labels = tuple((str(label), float(lo), float(hi)) for label, lo, hi in state.get("labels", ()))
+    expression = StoredExpression(code, variables, reads_other_rows=others, labels=labels, learnt=learnt)
     cells = {
         tuple(c["term"]): OccupiedCells(tuple(c["codes"]), tuple(c["dummies"]), tuple(map(tuple, c["found"])))
         for c in state.get("cells", ())

@@ -1,5 +1,7 @@
 """The ways of writing brackets, and those that are refused."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -59,7 +61,7 @@ def test_three_brackets_with_an_open_top_state_their_tail():
     frame = cut([0, 25, 50, np.inf], 5000)
     fit = smaf.ologit(FORMULA, frame).fit()
     assert_allclose(fit.params[:2], params("y ~ x0 + x1", frame)[:2], rtol=0.15)
-    assert "open top is estimated to have a mean" in " ".join(fit.summary().as_text().split())
+    assert "top bracket's mean is estimated" in " ".join(fit.summary().as_text().split())
 
 
 def test_two_brackets_need_closed_ends():
@@ -91,9 +93,9 @@ def test_other_faults(frame):
         smaf.ologit(FORMULA, frame.assign(lo=np.inf, hi=np.inf))
     with pytest.raises(ValueError, match="'x1' has an infinite value"):
         smaf.ologit(FORMULA, frame.assign(x1=np.inf))
-    with pytest.raises(ValueError, match="not labels"):
+    with pytest.raises(ValueError, match="printed labels"):
         smaf.ologit("y ~ binned(band)", frame.assign(band=frame["lo"].astype(str)))
-    with pytest.raises(ValueError, match="pandas intervals"):
+    with pytest.raises(ValueError, match="printed labels or pandas intervals"):
         smaf.ologit("y ~ binned(lo)", frame)
     with pytest.raises(ValueError, match="limits must be numbers"):
         smaf.ologit(FORMULA, frame.assign(hi="top"))
@@ -135,3 +137,32 @@ def test_one_new_row_may_have_an_open_top_or_an_interval(frame):
     bands = frame.assign(band=pd.arrays.IntervalArray.from_arrays(frame["lo"], frame["hi"]))
     fit = smaf.ologit("y ~ binned(band) + x1", bands).fit()
     assert_allclose(fit.predict({"band": pd.Interval(50, np.inf), "x1": 0}), expected)
+
+
+@pytest.fixture
+def labelled(frame):
+    names = {0: "0 to 19", 20: "20-24", 25: "25 - 34 years", 35: "35-49", 50: "50 or more"}
+    return frame.assign(label=frame["lo"].map(names))
+
+
+def test_labels_give_the_fit_of_their_limits_and_are_explained(labelled, tmp_path):
+    fit = smaf.ologit("y ~ binned(label) + x1", labelled).fit()
+    assert_allclose(fit.params, params(FORMULA, labelled))
+    text = " ".join(fit.summary().as_text().split())
+    assert '"25 - 34 years" as 25 up to 35' in text
+    assert "symbolic" not in text
+    labelled.to_csv(tmp_path / "rows.csv")
+    assert_allclose(params("y ~ binned(label) + x1", tmp_path / "rows.csv"), fit.params)
+
+
+@pytest.mark.parametrize("term", ["binned(label)", "binned(label, log=True)", "binned(label, missing=['Refused'])"])
+def test_a_new_label_is_read_as_the_fitted_ones_were(labelled, term):
+    fit = pickle.loads(pickle.dumps(smaf.ologit(f"y ~ {term}", labelled).fit()))
+    for label, interval in [("20-24", pd.Interval(20, 25)), ("60-69", pd.Interval(60, 70)), ("31", 31)]:
+        assert_allclose(fit.predict({"label": [label]}), fit.predict({"label": [interval]}))
+
+
+def test_log_is_the_logarithm_of_the_limits(labelled):
+    expected = params("y ~ binned(np.log(lo), np.log(hi)) + x1", labelled)
+    for term in ("binned(lo, hi, log=True)", "binned(label, log=True)"):
+        assert_allclose(params(f"y ~ {term} + x1", labelled), expected)

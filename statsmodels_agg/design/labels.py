@@ -1,0 +1,216 @@
+"""Brackets as they are printed, such as "$25,000 to $34,999" or "65+", read as limits."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from typing import NamedTuple, TypeAlias
+
+from statsmodels_agg.errors import listing
+
+#: A label, and its lower and upper limit.
+Reading: TypeAlias = tuple[str, float, float]
+
+_INF = Decimal("inf")
+_FLOAT = r"[-+]?(?:inf|(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)"
+_INTERVAL = re.compile(rf"[\[(\]]\s*({_FLOAT})\s*[,;]\s*({_FLOAT})\s*[\])\[]")
+#: The "1. " or "(b) " with which a codebook numbers its answers.
+_ENUMERATOR = re.compile(r"\(?(?:\d\d?|[a-z])[.)]\s+(?=.*\d)")
+_MULTIPLIERS = {"k": 3, "thousand": 3, "m": 6, "mn": 6, "million": 6, "bn": 9, "billion": 9}
+_NUMBER = re.compile(rf"(\d+(?:[.,']\d+| \d{{3}}(?!\d))*|\.\d+)(?: ?({'|'.join(_MULTIPLIERS)})(?![a-z]))?")
+#: A number with a decimal point, and one with a decimal comma. India groups digits in twos before the last three.
+_CONVENTIONS = (
+    re.compile(r"(\d*|[1-9]\d{0,2}(?:[,' ]\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3})(?:\.(\d+))?"),
+    re.compile(r"(\d+|[1-9]\d{0,2}(?:[.' ]\d{3})+)(?:,(\d+))?"),
+)
+_PERIODS = frozenset({"second", "minute", "hour", "day", "week", "month", "year"})
+_SPELLINGS = {"yr": "year", "hr": "hour", "min": "minute", "wk": "week", "mo": "month", "percent": "%", "dollar": "$"}
+#: Each phrase's sign. Longer phrases come first.
+_PHRASES = {
+    "≤": r"<=|(?:less than|under|below) or equal to|not? (?:more than|over|above)|at most|up to and including",
+    "≥": r">=|(?:more than|greater than|over|above) or equal to|not? (?:less than|under|below)|at least",
+    "↓": r"(?:or|and|&) (?:less|fewer|under|below|younger|lower)(?! ?(?:than|-?#))",
+    "↑": r"(?:or|and|&) (?:more|over|above|older|higher|greater|upwards?|up)(?! ?(?:than|to|-?#))|\+|plus",
+    "<": r"(?:less|fewer|younger|lower) than|under|below|lt",
+    ">": r"(?:more|greater|older|higher) than|over|above|gt",
+    "~": r"up to|to|through|thru|until",
+    "&": r"and|but",
+    "": r"aged?|ages|from|old|of age",
+}
+_PHRASE = re.compile("|".join(rf"(?<![a-z])({words})(?![a-z])" for words in _PHRASES.values()))
+#: What is left of a label once its numbers are # and its phrases are signs.
+_RANGE = re.compile(r"(?P<above>[>≥]?)(?P<lo>-?)#(?:[-~]|[-~&↑]?(?P<below>[<≤])|&~)(?P<hi>-?)#")
+_BELOW, _ABOVE = re.compile(r"(?:(<)|[≤~])(-?)#|(-?)#↓"), re.compile(r"(?:(>)|≥)(-?)#|(-?)#↑")
+
+
+class _Label(NamedTuple):
+    """The limits as printed.
+
+    Attributes
+    ----------
+    step : Decimal
+        The unit of the upper limit's last digit, if the bracket may include that limit; otherwise zero.
+    over : bool
+        Whether the bracket excludes its lower limit.
+    units : frozenset of str
+        The other words and signs, such as "year" and "$".
+    """
+
+    lo: Decimal
+    hi: Decimal
+    step: Decimal = Decimal(0)
+    over: bool = False
+    units: frozenset[str] = frozenset()
+
+
+def read_labels(labels: Iterable[str], beside: Iterable[str] = ()) -> tuple[Reading, ...]:
+    """Return each label's limits, lowest first, or raise a `ValueError` that names those that cannot be read.
+
+    The labels are read together, and with any readable ones in `beside`: only its neighbours show that "25-34" runs up
+    to 35, or which mark is the decimal point.
+    """
+    texts = {label: _plain(label) for label in labels}
+    every = {label: _plain(label) for label in beside} | texts
+    printed = {label: text for label, text in every.items() if not _INTERVAL.fullmatch(text)}
+    convention = _convention(printed)
+    money = any(re.search(r"\d ?k\b", text) or _currency(text) for text in printed.values())
+    parsed = {label: found for label, text in every.items() if (found := _parse(text, convention, money))}
+    ranges = [found for found in parsed.values() if found.lo < found.hi]
+    if bad := [label for label in texts if label not in parsed or not _is_bracket(parsed[label], ranges)]:
+        raise ValueError(
+            f"{listing(bad)} cannot be read as a bracket. If such an answer means that the value is unknown, make it "
+            f"missing, as with binned(..., missing={bad[:5]!r}). Otherwise write it as a range, such as '25 to 34', or "
+            "give the limits as two columns of numbers, as in binned(lo, hi)."
+        )
+    _check_units({label: parsed[label].units for label in texts})
+    limits = _tiled({label: found for label, found in parsed.items() if _is_bracket(found, ranges)})
+    return tuple(sorted(((label, *limits[label]) for label in texts), key=lambda reading: reading[1:]))
+
+
+def describe_labels(name: str, readings: Sequence[Reading], most: int = 60) -> str:
+    """Return a sentence that says how each label was read; an empty one if there are none."""
+
+    def words(lo: float, hi: float) -> str:
+        if lo == -_INF or hi == _INF:
+            return f"below {hi:,.10g}" if hi < _INF else f"{lo:,.10g} or more"
+        return f"exactly {lo:,.10g}" if lo == hi else f"{lo:,.10g} up to {hi:,.10g}"
+
+    shown = readings if len(readings) <= most else [reading for reading in readings if reading[1] < reading[2]][:most]
+    parts = [f'"{label}" as {words(lo, hi)}' for label, lo, hi in shown]
+    parts += [f"and {len(readings) - len(shown):,} more"] * (len(shown) < len(readings))
+    return f"{name} read {'; '.join(parts)}." if readings else ""
+
+
+def _plain(label: str) -> str:
+    """Return the label in lower case, with one kind each of dash, space and apostrophe."""
+    text = " ".join(unicodedata.normalize("NFKC", label).lower().split()).replace("\u2019", "'")
+    text = "".join("-" if unicodedata.category(c) == "Pd" or c == "\u2212" else c for c in text)
+    return text[found.end() :] if (found := _ENUMERATOR.match(text)) else text
+
+
+def _currency(text: str) -> set[str]:
+    return {c for c in text if unicodedata.category(c) == "Sc"}
+
+
+def _convention(texts: dict[str, str]) -> re.Pattern[str]:
+    """Return the way of writing numbers that fits the most labels; a comma alone marks thousands."""
+    numbers = {label: [digits for digits, _ in _NUMBER.findall(text)] for label, text in texts.items()}
+    point, comma = (sum(all(map(way.fullmatch, found)) for found in numbers.values()) for way in _CONVENTIONS)
+    dotted = [label for label, found in numbers.items() if any(re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", n) for n in found)]
+    if point == comma and dotted:
+        raise ValueError(
+            f"the point in {listing(dotted, 3)} could mark either thousands or decimals. Take out the thousands marks, "
+            "or give the limits as two columns of numbers, as in binned(lo, hi)."
+        )
+    return _CONVENTIONS[comma > point]
+
+
+def _parse(text: str, convention: re.Pattern[str], money: bool) -> _Label | None:
+    """Read one label. Only among amounts of money does "m" mean millions."""
+    if interval := _INTERVAL.fullmatch(text):
+        lo, hi = map(Decimal, interval.groups())
+        return _Label(lo, hi)
+    numbers, powers = [], []
+    for digits, multiplier in _NUMBER.findall(text):
+        if not (parts := convention.fullmatch(digits)):
+            return None
+        numbers.append(Decimal(f"0{re.sub('[^0-9]', '', parts[1])}.{parts[2] or ''}"))
+        powers.append(_MULTIPLIERS.get(multiplier, 0) if money or multiplier != "m" else 0)
+    # In "25-34k" the k serves both numbers, but not in "500-1k".
+    if len(numbers) == 2 and not powers[0] and numbers[0] <= numbers[1]:
+        powers[0] = powers[1]
+    steps = [Decimal(1).scaleb(int(n.as_tuple().exponent) + power) for n, power in zip(numbers, powers, strict=True)]
+    numbers = [number.scaleb(power) for number, power in zip(numbers, powers, strict=True)]
+
+    form = _NUMBER.sub("#", re.sub(r"[#↑↓]", "?", text))
+    units = _currency(form)
+    form = re.sub(f"[{re.escape(''.join(units))}] ?", "", form) if units else form
+    form = _PHRASE.sub(lambda found: f" {list(_PHRASES)[(found.lastindex or 1) - 1]} ", form)
+    between = form.lstrip().startswith("between")
+    words = {word.rstrip("s") for word in re.findall(r"[^\W\d_]+|%", form)} - {"between", "a", "per"}
+    units |= {_SPELLINGS.get(word, word) for word in words}
+    form = re.sub(r"[^\W\d_]+|[\s%.,/()]", "", form).replace("--#", "~-#").replace("#&#", "#~#" if between else "?")
+    if units & {"no", "not", "or"}:
+        return None
+
+    def signed(position: int, *signs: str | None) -> Decimal:
+        return -numbers[position] if any(signs) else numbers[position]
+
+    if found := _RANGE.fullmatch(form):
+        step = Decimal(0) if found["below"] == "<" else steps[1]
+        return _Label(signed(0, found["lo"]), signed(1, found["hi"]), step, found["above"] == ">", frozenset(units))
+    if found := _BELOW.fullmatch(form):
+        return _Label(
+            -_INF, signed(0, found[2], found[3]), Decimal(0) if found[1] else steps[0], False, frozenset(units)
+        )
+    if found := _ABOVE.fullmatch(form):
+        return _Label(signed(0, found[2], found[3]), _INF, Decimal(0), bool(found[1]), frozenset(units))
+    if form in ("#", "-#"):
+        return _Label(value := signed(0, form[:-1]), value, units=frozenset(units))
+    return None
+
+
+def _is_bracket(label: _Label, ranges: Sequence[_Label]) -> bool:
+    """Whether the limits are in order, and a lone number is no code for a missing answer, like "99 refused" or "-9"."""
+    if label.lo != label.hi or not ranges:
+        return label.lo <= label.hi
+    words = {unit for unit in label.units if unit.isalpha()}
+    negative = any(-_INF < other.lo < 0 or other.hi <= 0 for other in ranges)
+    return (not words or any(words <= other.units for other in ranges)) and (label.lo >= 0 or negative)
+
+
+def _check_units(units: dict[str, frozenset[str]]) -> None:
+    """Refuse labels such as "6 months" beside "2 years". One may leave out words that another has, bar a period."""
+    fullest = max(units, key=lambda label: len(units[label]))
+    periods = {words & _PERIODS for words in units.values()} - {frozenset()}
+    for label, words in units.items():
+        if not words <= units[fullest] or (
+            len(periods) > 1 and frozenset() < words & _PERIODS < units[fullest] & _PERIODS
+        ):
+            raise ValueError(
+                f"{label!r} and {fullest!r} seem to be in different units. Write all the labels in one unit, or give "
+                "the limits as two columns of numbers, as in binned(lo, hi)."
+            )
+
+
+def _tiled(labels: dict[str, _Label]) -> dict[str, tuple[float, float]]:
+    """Raise each upper limit that is the last whole number before the next bracket, as 34 is before "35-44".
+
+    A bracket with no such neighbour, such as the top one, follows the majority.
+    """
+    starts = {label.lo for label in labels.values() if label.lo < label.hi}
+    closed = {label.lo for label in labels.values() if label.lo < label.hi and not label.over}
+    votes = {
+        text: -1 if label.hi in closed else int(label.hi + label.step in starts)
+        for text, label in labels.items()
+        if label.step and label.lo < label.hi
+    }
+    raised = {text: labels[text].hi + labels[text].step for text, vote in votes.items() if vote > 0}
+    if sum(votes.values()) > 0:
+        step = min(labels[text].step for text in raised)
+        raised |= {text: labels[text].hi + step for text, vote in votes.items() if not vote}
+    ends = {labels[text].hi: end for text, end in raised.items()}
+    return {
+        text: (float(ends.get(label.lo, label.lo) if label.over else label.lo), float(raised.get(text, label.hi)))
+        for text, label in labels.items()
+    }

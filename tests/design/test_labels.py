@@ -1,0 +1,96 @@
+"""Printed labels, read as limits."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from statsmodels_agg.design.binned import binned
+from statsmodels_agg.design.labels import read_labels
+
+INF = np.inf
+EN, EM, MINUS, NARROW = "\u2013", "\u2014", "\u2212", "\u202f"
+
+#: Labels that tile the line, and their edges.
+SCHEMES = {
+    "Less than $10,000|$10,000 to $24,999|$25,000 to $34,999|$35,000 or more": [-INF, 1e4, 25e3, 35e3, INF],
+    f"Under 5 years|5 to 17 years|18{EN}24|25 {EM} 64 yrs|65 years and over": [-INF, 5, 18, 25, 65, INF],
+    "18-24|25-34|35-44|45-99": [18, 25, 35, 45, 100],
+    "1-2|2-3|3-4|4-5": [1, 2, 3, 4, 5],
+    "0-10|10-20|20-50|50+": [0, 10, 20, 50, INF],
+    "24 or younger|25-54|55-65|over 65": [-INF, 25, 55, 66, INF],
+    "<25k|25-49k|$50K - $99K|100k to 1m|>1m": [-INF, 25e3, 5e4, 1e5, 1_001_000, INF],
+    "£500-1k|£1k-£2.5k|£2.5k plus": [500, 1e3, 2500, INF],
+    "Up to €1 000|€1 001 - €2 000|€2 001 and above": [-INF, 1001, 2001, INF],
+    f"≤9'999|10{NARROW}000-19{NARROW}999|>= 20'000": [-INF, 1e4, 2e4, INF],
+    "0 - 999,99 €|1.000 - 1.999,99 €|2.000 € or more": [0, 1e3, 2e3, INF],
+    "under 1.000.000|1.000.000-2.500.000": [-INF, 1e6, 2.5e6],
+    "₹50,000-99,999|₹1,00,000-4,99,999": [5e4, 1e5, 5e5],
+    "below 18.5|18.5-24.9|25.0-29.9|30.0 and up": [-INF, 18.5, 25, 30, INF],
+    "0.5-1.125|1.125-2.250": [0.5, 1.125, 2.25],
+    "1.5-1.7 m|1.7-1.9m": [1.5, 1.7, 1.9],
+    f"less than -$5,000|-$5,000 to {MINUS}$1|$0 to $4,999": [-INF, -5e3, 0, 5e3],
+    "-10--5|-5-0|0-5%": [-10, -5, 0, 5],
+    "5 to under 10|10 but less than 15|at least 15 and under 20|20-<30|Between 30 and 40": [5, 10, 15, 20, 30, 40],
+    "no more than 10|more than 10 up to 20|more than 20": [-INF, 10, 20, INF],
+    "1. Under $5,000|2. $5,000-9,999|(3) $10,000 and over": [-INF, 5e3, 1e4, INF],
+    "aged 16 through 19|Ages 20 to 24 years old": [16, 20, 25],
+    "(-inf, 0.125]|(0.125, 1.234]|[1.234, 1e+03)|(1e+03,Inf]": [-INF, 0.125, 1.234, 1e3, INF],
+}
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_labels_tile_the_line(scheme):
+    labels, edges = scheme.split("|"), SCHEMES[scheme]
+    assert read_labels(labels[::-1]) == tuple(zip(labels, edges, edges[1:], strict=False))
+
+
+def test_a_lone_number_is_exact():
+    assert read_labels(["$0", "$1-$99", "100+"]) == (("$0", 0, 0), ("$1-$99", 1, 100), ("100+", 100, INF))
+
+
+@pytest.mark.parametrize(
+    "label",
+    ["Refused", "Don't know", "99 refused", "-9", "34-25", "not 25-34", "25 34", "1-2-3", "65-", "unter 25", "1 or 2"],
+)
+def test_a_label_that_is_no_bracket_is_named_with_the_way_to_make_it_missing(label):
+    column = pd.Series(["18-24", label, "25-34", None, " "])
+    with pytest.raises(ValueError, match="cannot be read") as error:
+        binned(column)
+    assert f"missing={[label]!r}" in str(error.value)
+    assert_array_equal(binned(column, missing=label).hi, [25, np.nan, 35, np.nan, np.nan])
+
+
+@pytest.mark.parametrize(
+    ("scheme", "fault"),
+    [
+        ("under 1.000|1.000-1.999", "thousands or decimals"),
+        ("under 6 months|1-2 years", "different units"),
+        ("1 month to 2 years|2-5 years", "different units"),
+        ("$0-$10|€10-€20", "different units"),
+        ("0-500 g|1-2 kg", "different units"),
+    ],
+)
+def test_ambiguous_labels_are_refused(scheme, fault):
+    with pytest.raises(ValueError, match=fault):
+        read_labels(scheme.split("|"))
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+def test_the_text_of_intervals_is_read_like_the_intervals(dtype):
+    bands = pd.qcut(pd.Series(np.random.default_rng(0).normal(size=200) * 1e3), 7)
+    ours, theirs = binned(bands.astype(str).astype(dtype)), binned(bands)
+    assert_array_equal([ours.lo, ours.hi], [theirs.lo, theirs.hi])
+
+
+def test_unused_categories_are_neighbours_but_no_fault():
+    column = pd.Series(pd.Categorical(["25-34"], ["25-34", "35-44", "Refused"]))
+    assert binned(column).labels == (("25-34", 25, 35),)
+
+
+def test_logarithms():
+    bracket = binned(pd.Series(["Under 10", "0-10", "10-100", "100+", pd.Interval(-0.001, 10), 10.0]), log=True)
+    assert_allclose(np.exp([bracket.lo, bracket.hi]), [[0, 0, 10, 100, 0, 10], [10, 10, 100, INF, 10, 10]])
+    for label, place in [("0", "the value 0"), ("-5 to 5", "the bracket from -5 to 5")]:
+        with pytest.raises(ValueError, match=place):
+            binned(pd.Series([label, "5-10"]), log=True)
