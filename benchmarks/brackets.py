@@ -1,20 +1,28 @@
-"""Bracket terms: accuracy, coverage, the size of tests, and speed.
+"""Bracket terms: accuracy, coverage and the size of tests on real covariates, and speed.
 
-Run as ``python -m benchmarks.brackets [accuracy | inference | speed] [--draws N]``.
+Run as ``python -m benchmarks.brackets [real | speed] [--seeds N] [--folder SHAPES]``. The first part needs
+../shared/real_shapes.py, which draws an outcome from a known ordered logit.
 """
 
 import argparse
+import runpy
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+import statsmodels_agg as sma
 import statsmodels_agg.formula as smaf
-from benchmarks.designs import SHAPES, Simulated, simulate
+from benchmarks.designs import Simulated, simulate
 from benchmarks.timing import best_time, duration, print_table, statsmodels_ordinal
-from statsmodels_agg.errors import ModelWarning
+
+TESTS = ("score", "wald", "lr")
+HEADINGS = ["Rows", "Term", "Refused", "Covers x", "Covers a, b", "Median error", "Median SE", "SE of a, b", *TESTS]
 
 
 def in_brackets(data: Simulated, *columns: str, brackets: int = 8) -> tuple[str, pd.DataFrame]:
@@ -28,35 +36,48 @@ def in_brackets(data: Simulated, *columns: str, brackets: int = 8) -> tuple[str,
     return formula, frame
 
 
-def at_midpoints(frame: pd.DataFrame) -> pd.DataFrame:
-    """Put x0 at its bracket's midpoint, with the open top as wide as the bracket below it."""
-    lo, hi = frame["x0_lo"], frame["x0_hi"]
-    return frame.assign(x0=lo + (hi - lo).replace(np.inf, np.diff(np.unique(lo))[-1]) / 2)
+def midpoints(lo: pd.Series, hi: pd.Series) -> pd.Series:
+    """The open top is taken to be as wide as the bracket below it."""
+    return lo + (hi - lo).replace(np.inf, np.diff(np.unique(lo))[-1]) / 2
 
 
-def accuracy(seeds: int = 10) -> Iterator[list[object]]:
-    for shape in SHAPES:
-        for rho in (0.3, 0.6):
-            errors = []
-            for seed in range(seeds):
-                data = simulate(200_000, 4, 4, shape=shape, rho=rho, seed=seed)
-                formula, frame = in_brackets(data, "x0")
-                models = [(data.formula, frame), (formula, frame), (data.formula, at_midpoints(frame))]
-                exact, *others = (smaf.ologit(*model).fit().params.to_numpy()[:4] for model in models)
-                errors.append(np.abs(others / exact - 1).max(axis=1))
-            yield [shape, rho, *(f"{error:.1%}" for error in np.max(errors, axis=0))]
+def trial(term: str, frame: pd.DataFrame, truth: np.ndarray) -> dict[str, float]:
+    record = {}
+    with suppress(sma.UnsupportedError, sma.SeparationError):
+        fit = smaf.ologit(f"y ~ {term} + a + b", frame).fit()
+        gaps, errors = np.abs(fit.params.to_numpy()[:3] / truth - 1), np.abs(fit.bse.to_numpy()[:3] / truth)
+        covers = gaps < 1.96 * errors
+        record = {
+            "x": covers[0],
+            "others": covers[1:].mean(),
+            "error": gaps[0],
+            "se": errors[0],
+            "ses": errors[1:].mean(),
+        }
+        for method in TESTS:
+            record[method] = fit.test_proportional_odds(method).pvalue < 0.05
+    return record
 
 
-def inference(draws: int) -> Iterator[list[object]]:
-    for shape, columns in [*((shape, ["x0"]) for shape in SHAPES), ("normal", ["x0", "x1"])]:
-        covered, rejected = [], []
-        for seed in range(draws):
-            data = simulate(20_000, 3, 4, shape=shape, seed=seed)
-            fit = smaf.ologit(*in_brackets(data, *columns)).fit()
-            low, high = fit.conf_int().to_numpy()[:3].T
-            covered.append((low < data.slopes) & (data.slopes < high))
-            rejected.append([fit.test_proportional_odds(method).pvalue < 0.05 for method in ("wald", "lr")])
-        yield [shape, len(columns), *(f"{share:.1%}" for share in np.mean(np.hstack([covered, rejected]), axis=0))]
+def real(seeds: int, folder: Path | None, sizes: list[int]) -> Iterator[list[object]]:
+    """Pool the shapes, and 5, 8 and 14 brackets; published means are tried with 8."""
+    shapes = runpy.run_path(str(Path(__file__).resolve().parents[2] / "shared" / "real_shapes.py"))
+    for n in sizes:
+        found = defaultdict(list)
+        for _, rows in (
+            sample for seed in range(seeds) for sample in shapes["samples"](n, seed, folder or shapes["SHAPES"])
+        ):
+            for count in (5, 8, 14):
+                frame = shapes["bracketed"](rows, count)
+                frame = frame.assign(
+                    m=frame.groupby("lo")["x"].transform("mean"), midpoint=midpoints(frame.lo, frame.hi)
+                )
+                for term in ["midpoint", "binned(lo, hi)", "binned(lo, hi, mean=m)"][: 2 + (count == 8)]:
+                    found[term].append(trial(term, frame, shapes["TRUTH"].to_numpy()))
+        for term, records in found.items():
+            table = pd.DataFrame(records, dtype=float)
+            shares = [table["x"].isna().mean(), *table[["x", "others"]].mean(), *table[["error", "se", "ses"]].median()]
+            yield [f"{n:,}", term, *(f"{share:.1%}" for share in [*shares, *table[list(TESTS)].mean()])]
 
 
 def speed() -> Iterator[list[object]]:
@@ -64,23 +85,21 @@ def speed() -> Iterator[list[object]]:
         data = simulate(n, d, k, shape="lognormal")
         formula, frame = in_brackets(data, "x0")
         ours = best_time(partial(lambda *model: smaf.ologit(*model).fit().bse, formula, frame), repeats=10)
-        midpoints = at_midpoints(frame)[data.frame.columns.drop("y")].to_numpy()
-        theirs = best_time(statsmodels_ordinal(midpoints, data.y))
+        x = data.frame.assign(x0=midpoints(frame["x0_lo"], frame["x0_hi"])).drop(columns="y")
+        theirs = best_time(statsmodels_ordinal(x.to_numpy(), data.y))
         yield [f"{n:,}", d, k, duration(ours), duration(theirs), f"{theirs / ours:.0f}"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", choices=["accuracy", "inference", "speed"])
-    parser.add_argument("--draws", type=int, default=1000)
+    parser.add_argument("part", nargs="?", choices=["real", "speed"])
+    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--rows", type=int, nargs="+", default=[5000, 100_000])
+    parser.add_argument("--folder", type=Path)
     options = parser.parse_args()
-    warnings.simplefilter("ignore", ModelWarning)
+    warnings.simplefilter("ignore", sma.ModelWarning)
     tables = {
-        "accuracy": (["Shape", "Correlation", "Worst slope error: binned()", "Midpoints"], accuracy()),
-        "inference": (
-            ["Shape", "Bracketed", "Coverage: x0", "x1", "x2", "Wald size", "LR size"],
-            inference(options.draws),
-        ),
+        "real": (HEADINGS, real(options.seeds, options.folder, options.rows)),
         "speed": (["Rows", "Covariates", "Levels", "binned()", "OrderedModel on midpoints", "Ratio"], speed()),
     }
     for part, table in tables.items():

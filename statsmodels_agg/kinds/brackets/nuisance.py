@@ -87,7 +87,7 @@ class Nuisance:
                 continue
             settled, safe = (anchor, term := replace(term, start=WarmStart(mode)), mode), theta
             # A step may lose what a new anchor adds to the corrections' penalty, but no more.
-            floor = at.value - term.precision * (mode.nuisance @ mode.nuisance + _ROUGH)
+            floor = at.value - term.precision * (float(mode.nuisance @ mode.nuisance) + _ROUGH)
             if centring is not None:
                 theta, at = theta / centring.factors(theta), centring.derivatives(theta, at)
             score, information = at.score - ridge @ theta, ridge - at.hessian
