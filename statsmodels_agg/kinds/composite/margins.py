@@ -14,7 +14,7 @@ from statsmodels_agg.kinds.binning.edges import Axis
 from statsmodels_agg.kinds.composite.basis import MomentBasis, features
 from statsmodels_agg.kinds.composite.tally import MarginSums, MarginTable
 from statsmodels_agg.kinds.composite.within import VariableDensity, is_normal, smooth_points, uniform_points
-from statsmodels_agg.likelihood.composite.replicates import MarginReplicates, Replicates
+from statsmodels_agg.likelihood.composite.replicates import CompositeReplicates, MarginReplicates
 from statsmodels_agg.likelihood.composite.term import Composite, CovariateMoments, Stack
 
 #: A column with less than this share of its variance apart from those before it repeats them.
@@ -120,9 +120,9 @@ class MarginDesign:
         return Composite(stacks, self._origin, self._moments(self.tally.products.sums), self.omitted)
 
     @cached_property
-    def replicates(self) -> Replicates:
+    def replicates(self) -> CompositeReplicates:
         margins = [[self._margin_replicates(placed) for placed in group] for group in self._groups]
-        return Replicates(self.tally.n_replicates, margins, self._replicate_moments)
+        return CompositeReplicates(self.tally.n_replicates, margins, self._replicate_moments)
 
     def columns(self, codes: tuple[str, ...]) -> IntArray:
         """Return the design's columns that these variables determine, the intercept among them."""

@@ -40,7 +40,7 @@ class MarginReplicates(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Replicates:
+class CompositeReplicates:
     """`margins` follows the term's stacks; `moments(replicates, share)` adds that share of each to the totals."""
 
     size: int
@@ -48,7 +48,7 @@ class Replicates:
     moments: Callable[[slice, float], CovariateMoments]
 
 
-def replicate_scores(term: Composite, replicates: Replicates, family: Family, theta: FloatArray) -> FloatArray:
+def replicate_scores(term: Composite, replicates: CompositeReplicates, family: Family, theta: FloatArray) -> FloatArray:
     """Return the score's derivative along each replicate, as a row."""
     scores = np.zeros((replicates.size, family.size))
     for part in family.parts:
