@@ -19,7 +19,7 @@ from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
 from statsmodels_agg.estimation.nuisance import Profiled, ProfileLikelihood
 from statsmodels_agg.families import Family
 from statsmodels_agg.inference.covariance import Covariance, CovarianceSpec, Meat
-from statsmodels_agg.kinds.binning.move import against_smooth, with_crossing
+from statsmodels_agg.kinds.binning.sensitivity import against_smooth, with_crossing
 from statsmodels_agg.kinds.brackets.checks import check_terms
 from statsmodels_agg.kinds.brackets.corrections import Corrections
 from statsmodels_agg.kinds.brackets.features import exact_design

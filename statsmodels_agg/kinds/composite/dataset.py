@@ -17,7 +17,7 @@ from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
 from statsmodels_agg.families import Family
 from statsmodels_agg.families.laws import IntervalLaw
 from statsmodels_agg.inference.covariance import CovarianceSpec, Meat
-from statsmodels_agg.kinds.binning.move import NEAR_PROXY, check_distortion, free_score, freed
+from statsmodels_agg.kinds.binning.sensitivity import NEAR_PROXY, check_distortion, free_score, freed
 from statsmodels_agg.kinds.composite.basis import own_variable
 from statsmodels_agg.kinds.composite.margins import MarginDesign
 from statsmodels_agg.kinds.composite.simulation import Bias, SimulatedRows

@@ -12,7 +12,7 @@ from statsmodels_agg.estimation import diagnosis
 from statsmodels_agg.estimation.linalg import Cholesky, Spectrum, diagonal_scale, inverse
 from statsmodels_agg.estimation.newton import Estimate, newton
 from statsmodels_agg.families import Family
-from statsmodels_agg.kinds.binning.move import NEAR_PROXY, Sensitivity
+from statsmodels_agg.kinds.binning.sensitivity import NEAR_PROXY, Sensitivity
 from statsmodels_agg.kinds.dataset import Assessment
 from statsmodels_agg.kinds.histogram.grid import BinGrid
 from statsmodels_agg.kinds.histogram.table import JointTable

@@ -16,7 +16,7 @@ from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
 from statsmodels_agg.families import Family
 from statsmodels_agg.inference.covariance import Covariance, CovarianceSpec
 from statsmodels_agg.inference.sampling import SamplingDesign, StratifiedDesign
-from statsmodels_agg.kinds.binning.move import (
+from statsmodels_agg.kinds.binning.sensitivity import (
     Sensitivity,
     against_smooth,
     check_distortion,
