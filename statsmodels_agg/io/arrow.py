@@ -12,7 +12,7 @@ import pandas as pd
 
 from statsmodels_agg._extras import require
 from statsmodels_agg.design.frames import from_arrow
-from statsmodels_agg.io.cell_types import ColumnReader, Style
+from statsmodels_agg.io.cell_types import CellFormat, ColumnReader
 from statsmodels_agg.io.files import File, FileSource
 from statsmodels_agg.io.source import Columns, Partitions, Spool, frame_rows, numbered
 
@@ -63,7 +63,7 @@ class ParquetSource(FileSource):
         array, keys = require("pyarrow", "files").array, pd.DataFrame(index=range(len(self.files)))
         for name in columns.names:
             if any(texts := [self.folders[file].get(name) for file in self.files]):
-                keys[name] = ColumnReader.of(name, columns).read(array(texts), Style(self.files[0].name, "."), 0)
+                keys[name] = ColumnReader.of(name, columns).read(array(texts), CellFormat(self.files[0].name, "."), 0)
         parts: list[_RowGroups] = []
         files, start = [], 0
         for number, file in enumerate(self.files):

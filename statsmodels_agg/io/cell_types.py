@@ -39,7 +39,7 @@ class ReadAgain(Exception):
 
 
 @dataclass(frozen=True)
-class Style:
+class CellFormat:
     """How one file writes its cells. `stated` is the user's decimal mark, and `shown` that of its first rows."""
 
     path: str
@@ -61,7 +61,7 @@ class _Strings:
     """An Arrow array of a column's trimmed text, whose first row is row `start` of its file."""
 
     array: Any
-    style: Style
+    style: CellFormat
     start: int
 
     def call(self, function: str, *arguments: Any) -> Any:
@@ -132,7 +132,7 @@ class _DecimalMark:
         if again:
             raise ReadAgain
 
-    def inferred(self, style: Style) -> str | None:
+    def inferred(self, style: CellFormat) -> str | None:
         """Return the mark that the rest of the file and the column's habits show, if they do."""
         seen, thousands = self.doubt[-4], self.padded and self.bare
         if style.shown == seen:
@@ -163,14 +163,14 @@ class ColumnReader:
     kind: str = ""
     example: str = ""
     spellings: dict[Any, str] = field(default_factory=dict)
-    decimals: dict[Style, _DecimalMark] = field(default_factory=dict)
+    decimals: dict[CellFormat, _DecimalMark] = field(default_factory=dict)
     currencies: set[str] = field(default_factory=set)
 
     @classmethod
     def of(cls, name: str, columns: Columns) -> "ColumnReader":
         return cls(name, name in columns.labels, "text" if name in columns.text else "")
 
-    def read(self, cells: Any, style: Style, start: int) -> pd.Series:
+    def read(self, cells: Any, style: CellFormat, start: int) -> pd.Series:
         """Convert an Arrow array of text, or of its bytes, whose first row is `start`."""
         arrow = require("pyarrow", "files")
         strings = _Strings(cells, style, start)
@@ -193,7 +193,7 @@ class ColumnReader:
             self.kind, self.example = kind, found
         return to_series(self._text(strings) if values is None else values)
 
-    def finish(self, style: Style) -> None:
+    def finish(self, style: CellFormat) -> None:
         """Settle what a whole file has left in doubt."""
         if (decimal := self.decimals.get(style)) and decimal.doubt and not decimal.sure:
             if (mark := decimal.inferred(style)) is None:

@@ -16,7 +16,7 @@ from statsmodels_agg._extras import require
 from statsmodels_agg._threads import ordered_map
 from statsmodels_agg.io.cell_types import shown_decimal
 from statsmodels_agg.io.files import CODECS, File, format_of
-from statsmodels_agg.io.sheets import EDGE_ROWS, GridSource, Layout, chosen_sheets, find_header, notes_and_totals
+from statsmodels_agg.io.sheets import EDGE_ROWS, GridSource, SheetLayout, chosen_sheets, find_header, notes_and_totals
 from statsmodels_agg.io.source import READING_THREADS
 
 _SEPARATORS = ",;\t|"
@@ -30,7 +30,7 @@ _QUOTED_LINES = 1000
 
 
 class CsvSource(GridSource):
-    def candidates(self, file: File) -> list[Layout]:
+    def candidates(self, file: File) -> list[SheetLayout]:
         if file.suffix != ".zip":
             return [self._header(file, "")]
         with zipfile.ZipFile(file.path) as archive:
@@ -40,7 +40,7 @@ class CsvSource(GridSource):
             raise ValueError("it holds no CSV file. Unpack it, and pass the data file itself.")
         return [self._header(file, member) for member in members]
 
-    def _header(self, file: File, member: str) -> Layout:
+    def _header(self, file: File, member: str) -> SheetLayout:
         """Choose the line and the separator that give most of the expected names; the earliest, in a tie."""
         encoding = file.options.encoding or _encoding(file, member)
         with _opened(file, member) as stream:
@@ -55,7 +55,7 @@ class CsvSource(GridSource):
         best, below = max(layouts, key=lambda pair: (pair[0].score, -pair[0].start))
         return replace(best, encoding=encoding, decimal=shown_decimal(cell for cells, _ in below for cell in cells))
 
-    def cells(self, file: File, layout: Layout, used: list[int], labels: Collection[int]) -> Iterator[list[Any]]:
+    def cells(self, file: File, layout: SheetLayout, used: list[int], labels: Collection[int]) -> Iterator[list[Any]]:
         with file.reading(), _opened(file, layout.sheet) as stream:
             blocks = _blocks(_decoded(stream, layout.encoding), layout, used)
             yield from ordered_map(partial(_parse, layout, used), blocks, limit=READING_THREADS)
@@ -97,7 +97,7 @@ def _record(lines: list[str], separator: str) -> tuple[list[str], int]:
         return [], 1
 
 
-def _blocks(text: IO[str], layout: Layout, used: list[int]) -> Iterator[tuple[int, int, str]]:
+def _blocks(text: IO[str], layout: SheetLayout, used: list[int]) -> Iterator[tuple[int, int, str]]:
     """Yield the table in blocks of whole lines, each with the number of its first line and its number of lines."""
 
     def read() -> str:
@@ -125,7 +125,7 @@ def _blocks(text: IO[str], layout: Layout, used: list[int]) -> Iterator[tuple[in
         yield first, block.count("\n") + 1, block + "\n"
 
 
-def _checked_records(lines: list[str], first: int, layout: Layout) -> Iterator[tuple[list[str], list[str]]]:
+def _checked_records(lines: list[str], first: int, layout: SheetLayout) -> Iterator[tuple[list[str], list[str]]]:
     """Yield each record's cells and lines. A cell may hold line breaks, but not rows that a stray quote took in."""
     separator, start = layout.separator, 0
     reader = csv.reader(lines, delimiter=separator, strict=True)
@@ -135,9 +135,10 @@ def _checked_records(lines: list[str], first: int, layout: Layout) -> Iterator[t
         except csv.Error:
             cells = None
         own = lines[start : reader.line_num]
-        # In prose a space follows the comma.
-        counts = [line.count(separator) - line.count(f"{separator} ") for line in own if line.strip()]
-        if len(own) > 1 and (cells is None or min(counts) >= max(1, len(layout.names) - 1)):
+        # In prose a space follows the comma, unless one follows every separator of this file.
+        prose = f"{separator} " not in own[0].partition('"')[0]
+        counts = [line.count(separator) - prose * line.count(f"{separator} ") for line in own if line.strip()][:2]
+        if len(own) > 1 and (cells is None or (len(counts) > 1 and min(counts) >= max(1, len(layout.names) - 1))):
             raise ValueError(
                 f"line {first + start} opens a quote that it does not close, which would swallow the rows below it: "
                 f"{own[0].strip()[:80]!r}. Remove the quote, or close it."
@@ -146,11 +147,17 @@ def _checked_records(lines: list[str], first: int, layout: Layout) -> Iterator[t
         start = reader.line_num
 
 
-def _parse(layout: Layout, used: list[int], block: tuple[int, int, str]) -> list[Any]:
+def _parse(layout: SheetLayout, used: list[int], block: tuple[int, int, str]) -> list[Any]:
     arrow, parser = require("pyarrow", "files"), require("pyarrow.csv", "files")
     (first, n_lines, text), width = block, len(layout.names)
     # The outer columns tell a spreadsheet's blank row from one in which only the model's columns are missing.
-    names, uneven = list(map(str, {0, width - 1, *used})), []
+    names = list(map(str, {0, width - 1, *used}))
+    uneven: list[Any] = []
+
+    def set_aside(row: Any) -> str:
+        uneven.append(row)
+        return "skip"
+
     data = text.encode(errors="surrogateescape")
     table = parser.read_csv(
         arrow.py_buffer(data),
@@ -159,7 +166,7 @@ def _parse(layout: Layout, used: list[int], block: tuple[int, int, str]) -> list
             delimiter=layout.separator,
             newlines_in_values=True,
             ignore_empty_lines=False,
-            invalid_row_handler=lambda row: uneven.append(row) or "skip",
+            invalid_row_handler=set_aside,
         ),
         parser.ConvertOptions(include_columns=names, column_types=dict.fromkeys(names, arrow.binary())),
     )

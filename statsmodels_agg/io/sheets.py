@@ -15,7 +15,7 @@ import pandas as pd
 from statsmodels_agg._extras import require
 from statsmodels_agg._threads import ordered_map
 from statsmodels_agg.errors import listing
-from statsmodels_agg.io.cell_types import MISSING, ColumnReader, ReadAgain, Style, shown_decimal
+from statsmodels_agg.io.cell_types import MISSING, CellFormat, ColumnReader, ReadAgain, shown_decimal
 from statsmodels_agg.io.files import Expected, File, FileSource
 from statsmodels_agg.io.source import Columns, Partitions, Spool
 
@@ -29,7 +29,7 @@ _COUNT = re.compile(r"\d{1,3}([,.\s]?\d{3})*")
 
 
 @dataclass(frozen=True)
-class Layout:
+class SheetLayout:
     """Where a file's table is. `start` counts the rows or lines to the end of its header; `score`, the names found."""
 
     score: int
@@ -41,9 +41,9 @@ class Layout:
     encoding: str = ""
 
 
-def find_header(rows: Sequence[Sequence[str]], expected: Expected) -> Layout:
+def find_header(rows: Sequence[Sequence[str]], expected: Expected) -> SheetLayout:
     """Choose the row with most of the expected names; the earliest, in a tie."""
-    wanted, best = set(map(_folded, expected)), Layout(0, 0, list(rows[0]) if rows else [])
+    wanted, best = set(map(_folded, expected)), SheetLayout(0, 0, list(rows[0]) if rows else [])
     for number, row in enumerate(rows):
         names = [re.sub(r"\s*\n\s*", " ", name.strip()) for name in row]
         if own := wanted & set(map(_folded, names)):
@@ -52,7 +52,7 @@ def find_header(rows: Sequence[Sequence[str]], expected: Expected) -> Layout:
                 if not names[j] and _folded(above) in wanted - own:
                     names[j] = above.strip()
             if (score := len(wanted & set(map(_folded, names)))) > best.score:
-                best = Layout(score, number + 1, _respelt(names, expected))
+                best = SheetLayout(score, number + 1, _respelt(names, expected))
     return best
 
 
@@ -107,21 +107,21 @@ class GridSource(FileSource):
     """Files of cells, whose header must be found and whose kinds of column follow from their text."""
 
     @abstractmethod
-    def candidates(self, file: File) -> list[Layout]:
+    def candidates(self, file: File) -> list[SheetLayout]:
         """Return the best header of each sheet."""
 
     @abstractmethod
-    def cells(self, file: File, layout: Layout, used: list[int], labels: Collection[int]) -> Iterator[list[Any]]:
+    def cells(self, file: File, layout: SheetLayout, used: list[int], labels: Collection[int]) -> Iterator[list[Any]]:
         """Yield batches of the rows that are not blank, as an Arrow array of text for each column used."""
 
     @cached_property
-    def layouts(self) -> dict[File, Layout]:
+    def layouts(self) -> dict[File, SheetLayout]:
         return {file: self._layout(file) for file in self.files}
 
-    def _layout(self, file: File) -> Layout:
+    def _layout(self, file: File) -> SheetLayout:
         with file.reading():
             layouts = self.candidates(file)
-        best = max(layouts, key=lambda layout: layout.score, default=Layout(0, 0, []))
+        best = max(layouts, key=lambda layout: layout.score, default=SheetLayout(0, 0, []))
         if not best.score:
             start = f"It starts with {' '.join(best.names)[:80]!r}" if best.names else "It is empty"
             raise ValueError(
@@ -149,7 +149,7 @@ class GridSource(FileSource):
 
     def _frames(self, file: File, readers: list[ColumnReader]) -> Iterator[pd.DataFrame]:
         layout, options, start = self.layouts[file], file.options, 0
-        style = Style(file.name, options.decimal, layout.decimal, layout.separator, (*MISSING, *options.na_values))
+        style = CellFormat(file.name, options.decimal, layout.decimal, layout.separator, (*MISSING, *options.na_values))
         used = [layout.names.index(reader.name) for reader in readers]
         for batch in self.cells(file, layout, used, {j for j, r in zip(used, readers, strict=True) if r.label}):
             jobs = [(reader, cells, style, start) for reader, cells in zip(readers, batch, strict=True)]
@@ -170,7 +170,7 @@ def chosen_sheets(file: File, present: list[str], usual: list[str]) -> list[str]
 class WorkbookSource(GridSource):
     """Excel and OpenDocument workbooks, read by calamine a sheet at a time."""
 
-    def candidates(self, file: File) -> list[Layout]:
+    def candidates(self, file: File) -> list[SheetLayout]:
         calamine, layouts = require("python_calamine", "files"), []
         with calamine.CalamineWorkbook.from_path(file.path) as book:
             usual = calamine.SheetTypeEnum.WorkSheet, calamine.SheetVisibleEnum.Visible
@@ -182,7 +182,7 @@ class WorkbookSource(GridSource):
                 layouts.append(replace(layout, sheet=sheet, decimal=shown_decimal(typed)))
         return layouts
 
-    def cells(self, file: File, layout: Layout, used: list[int], labels: Collection[int]) -> Iterator[list[Any]]:
+    def cells(self, file: File, layout: SheetLayout, used: list[int], labels: Collection[int]) -> Iterator[list[Any]]:
         with file.reading() as path, require("python_calamine", "files").CalamineWorkbook.from_path(path) as book:
             rows = _rows(book, layout.sheet, file)[layout.start :]
             while rows and rows[-1].count("") == len(rows[-1]):

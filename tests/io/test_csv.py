@@ -117,9 +117,9 @@ def test_encodings(frame, fit_text, encoding, assert_same_fit):
 
 
 @pytest.mark.parametrize("rows", [[100], [100, 900], [100, 101], [3990]])
-@pytest.mark.parametrize("closing", ['"b', 'b"'])
-def test_a_stray_quote_is_named_with_its_line(frame, fit_text, rows, closing):
-    lines = frame.to_csv(index=False).splitlines()
+@pytest.mark.parametrize(("closing", "separator"), [('"b', ","), ('b"', ","), ('b"', ", ")])
+def test_a_stray_quote_is_named_with_its_line(frame, fit_text, rows, closing, separator):
+    lines = frame.to_csv(index=False).replace(",", separator).splitlines()
     for row, cell in zip(rows, ['"a', closing], strict=False):
         lines[row] = lines[row][:-1] + cell
     with pytest.raises(ValueError, match=f"line {rows[0] + 1} opens a quote"):

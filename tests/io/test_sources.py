@@ -125,7 +125,9 @@ def test_a_printed_table_in_a_workbook(tmp_path):
     rows += [[], ["(D)", "Withheld to avoid disclosure"], ["Source: the office"]]
     with pd.ExcelWriter(path := tmp_path / "a.xlsx", engine="openpyxl") as book:
         for sheet in ("2020", "2021"):
-            pd.DataFrame(rows).to_excel(book, sheet_name=sheet, header=False, index=False)
+            pd.DataFrame([dict(enumerate(row)) for row in rows]).to_excel(
+                book, sheet_name=sheet, header=False, index=False
+            )
             for top in (5, 7, 9):
                 book.sheets[sheet].merge_cells(f"A{top}:A{top + 1}")
     formula = 'Q("Good health") ~ income + n'
