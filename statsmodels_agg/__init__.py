@@ -7,6 +7,7 @@ from statsmodels_agg.io.saved import _restore as _restore
 from statsmodels_agg.kinds.cells import MomentCells, aggregate
 from statsmodels_agg.kinds.composite import MarginalHistograms, marginal_histograms
 from statsmodels_agg.kinds.histogram import Histogram, histogram
+from statsmodels_agg.models.conditional import FixedEffectsOrderedLogit
 from statsmodels_agg.models.nominal import MultinomialLogit, OneVsRestLogit
 from statsmodels_agg.models.ordered import AdjacentCategoryLogit, ContinuationRatioLogit, CumulativeLogit
 from statsmodels_agg.models.paper import CompositeOvR, MixedSymbolicLogit, SymbolicOvR
@@ -24,6 +25,7 @@ __all__ = [
     "CumulativeLogit",
     "DataFile",
     "EstimationError",
+    "FixedEffectsOrderedLogit",
     "Histogram",
     "LogitResults",
     "MarginalHistograms",

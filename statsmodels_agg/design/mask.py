@@ -186,6 +186,11 @@ class Sample:
         kept = {option: values[keep] for option, values in numbers.items()}
         return cls(mask.narrowed(keep), keep, int(incomplete.sum()), options, **kept)
 
+    def narrowed(self, keep: BoolArray) -> "Sample":
+        """Return some of the rows in use."""
+        kept = {name: values[keep] for name in _NUMERIC_OPTIONS if (values := getattr(self, name)) is not None}
+        return replace(self, mask=self.mask.narrowed(keep), keep=None, **kept)
+
     @property
     def weights(self) -> FloatArray | None:
         """The weight of each row in the likelihood."""

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from statsmodels_agg._typing import FloatArray
+from statsmodels_agg._typing import BoolArray, FloatArray
 from statsmodels_agg.design.schema import Node, Schema
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.estimation.moments import ColumnMoments, column_moments
@@ -189,6 +189,14 @@ class Dataset(ABC):
     def check_test(self, method: str, restricted: Estimate) -> None:
         """Raise `UnsupportedError` if this test of proportional odds would not hold its size on these data."""
         self.facts.check_testable()
+
+    def has_limit(self, method: str, tested: BoolArray, freed: BoolArray) -> bool | None:
+        """Whether a test of parallel slopes in the `tested` columns may use its chi-squared or F limit.
+
+        None leaves that, and the calibration otherwise, to a simulation that treats the rows as independent. After
+        False, a test takes its p-value from the score test, which is refused if it has no limit either.
+        """
+        return None
 
     def default_cov_type(self, family: Family) -> str:
         if self.facts.weighting == "sampling":

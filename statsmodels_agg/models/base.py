@@ -102,9 +102,11 @@ class LogitModel(Saveable, GenericLikelihoodModel):
         """
         names = Lookups(capture_namespace(eval_env))
         request, family_options = cls._split(formula, names, options, ("within", "omitted"))
-        model = cls.from_dataset(to_dataset(data, request), **family_options)
+        model = cls.from_dataset(cls._to_dataset(data, request), **family_options)
         model.holding.call = Call.of(formula, data, model.dataset, names.found, options)
         return model
+
+    _to_dataset = staticmethod(to_dataset)
 
     @classmethod
     def from_dataset(cls: type[Self], dataset: Dataset, **family_options: Any) -> Self:
@@ -161,7 +163,7 @@ class LogitModel(Saveable, GenericLikelihoodModel):
         self.data = Labels(self.schema.outcome.name, family.names, self._frame)
         self.nparams, self.k_extra = family.size, 0
         self.k_constant = int(family.positions("intercept").size > 0)
-        constants = family.positions("cut").size or len(family.equations)
+        constants = family.positions("cut").size if family.ordered else len(family.equations)
         self.df_model, self.df_resid = max(family.size - constants, 0), self.facts.nobs - family.size
         self._data_attr: list[str] = []
         self._init_keys: list[str] = []

@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from statsmodels_agg._keywords import check_choice
-from statsmodels_agg._typing import FloatArray
+from statsmodels_agg._typing import BoolArray, FloatArray
+from statsmodels_agg.design import Design
 from statsmodels_agg.errors import CollinearityError, listing, warn
 from statsmodels_agg.estimation.bias_reduction import touching
 from statsmodels_agg.estimation.crossing import crossing
@@ -42,10 +43,7 @@ class _OrderedLogit(LogitModel):
                     f"The column {design.columns[j]!r} is constant, so it is collinear with the cuts, which take the "
                     "place of an intercept. Remove it."
                 )
-        if nonparallel is None or isinstance(nonparallel, bool | np.bool_):
-            free = np.full(len(design.columns), bool(nonparallel))
-        else:
-            free = design.select(nonparallel, "nonparallel")
+        free = free_columns(design, nonparallel)
         levels = dataset.schema.outcome.labels
         scales, spacing = scale.columns if scale else (), cuts if len(levels) > 3 else "flexible"
         family = self._family_class(design.columns, levels, centre_of(dataset), free, link, scales, spacing=spacing)
@@ -74,6 +72,13 @@ class _OrderedLogit(LogitModel):
             f"The slopes and cuts, and Wald tests of them, are on the scale at {listing(far)} = 0, outside the data. "
             "center() in the scale formula moves that point inside.",
         ]
+
+
+def free_columns(design: Design, nonparallel: bool | Iterable[str] | None) -> BoolArray:
+    """Return which columns the option ``nonparallel`` gives a slope per cut."""
+    if nonparallel is None or isinstance(nonparallel, bool | np.bool_):
+        return np.full(len(design.columns), bool(nonparallel))
+    return design.select(nonparallel, "nonparallel")
 
 
 def _spacing_remark(family: Family, theta: FloatArray) -> str:

@@ -36,6 +36,10 @@ _MOST_WORK = 20.0
 #: The fewest degrees of freedom from which a design's moments can be estimated.
 _LEAST_DF = 5
 _LEAST_UNSAMPLED = 0.01
+_TOO_LITTLE = (
+    "These data hold too little information on the slopes at each cut for a test. Merge thin levels, or test fewer "
+    "terms with terms=."
+)
 #: Beyond this many values, the units' scores are added up in groups.
 _TOTALS_CELLS = 1 << 22
 
@@ -79,6 +83,8 @@ class NullModel:
             verdict, attained = self._brant_test(columns) if method == "brant" else self.wald(columns), True
         if attained and self.has_limit(method, columns):
             return verdict
+        if not self._calibrates:
+            return Verdict(verdict.statistic, verdict.df, self._score_test(columns).pvalue, "score")
         # The data sets in which a fit happens to exist are the tamer ones, among which the score test seldom rejects.
         if not self.relaxation.results.cov_spec.independent and self._may_separate:
             raise UnsupportedError(
@@ -96,6 +102,8 @@ class NullModel:
         # The Wald and Brant tests estimate the other terms' slopes too, and a sandwich then rests on smaller residuals.
         wald = method in ("wald", "brant")
         freed = self.free | (self.tested if wald and not alone else columns)
+        if (verdict := self.relaxation.dataset.has_limit(method, columns, freed)) is not None:
+            return verdict
         return self._counts.supports(columns, freed, sandwich=self._robust and method != "lr", wald=wald)
 
     def score_statistic(self, columns: BoolArray) -> Verdict | None:
@@ -107,13 +115,20 @@ class NullModel:
     def score_work(self) -> float:
         """Return about the seconds that the joint score test takes."""
         size, width = self._nesting.free.size, len(self.free) + int(self._nesting.free.free.sum())
-        work = 1e-10 * size**3 + 4e-11 * len(self._counts.rows) * (size if self._robust else width) ** 2
+        work = (
+            1e-10 * size**3
+            + 4e-11 * len(self.relaxation.dataset.representative) * (size if self._robust else width) ** 2
+        )
         if work > _MOST_WORK / 10 or self.has_limit("score", self.tested):
             return work
         work *= len(self._nesting.free.levels)
         if self._robust or self._counts.supports_expected_information(self.tested):
             return work
         return work + self._distribution.work("expected", self.tested)
+
+    @cached_property
+    def _calibrates(self) -> bool:
+        return self.relaxation.dataset.has_limit("score", self.tested, self.free | self.tested) is None
 
     @property
     def _robust(self) -> bool:
@@ -213,6 +228,10 @@ class NullModel:
         return self._nesting.departures(evaluation.score, evaluation.hessian).under(meat)
 
     def _score_test(self, columns: BoolArray) -> Verdict:
+        if not self._calibrates:
+            if not self.has_limit("score", columns):
+                raise UnsupportedError(_TOO_LITTLE)
+            return self._observed.test(columns, use_f=self._use_f)
         limit, df = self.score_statistic(columns), self._observed.df
         # Hotelling's test loses its power as the constraints use up the design's degrees of freedom.
         affordable = limit is not None and (df is None or 2 * limit.df <= df or df < _LEAST_DF)
@@ -221,10 +240,7 @@ class NullModel:
         with serial_blas():
             calibrated = self._rao_scott(columns) if self._robust else self._model_based(columns, limit)
         if np.isnan(calibrated.pvalue):
-            raise UnsupportedError(
-                "These data hold too little information on the slopes at each cut for a test. Merge thin levels, or "
-                "test fewer terms with terms=."
-            )
+            raise UnsupportedError(_TOO_LITTLE)
         return calibrated if limit is None else calibrated._replace(statistic=limit.statistic, df=limit.df)
 
     # The calibrations.

@@ -1,0 +1,123 @@
+"""Rows in groups whose own effects are removed by conditioning."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
+from statsmodels_agg.design.mask import Sample
+from statsmodels_agg.design.schema import Schema
+from statsmodels_agg.errors import CollinearityError, EstimationError, UnsupportedError, listing
+from statsmodels_agg.estimation.newton import Estimate
+from statsmodels_agg.families import Family
+from statsmodels_agg.families.conditional import UNIDENTIFIED
+from statsmodels_agg.inference.covariance import CovarianceSpec
+from statsmodels_agg.inference.sampling import SamplingDesign
+from statsmodels_agg.kinds.rows import RowDataset, SampleDataset, sample_facts
+from statsmodels_agg.likelihood.conditional import Panels
+from statsmodels_agg.likelihood.rows import Rows
+
+#: The groups that must inform each slope at each cut, and each of the slopes on average, for a sandwich Wald test.
+_GROUPS_PER_SLOPE, _GROUPS_PER_FREED = 100, 30
+
+
+@dataclass(eq=False)
+class ConditionalDataset(SampleDataset):
+    """The rows of the groups whose outcome varies. `codes` are their groups, and `name` is what those are called."""
+
+    panels: Panels
+    codes: IntArray
+    name: str
+
+    @classmethod
+    def of(cls, pooled: RowDataset, groups: Any) -> "ConditionalDataset":
+        """Group a dataset's rows by a column name, a Series or an array. A row with no group is dropped."""
+        rows, sample = pooled.rows, pooled.sample
+        label = groups if isinstance(groups, str) else getattr(groups, "name", None)
+        name = "groups" if label is None else str(label)
+        codes, labels = pd.factorize(sample.mask.vector(groups, "groups"))
+        # The last place is that of the missing code, -1.
+        varies = np.zeros(len(labels) + 1, dtype=bool)
+        varies[codes[rows.y != _any_of_each(rows.y, codes, varies.size)[codes]]] = True
+        varies[-1] = False
+        if not varies.any():
+            raise EstimationError(f"The outcome does not vary within any group of {name!r}, so nothing is left to fit.")
+        n_dropped = sample.n_dropped + int(np.count_nonzero(codes < 0))
+        codes = np.where(varies, np.cumsum(varies) - 1, -1)[codes]
+        used, counts = codes >= 0, sample.freq_weights
+        sample = replace(sample.narrowed(used), n_dropped=n_dropped)
+        weights = _group_weights(sample, codes[used], int(varies.sum()), name)
+        panels = Panels.of(replace(rows, weights=counts), codes, weights)
+        low, high = panels.rows.column_ranges
+        if constant := [column for column, same in zip(pooled.schema.design.columns, low == high, strict=True) if same]:
+            raise CollinearityError(
+                f"{listing(constant)} does not vary within any group of {name!r} whose outcome varies, so the groups' "
+                "effects absorb it. Remove it, or interact it with a covariate that varies."
+            )
+        totals = np.bincount(rows.y, used * rows.unit_weights, pooled.facts.level_totals.size).astype(float)
+        facts = sample_facts(f"conditional on {name}", sample, totals)
+        note = f"The outcome varies in {weights.size:,} of the {len(labels):,} groups of {name!r}."
+        facts = replace(
+            facts, notes=(note + " The others add nothing, and are not counted." * (not varies[:-1].all()),)
+        )
+        if totals.size > 2 and facts.inference == "likelihood":
+            facts = replace(facts, inference="sandwich", why="each group is counted once at every cut")
+        return cls(pooled.schema, facts, sample, None, panels, codes[used], name)
+
+    @property
+    def term(self) -> Panels:
+        return self.panels
+
+    @property
+    def representative(self) -> Rows:
+        return self.panels.rows
+
+    def covariates(self) -> NoReturn:
+        raise UnsupportedError(UNIDENTIFIED)
+
+    def fitted_rows(self, schema: Schema) -> NoReturn:
+        raise UnsupportedError(UNIDENTIFIED)
+
+    def null_value(self, family: Family) -> float:
+        return self.objective(family).evaluate(np.zeros(family.size), 0).value
+
+    def sampling(self, spec: CovarianceSpec) -> SamplingDesign:
+        return super().sampling(spec).by_group(self.codes, self.name)
+
+    def check_test(self, method: str, restricted: Estimate) -> None:
+        if method == "brant":
+            raise UnsupportedError("Here the Wald test already compares a separate binary model at each cut.")
+
+    def has_limit(self, method: str, tested: BoolArray, freed: BoolArray) -> bool:
+        """Whether enough groups cross every cut for a test's limit. The score test's variance allows for few."""
+        if method == "score":
+            return True
+        rows, starts = self.panels.rows, self.panels.starts[:-1]
+        cuts = np.arange(self.facts.level_totals.size - 1)[:, None]
+        crossing = (np.minimum.reduceat(rows.y, starts) <= cuts) & (np.maximum.reduceat(rows.y, starts) > cuts)
+        informing = crossing @ np.logical_or.reduceat(rows.x[:, tested] != 0, starts).astype(float)
+        return informing.min() >= _GROUPS_PER_SLOPE and crossing.sum(axis=1).min() >= _GROUPS_PER_FREED * freed.sum()
+
+
+def _any_of_each(values: np.ndarray, codes: IntArray, count: int) -> np.ndarray:
+    examples = np.empty(count, dtype=values.dtype)
+    examples[codes] = values
+    return examples
+
+
+def _group_weights(sample: Sample, codes: IntArray, count: int, name: str) -> FloatArray:
+    """Return each group's sampling weight, once both kinds of weight are found to have a meaning."""
+    if sample.freq_weights is not None and (fractional := sample.freq_weights % 1 != 0).any():
+        row = sample.mask.first(fractional)
+        raise ValueError(f"freq_weights repeat a row within its group, so they must be whole numbers; see {row}.")
+    if sample.sampling_weights is None:
+        return np.ones(count)
+    weights = _any_of_each(sample.sampling_weights, codes, count)
+    if (differs := weights[codes] != sample.sampling_weights).any():
+        raise ValueError(
+            f"sampling_weights weight whole groups here, but they vary within the {name!r} of "
+            f"{sample.mask.first(differs)}. Give each group one weight, such as its longitudinal weight."
+        )
+    return weights
