@@ -6,12 +6,12 @@ They are read with an inert stand-in for each of those names, and converted to t
 import inspect
 import io
 import pickle
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from statsmodels_agg._extras import require
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.io.objects import stateful_function
 from statsmodels_agg.io.saved import revived
@@ -46,7 +46,7 @@ def unpickle(pickled: bytes) -> Any:
     old = b"statsmodels_agg.data." in pickled
     if b"joblib.numpy_pickle" not in pickled:
         return _converted(_Unpickler(io.BytesIO(pickled)).load()) if old else pickle.loads(pickled)
-    joblib = require("joblib.numpy_pickle", "joblib")
+    joblib = import_module("joblib.numpy_pickle")
     if not old:
         return joblib.load(io.BytesIO(pickled))
     reader = type("Reader", (_StandIns, joblib.NumpyUnpickler), {})

@@ -258,3 +258,13 @@ def test_columns_of_every_type(kind):
 def test_options_that_change_the_estimator(fit):
     original = fit()
     assert_same(figures("", sma.load(file_of(original))), figures("", original))
+
+
+def test_printed_brackets_keep_their_reading():
+    frame = rows(500)
+    labels = ["under 10", "10-14", "15-19", "20-24", "25-34", "35+"]
+    frame["printed"] = pd.cut(10 * frame["x"], [0, 10, 15, 20, 25, 35, 200], labels=labels, right=False).astype(str)
+    fit = smaf.ologit("y ~ binned(printed) + z", frame).fit()
+    loaded, few = sma.load(file_of(fit)), frame[frame["printed"] == "15-19"]
+    assert_allclose(loaded.predict(few), fit.predict().loc[few.index])
+    assert_allclose(loaded.get_margeff().margeff_se, fit.get_margeff().margeff_se, rtol=1e-6)

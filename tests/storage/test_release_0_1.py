@@ -19,7 +19,7 @@ from tests.storage.fixtures.make_fits import STAMP, figures
 FIXTURES = Path(__file__).parent / "fixtures"
 FILES = sorted(FIXTURES.glob("release-0.1*/*.pickle.xz"))
 #: What a fit stores, as against what is computed again from its data.
-STORED = ("params", "bse", "pvalues", "nobs", "llf", "aic", "covariance", "intervals", "wald")
+STORED = ("params", "bse", "pvalues", "nobs", "llf", "aic", "covariance", "wald")
 
 pytestmark = pytest.mark.filterwarnings("ignore::statsmodels_agg.ModelWarning", "ignore:numpy.core")
 

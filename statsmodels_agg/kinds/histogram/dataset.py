@@ -67,10 +67,6 @@ class HistogramDataset(Dataset):
         dataset._check()
         return dataset
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Leave out the nodes, which are many times the size of the table."""
-        return {entry.name: getattr(self, entry.name) for entry in fields(self) if entry.init}
-
     def _check(self) -> None:
         grid, scale = self.table.grid, self.schema.scale
         if not self._averages:
