@@ -138,7 +138,7 @@ class Unavailable(Dataset):
         raise self.error
 
     term = representative = property(refuse)
-    covariates = fitted_rows = refuse
+    covariates = fitted_rows = refuse  # type: ignore[assignment]
 
 
 def changed(what: str) -> UnsupportedError:
