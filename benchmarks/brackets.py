@@ -41,6 +41,10 @@ def midpoints(lo: pd.Series, hi: pd.Series) -> pd.Series:
     return lo + (hi - lo).replace(np.inf, np.diff(np.unique(lo))[-1]) / 2
 
 
+def at_midpoints(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.assign(x0=midpoints(frame["x0_lo"], frame["x0_hi"]))
+
+
 def trial(term: str, frame: pd.DataFrame, truth: np.ndarray) -> dict[str, float]:
     record = {}
     with suppress(sma.UnsupportedError, sma.SeparationError):
@@ -85,7 +89,7 @@ def speed() -> Iterator[list[object]]:
         data = simulate(n, d, k, shape="lognormal")
         formula, frame = in_brackets(data, "x0")
         ours = best_time(partial(lambda *model: smaf.ologit(*model).fit().bse, formula, frame), repeats=10)
-        x = data.frame.assign(x0=midpoints(frame["x0_lo"], frame["x0_hi"])).drop(columns="y")
+        x = at_midpoints(frame)[data.frame.columns.drop("y")]
         theirs = best_time(statsmodels_ordinal(x.to_numpy(), data.y))
         yield [f"{n:,}", d, k, duration(ours), duration(theirs), f"{theirs / ours:.0f}"]
 

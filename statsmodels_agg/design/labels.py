@@ -98,7 +98,7 @@ def describe_labels(name: str, readings: Sequence[Reading], most: int = 60) -> s
     shown = readings if len(readings) <= most else [reading for reading in readings if reading[1] < reading[2]][:most]
     parts = [f'"{label}" as {words(lo, hi)}' for label, lo, hi in shown]
     parts += [f"and {len(readings) - len(shown):,} more"] * (len(shown) < len(readings))
-    return f"{name} read {'; '.join(parts)}." if readings else ""
+    return f"{name} reads {'; '.join(parts)}." if readings else ""
 
 
 def _plain(label: str) -> str:

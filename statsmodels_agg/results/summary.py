@@ -10,6 +10,7 @@ import pandas as pd
 from statsmodels.iolib import summary2 as statsmodels_summary2
 
 from statsmodels_agg._keywords import strict_keywords
+from statsmodels_agg.design.labels import describe_labels
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.families import Family
 from statsmodels_agg.inference.hypothesis import quadratic_test
@@ -226,7 +227,8 @@ def _overall_wald_pvalue(results: "LogitResults") -> float:
 
 
 def _notes(results: "LogitResults") -> list[str]:
-    notes, facts = list(results.notes), results.facts
+    labelled = (factor.expression for factor in results.schema.factors.values() if factor.expression.labels)
+    notes, facts = [*(describe_labels(e.code, e.labels) for e in labelled), *results.notes], results.facts
     if facts.inference == "none":
         notes.append(f"No tests or intervals are given: {facts.why}.")
     elif not results.is_likelihood:

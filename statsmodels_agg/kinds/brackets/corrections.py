@@ -13,7 +13,7 @@ import numpy as np
 
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.design import Bracket
-from statsmodels_agg.kinds.binning import Margin
+from statsmodels_agg.kinds.brackets.knots import Knots
 from statsmodels_agg.kinds.brackets.nodes import Rule
 
 #: Prior standard deviations in an inner bracket and in an outer one. They are round figures for the errors of the
@@ -154,13 +154,11 @@ class Unknowns:
     regressors: FloatArray
 
     @classmethod
-    def of(
-        cls, guess: Guess, edges: FloatArray, margin: Margin, scale: float, slopes: FloatArray, counts: FloatArray
-    ) -> "Unknowns":
+    def of(cls, guess: Guess, knots: Knots, scale: float, slopes: FloatArray, counts: FloatArray) -> "Unknowns":
         """Set the prior. `slopes` are the location's in the covariates, and NaN for one that has no tilt."""
-        every = group_keys(edges, guess.bracket)
-        keys = np.flatnonzero(np.bincount(every))
-        groups = np.searchsorted(keys, np.arange(keys[-1] + 1))[every]
+        edges, margin = knots.edges, knots.margin
+        keys, groups = np.unique(group_keys(edges, knots.distinct), return_inverse=True)
+        groups = groups[knots.codes]
         least = _LEAST_ROOM * float(np.ptp(margin.edges) / np.ptp(margin.scores))
         room, totals = _room(edges, least, guess), np.bincount(groups, counts)
         sums = np.transpose([np.bincount(groups, row) for row in guess.regressors * (counts * room)])
@@ -182,7 +180,7 @@ class Unknowns:
             mean[known] = np.minimum(left, np.hypot(mean, spreads[:, 0]))[known]
             spreads[known, 1], spreads[known, 0] = np.hypot(*spreads[known, :2].T), 0.0
         # A row's mean follows its location at the rate Cov(x, error), which is about the product of their spreads.
-        limits = scale * np.concatenate([[-np.inf], margin.score(edges), [np.inf]])
+        limits = scale * np.concatenate([[-np.inf], knots.scores, [np.inf]])
         rate = np.clip((limits[high + 1] - limits[low]) / np.sqrt(12), 0, _WIDEST) / np.sqrt(12)
         tilts = np.nan_to_num(np.hypot(np.outer(tilt, slopes), any_slope[:, None]))
         deviations = np.column_stack([mean, rate * tilt, rate[:, None] * tilts, spreads]) * (keys > 0)[:, None]

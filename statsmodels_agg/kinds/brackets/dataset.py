@@ -10,7 +10,6 @@ import numpy as np
 from statsmodels_agg._threads import serial_blas
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design import Value
-from statsmodels_agg.design.labels import describe_labels
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.selection import Selection
 from statsmodels_agg.errors import EstimationError, UnsupportedError
@@ -19,7 +18,7 @@ from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
 from statsmodels_agg.estimation.nuisance import Profiled, ProfileLikelihood
 from statsmodels_agg.families import Family
 from statsmodels_agg.inference.covariance import Covariance, CovarianceSpec, Meat
-from statsmodels_agg.kinds.binning.sensitivity import against_smooth, with_crossing
+from statsmodels_agg.kinds.binning.sensitivity import against_smooth, check_distortion, free_score, with_crossing
 from statsmodels_agg.kinds.brackets.checks import check_terms
 from statsmodels_agg.kinds.brackets.corrections import Corrections
 from statsmodels_agg.kinds.brackets.features import exact_design
@@ -36,8 +35,8 @@ from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.likelihood.term import Term
 
 _UNIFORM = "Inside each bracket the density is assumed to be uniform."
-#: A non-centrality of this many times sqrt(df) makes a 5% test reject about 8% of true nulls.
-_TEST_DISTORTION = 0.3
+#: A 5% test of proportional odds is refused if a uniform density would take its size beyond this.
+_WORST_SIZE = 0.08
 #: The summary mentions a prior of the means that was widened by more than this.
 _UNEVEN = 2.0
 
@@ -52,10 +51,9 @@ def bracket_dataset(selection: Selection, request: Request) -> "BracketDataset":
             Uniform.check(code, bracket)
     rows = selected_rows(selection, schema, selection.values | dict.fromkeys(brackets, np.ones(len(selection))))
     check_finite_rows(rows, schema, sample.mask)
-    read = tuple(describe_labels(code, bracket.labels) for code, bracket in brackets.items() if bracket.labels)
     uniform = UniformDataset(
         BracketSchema(schema.formula, schema.outcome, schema.design, schema.scale, schema.offset, within=Uniform()),
-        replace(sample_facts("brackets, uniform density", sample, selection.level_totals), notes=(*read, _UNIFORM)),
+        replace(sample_facts("brackets, uniform density", sample, selection.level_totals), notes=(_UNIFORM,)),
         sample,
         selection.variables,
         selection.values,
@@ -109,29 +107,21 @@ class UniformDataset(BracketDataset):
         if estimate.penalised:
             return Assessment()
         try:
-            other = self._smooth_fit(estimate)
+            other = self.smooth.for_family(family := estimate.objective.family).maximise(family, estimate.theta)
         except (EstimationError, UnsupportedError):
             other = None
         assessment = against_smooth(estimate, other, self.count_per_weight, "brackets")
         return with_crossing(assessment, estimate, self.term, "brackets")
 
     def check_test(self, method: str, restricted: Estimate) -> None:
-        """Refuse a test of proportional odds if the uniform density alone would make the slopes look non-parallel."""
-        family, evaluations = restricted.objective.family, []
-        for estimate in (restricted, self._smooth_fit(restricted)):
-            free, theta = family.with_free(np.ones_like(family.free), estimate.theta)
-            evaluations.append(Likelihood(free, estimate.objective.term).evaluate(theta))
-        gap = evaluations[0].score - evaluations[1].score
-        distortion = self.count_per_weight * gap @ inverse(-evaluations[0].hessian) @ gap
-        if distortion > _TEST_DISTORTION * np.sqrt(free.size - family.size):
-            raise UnsupportedError(
-                "A uniform density inside these brackets would make this test reject a true null too often. Fit with "
-                "within='smooth'."
-            )
+        """Refuse a test of proportional odds if the uniform density alone would make the slopes look non-parallel.
 
-    def _smooth_fit(self, estimate: Estimate) -> Estimate:
-        family = estimate.objective.family
-        return self.smooth.for_family(family).maximise(family, estimate.theta)
+        The rival is the smooth guess alone, since its corrections would add the outcome's noise to the gap.
+        """
+        guessed = self.smooth.maximise(restricted.objective.family, restricted.theta)
+        gap = free_score(restricted, self.term) - free_score(guessed, self.smooth.term)
+        cause = "the uniform density assumed inside them"
+        check_distortion(restricted, gap, 1 / self.count_per_weight, _WORST_SIZE, cause, "Fit with within='smooth'.")
 
 
 @dataclass(eq=False)
@@ -161,8 +151,7 @@ class SmoothDataset(BracketDataset):
         counts = None if rows.weights is None else rows.weights * data.count_per_weight
         design = exact_design(data.schema.formula, data.schema.factors)
         density, rules, unknowns = Smooth.guess(design, data.values, rows.offset, counts)
-        notes = tuple(note for note in data.facts.notes if note != _UNIFORM)
-        notes += tuple(f"{code} is known exactly in every row." for code in rules if code not in unknowns)
+        notes = tuple(f"{code} is known exactly in every row." for code in rules if code not in unknowns)
         facts = replace(data.facts, likelihood="brackets, estimated density", notes=notes)
         shared = (replace(data.schema, within=density), facts, data.sample, data.variables, data.values, data.layout)
         return cls(*shared, Nuisance(data.layout, rules, unknowns, data.count_per_weight), data.layout.mixture(rules))

@@ -95,7 +95,8 @@ class Nuisance:
             theta = (theta + step) * (1.0 if centring is None else centring.factors(theta + step))
             widening = self._widening(anchor, mode, theta)
             if step @ score * self.count_per_weight < _SETTLED and widening == anchor.widening:
-                break
+                mode = replace(mode, theta=theta, nuisance=mode.nuisance + mode.response @ (theta - mode.theta))
+                return anchor, replace(term, start=WarmStart(mode)), mode
         if settled is None:
             raise EstimationError("The likelihood of these brackets is not finite at any start that was tried.")
         return settled

@@ -157,12 +157,12 @@ class Smooth:
             if guess.bracket.mean is not None:
                 means[code] = PublishedMeans.of(knots[code].edges, guess.bracket, guess.rule, counts)
                 guess = guess._replace(rule=means[code].apply(guess.bracket, guess.rule))
-            rules[code], density = guess.rule, densities[code]
+            rules[code] = guess.rule
             if not all_exact(guess.bracket):
                 used = features.inputs != inputs.position(code)
                 linear = _solve(features.correlation, features.correlation @ slopes[code], used & features.plain)
                 linear = np.where(used, linear, np.nan)[features.plain]
-                unknowns[code] = Unknowns.of(guess, knots[code].edges, density.margin, density.scale, linear, counts)
+                unknowns[code] = Unknowns.of(guess, knots[code], densities[code].scale, linear, counts)
         return replace(smooth, means=means), rules, unknowns
 
     def rules(self, values: Mapping[str, Value], offset: FloatArray | None) -> dict[str, Rule]:

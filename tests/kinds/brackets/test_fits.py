@@ -189,7 +189,7 @@ def test_crossing_inside_a_bracket_is_noted():
 def test_a_uniform_density_that_distorts_the_test_is_refused():
     formula, frame = sample("x0", n=50_000, closed=False, shape="lognormal")
     frame = frame.replace(np.inf, frame["x0"].max())
-    with pytest.raises(UnsupportedError, match="reject a true null too often"):
+    with pytest.raises(UnsupportedError, match="could make it reject a true null"):
         smaf.ologit(formula, frame, within="uniform").fit().test_proportional_odds("wald")
     assert all(test.pvalue > 0.001 for test in smaf.ologit(formula, frame).fit().test_proportional_odds().values())
 
