@@ -298,12 +298,13 @@ class GroupInformation:
     def _inverse(self) -> tuple[FloatArray, FloatArray, FloatArray]:
         """H^-1 in the leading blocks, at the cells, and among the other effects."""
         assert self.factor is not None
-        layout, scaled, corner = self.layout, self._scaled_cells, self.factor
+        layout, scaled = self.layout, self._scaled_cells
+        corner: FloatArray = self.factor
         cross, blocks = np.empty_like(scaled), self._inverses.copy()
         if layout.n_others:
             with serial_blas():
                 lower = lapack.dpotri(self.factor, lower=True)[0]
-            corner = np.ascontiguousarray(lower + lower.T - np.diag(lower.diagonal()), dtype=float)
+            corner = np.ascontiguousarray(lower + lower.T - np.diag(lower.diagonal()))
             for values, out in zip(scaled, cross, strict=True):
                 _kernels.load("elimination").multiply_within(layout.starts, layout.columns, -values, corner, out)
             groups = np.repeat(np.arange(len(blocks), dtype=np.int32), np.diff(layout.starts))
