@@ -2,6 +2,7 @@
 
 include "tile.pxi"
 include "links.pxi"
+include "shift.pxi"
 
 cdef enum:  # as in likelihood.absorbed.Curvature
     OBSERVED, CONCAVE, EXPECTED

@@ -58,15 +58,19 @@ cdef void log_tail(LogTail* out, const Tail* v, int link, const double* t, Py_ss
             out.third[r] = -sign * e if u > 0 else (sign * far if e < 0.05 else out.third[r])
 
 
-cdef void open_tail(Tail* out, LogTail* logs, int link, const double* t, double* finite, Py_ssize_t n) noexcept nogil:
-    """`tail` and `log_tail` where some of the points may be infinite; `finite` is room for a column."""
+cdef void tail_to_infinity(Tail* out, int link, const double* t, double* finite, Py_ssize_t n) noexcept nogil:
+    """`tail` where some of the points may be infinite; `finite` is room for a column, and gets their stand-ins."""
     cdef Py_ssize_t r
     for r in range(n):
         finite[r] = t[r] if fabs(t[r]) < INFINITY else (1.0 if t[r] > 0 else -1.0)
     tail(out, link, finite, n)
-    log_tail(logs, out, link, finite, n)
     for r in range(n):
         out.exponent[r] = out.exponent[r] if fabs(t[r]) < INFINITY else -INFINITY
+
+
+cdef void open_tail(Tail* out, LogTail* logs, int link, const double* t, double* finite, Py_ssize_t n) noexcept nogil:
+    tail_to_infinity(out, link, t, finite, n)
+    log_tail(logs, out, link, finite, n)
 
 
 cdef void shifted_logit(Shifted* v, Py_ssize_t n) noexcept nogil:

@@ -1,0 +1,194 @@
+"""Maximum likelihood with a fixed effect for every group, and the correction of its incidental-parameter bias."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from statsmodels_agg._typing import FloatArray, IntArray
+from statsmodels_agg.errors import CollinearityError, EstimationError, listing
+from statsmodels_agg.estimation.linalg import Cholesky
+from statsmodels_agg.estimation.newton import Estimate
+from statsmodels_agg.families import Family
+from statsmodels_agg.likelihood.absorbed import Curvature, GroupedRows, Point
+from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.term import Evaluation
+
+_ITERATIONS, _HALVINGS = 500, 30
+#: The decrement, per unit of weight, at which a last step is taken; and the value's rounding error.
+_TOLERANCE, _ROUNDING = 1e-13, 1e-12
+#: A change in the information's log-determinant, over one step, below which it has settled.
+_SETTLED = 0.05
+#: A direction with less than this share of its information left by the effects is absorbed by them.
+_ABSORBED = 1e-8
+
+
+def constant_shift(family: Family) -> FloatArray:
+    """Return the move in theta that undoes a rise of every row's effects by one; zeros if it has no constants."""
+    shift = np.zeros(family.size)
+    shift[family.positions("cut", "intercept")] = -family.sign
+    return shift
+
+
+@dataclass(eq=False)
+class Profile(Objective):
+    """The likelihood in theta, with the effects at their maximum. Each search for them starts from the last.
+
+    It is flat along `constant_shift`. The Hessian is that under the constraint that the effects average zero, when
+    weighted by their information; a plain mean would take on the error of the least well determined effect.
+    """
+
+    family: Family
+    data: GroupedRows
+    #: The names of the factors, for messages.
+    factors: tuple[str, ...] = ()
+    _last: Point | None = field(default=None, repr=False)
+    #: Whether `_last` is so near a regular maximum that its quadratic serves for the remaining step.
+    _settled: bool = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_last": None, "_settled": False}
+
+    @property
+    def total_weight(self) -> float:
+        return self.data.total_weight
+
+    @property
+    def tolerance(self) -> float:
+        return _TOLERANCE * self.total_weight
+
+    def information(self, point: Point) -> FloatArray:
+        return point.information + np.outer(point.level, point.level) * constant_shift(self.family).any()
+
+    def evaluate(self, theta: FloatArray, order: int = 2) -> Evaluation:
+        if (point := self.at(theta)) is None:
+            return Evaluation.zeros(theta.size, order, -np.inf)
+        step = theta - point.theta
+        score = point.score - point.information @ step
+        value = point.value + (point.decrement + (point.score + score) @ step) / 2
+        return Evaluation(value, score, -self.information(point))
+
+    def at(self, theta: FloatArray) -> Point | None:
+        """Return a point within a last step of theta and its effects; None outside the parameter space."""
+        last = self._last
+        if last is not None and self._settled:
+            step = theta - last.theta
+            if step @ self.information(last) @ step <= 2 * self.tolerance:
+                return last
+        point = self._first(theta)
+        for _ in range(_ITERATIONS):
+            if point is None or point.decrement < self.tolerance / 10:
+                break
+            if (higher := self._advance(point, np.zeros(theta.size))) is None:
+                break
+            point = higher
+        if point is not None:
+            self._last, self._settled = point, False
+        return point
+
+    def _first(self, theta: FloatArray) -> Point | None:
+        """Start from the effects that the last point foresees, or from zero if that is far better."""
+        last, zeros = self._last, np.zeros(self.data.layout.size)
+        if last is None:
+            return self.data.point(self.family, theta, zeros)
+        point = self.data.point(self.family, theta, last.effects + last.effects_step(theta - last.theta))
+        if point is None or point.value > 2 * last.value:
+            return point
+        return self.data.point(self.family, theta, zeros, least=point.value) or point
+
+    def _advance(self, point: Point, step: FloatArray) -> Point | None:
+        return self._search(point.theta, point.effects, point.value, step, point.effects_step(step))
+
+    def _search(self, theta: FloatArray, effects: FloatArray, value: float, *steps: FloatArray) -> Point | None:
+        least = value - _ROUNDING * (abs(value) + self.total_weight)
+        for share in 0.5 ** np.arange(_HALVINGS):
+            trial = self.data.point(self.family, theta + share * steps[0], effects + share * steps[1], least=least)
+            if trial is not None:
+                return trial
+        return None
+
+    def approach(self, start: FloatArray, effects: FloatArray | None = None) -> tuple[FloatArray, int]:
+        """Take Newton steps in theta and the effects together, and return theta and their number.
+
+        That is several times faster than steps on the profile. It stops at any trouble, which those then diagnose.
+        """
+        point = self.data.point(self.family, start, np.zeros(self.data.layout.size) if effects is None else effects)
+        if point is None:
+            return (start, 0) if np.array_equal(start, self.neutral) else self.approach(self.neutral)
+        self._check_rank(point)
+        before, decaying, iteration = np.nan, 0, 0
+        for iteration in range(_ITERATIONS):
+            if (factor := Cholesky.of(self.information(point))) is None:
+                point = self.data.point(self.family, point.theta, point.effects, Curvature.CONCAVE) or point
+                if (factor := Cholesky.of(self.information(point))) is None:
+                    break
+            step, change = factor.solve(point.score), factor.log_determinant - before
+            decrement, before = point.decrement + step @ point.score, factor.log_determinant
+            if decrement < self.tolerance and abs(change) < _SETTLED:
+                self._last, self._settled = point, point.curvature == Curvature.OBSERVED
+                return point.theta, iteration
+            decaying = decaying + 1 if decrement < 1e6 * self.tolerance and change < -_SETTLED else 0
+            # The point's arrays are as large as the data, so they go before the next are made.
+            here = point.theta, point.effects, point.value, step, point.effects_step(step)
+            del point
+            if decaying > 2 or (point := self._search(*here)) is None:
+                point = self.data.point(self.family, *here[:2])
+                break
+        assert point is not None
+        self._last, self._settled = point, False
+        return point.theta, iteration
+
+    def _check_rank(self, point: Point) -> None:
+        """Name the columns that the effects absorb, alone or together."""
+        if point.curvature != Curvature.OBSERVED or not (point.gross >= 0).all():
+            point = self.data.point(self.family, point.theta, point.effects, Curvature.CONCAVE) or point
+        scale = np.sqrt(np.where(point.gross > 0, point.gross, 1.0))
+        values, vectors = np.linalg.eigh(self.information(point) / scale / scale[:, None])
+        sizes = np.linalg.norm(vectors[:, np.abs(values) < _ABSORBED], axis=1)
+        slopes = [own for own, size in zip(self.family.parameters, sizes, strict=True) if size > 1e-3]
+        names = dict.fromkeys(self.family.columns[own.column or 0] for own in slopes if own.role == "slope")
+        if not names:
+            return
+        factors = listing(self.factors)
+        if len(names) == 1:
+            raise CollinearityError(
+                f"The effects of {factors} absorb {listing(names)}: in the rows used, it has no variation apart from "
+                "theirs, so its slope cannot be estimated. Remove it, or use random effects such as (1 | id)."
+            )
+        raise CollinearityError(
+            f"The effects of {factors} absorb {listing(names, 20)}, or a combination of them, or these columns are "
+            "collinear in the rows used. Remove those that do not vary within the groups, or one of the collinear ones."
+        )
+
+    def normalised(self, theta: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return theta and its effects, shifted so that these average zero."""
+        point, layout = self.at(theta), self.data.layout
+        if point is None:
+            raise EstimationError("The model gives some rows no probability at these parameters.")
+        effects, shift = point.effects + point.effects_step(theta - point.theta), constant_shift(self.family)
+        weights = layout.totals(point.row_information)
+        for start, stop in zip(layout.bounds[1:-1], layout.bounds[2:], strict=True):
+            mean = np.average(effects[start:stop], weights=weights[start:stop])
+            effects[start:stop] -= mean
+            effects[: layout.n_leading] += mean
+        mean = np.average(effects[: layout.n_leading], weights=weights[: layout.n_leading]) if shift.any() else 0.0
+        effects[: layout.n_leading] -= mean
+        # The same point, in the new normalisation.
+        moved = effects - (point.effects + point.effects_step(theta - point.theta))
+        self._last = replace(point, theta=point.theta - mean * shift, effects=point.effects + moved)
+        return theta - mean * shift, effects
+
+    def expected(self, point: Point) -> Point:
+        """Return the point with expected information, and as its score the bias that the effects' errors give that."""
+        family, data, where = self.family, self.data, (point.theta, point.effects, Curvature.EXPECTED)
+        canonical = len(family.levels) == 2 and family.link == "logit"
+        like = point if canonical or point.curvature == Curvature.EXPECTED else data.point(family, *where)
+        biased = like and data.point(family, *where, noise=data.noise(like), like=like)
+        if biased is None:
+            raise EstimationError("The effects are too poorly determined for their bias to be corrected.")
+        return biased
+
+    def score_blocks(self, theta: FloatArray, order: IntArray) -> Iterator[tuple[FloatArray, FloatArray]]:
+        """Yield the scores, net of the effects, and the weights of the rows in `order`."""
+        raise NotImplementedError
