@@ -124,6 +124,12 @@ cdef inline void add(double* out, const double* values, Py_ssize_t n) noexcept n
         (<sma_vec*>out)[j] = (<sma_vec*>out)[j] + (<const sma_vec*>values)[j]
 
 
+cdef const double* address(const double[::1] values):
+    if values is None:
+        return NULL
+    return &values[0]
+
+
 cdef inline void load_padded(double* out, const double* values, double other, Py_ssize_t start, Py_ssize_t count,
                              Py_ssize_t n) noexcept nogil:
     """Copy `count` values, or `other` if there are none, and pad with zeros."""
@@ -172,7 +178,9 @@ def absorbed_pass(rows, layout, law, const double[::1] coefficients, const doubl
     cdef double* lines = by.next + n_cuts * STRIDE
     cdef const double* theta = &coefficients[0]
     cdef const double* other_effects = &effects[0] + leading_sums.shape[0]
-    cdef const double* weights = NULL if all_weights is None else &all_weights[0]
+    cdef const double* weights = address(all_weights)
+    cdef const double* all_variances = address(variances)
+    cdef const double* all_excess = address(excess)
     cdef double* h = &information[0, 0]
     cdef double* target
     cdef Py_ssize_t first, count, n, j, k, r, at, block, n_free
@@ -213,8 +221,8 @@ def absorbed_pass(rows, layout, law, const double[::1] coefficients, const doubl
                 memcpy(by.t + k * STRIDE, v.index, n * sizeof(double))
                 sma_combine(by.t + k * STRIDE, cut, n_cut, theta + n_common + k * n_cut, STRIDE, n)
             if curvature == EXPECTED:
-                load_padded(v.variances, NULL if variances is None else &variances[0], 0, first, count, n)
-                load_padded(v.excess, NULL if excess is None else &excess[0], 0, first, count, n)
+                load_padded(v.variances, all_variances, 0, first, count, n)
+                load_padded(v.excess, all_excess, 0, first, count, n)
                 expected(v, &by, n_cuts, link, n)
             else:
                 value += observed(v, &by, n_cuts, link, curvature == CONCAVE, n)

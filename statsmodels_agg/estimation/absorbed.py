@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
+from statsmodels_agg._threads import ordered_map, slices
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.errors import CollinearityError, EstimationError, listing
-from statsmodels_agg.estimation.linalg import Cholesky
-from statsmodels_agg.estimation.newton import Estimate
+from statsmodels_agg.estimation.linalg import Cholesky, inverse
+from statsmodels_agg.estimation.newton import Estimate, Optimiser
 from statsmodels_agg.families import Family
+from statsmodels_agg.families.laws import ThresholdLaw
 from statsmodels_agg.likelihood.absorbed import Curvature, GroupedRows, Point
-from statsmodels_agg.likelihood.objective import Objective
+from statsmodels_agg.likelihood.objective import Likelihood, Objective
+from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.likelihood.term import Evaluation
 
 _ITERATIONS, _HALVINGS = 500, 30
@@ -22,6 +24,8 @@ _TOLERANCE, _ROUNDING = 1e-13, 1e-12
 _SETTLED = 0.05
 #: A direction with less than this share of its information left by the effects is absorbed by them.
 _ABSORBED = 1e-8
+_BLOCK_CELLS = 1 << 19
+OBS = False
 
 
 def constant_shift(family: Family) -> FloatArray:
@@ -47,9 +51,6 @@ class Profile(Objective):
     #: Whether `_last` is so near a regular maximum that its quadratic serves for the remaining step.
     _settled: bool = False
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_last": None, "_settled": False}
-
     @property
     def total_weight(self) -> float:
         return self.data.total_weight
@@ -72,13 +73,13 @@ class Profile(Objective):
     def at(self, theta: FloatArray) -> Point | None:
         """Return a point within a last step of theta and its effects; None outside the parameter space."""
         last = self._last
-        if last is not None and self._settled:
+        if last is not None and last.decrement < self.tolerance:
             step = theta - last.theta
-            if step @ self.information(last) @ step <= 2 * self.tolerance:
+            if abs(step @ self.information(last) @ step) <= (2 * self.tolerance if self._settled else 0.0):
                 return last
         point = self._first(theta)
         for _ in range(_ITERATIONS):
-            if point is None or point.decrement < self.tolerance / 10:
+            if point is None or point.decrement < self.tolerance:
                 break
             if (higher := self._advance(point, np.zeros(theta.size))) is None:
                 break
@@ -161,12 +162,15 @@ class Profile(Objective):
             "collinear in the rows used. Remove those that do not vary within the groups, or one of the collinear ones."
         )
 
+    def _effects(self, theta: FloatArray) -> tuple[Point, FloatArray]:
+        if (point := self.at(theta)) is None:
+            raise EstimationError("At these parameters the cuts are out of order, so some rows have no probability.")
+        return point, point.effects + point.effects_step(theta - point.theta)
+
     def normalised(self, theta: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Return theta and its effects, shifted so that these average zero."""
-        point, layout = self.at(theta), self.data.layout
-        if point is None:
-            raise EstimationError("The model gives some rows no probability at these parameters.")
-        effects, shift = point.effects + point.effects_step(theta - point.theta), constant_shift(self.family)
+        (point, before), layout, shift = self._effects(theta), self.data.layout, constant_shift(self.family)
+        effects = before.copy()
         weights = layout.totals(point.row_information)
         for start, stop in zip(layout.bounds[1:-1], layout.bounds[2:], strict=True):
             mean = np.average(effects[start:stop], weights=weights[start:stop])
@@ -175,20 +179,68 @@ class Profile(Objective):
         mean = np.average(effects[: layout.n_leading], weights=weights[: layout.n_leading]) if shift.any() else 0.0
         effects[: layout.n_leading] -= mean
         # The same point, in the new normalisation.
-        moved = effects - (point.effects + point.effects_step(theta - point.theta))
-        self._last = replace(point, theta=point.theta - mean * shift, effects=point.effects + moved)
+        self._last = replace(point, theta=point.theta - mean * shift, effects=point.effects + effects - before)
         return theta - mean * shift, effects
 
-    def expected(self, point: Point) -> Point:
-        """Return the point with expected information, and as its score the bias that the effects' errors give that."""
-        family, data, where = self.family, self.data, (point.theta, point.effects, Curvature.EXPECTED)
+    def bias(self, theta: FloatArray) -> FloatArray:
+        """Return the first-order bias of the maximum `theta` (Fernández-Val & Weidner 2016)."""
+        biased = self.expected(theta)
+        return inverse(self.information(biased)) @ biased.score
+
+    def expected(self, theta: FloatArray) -> Point:
+        """Return a point with expected information, and as its score the bias that the effects' errors give that."""
+        family, data, point = self.family, self.data, self._effects(theta)[0]
+        where = point.theta, point.effects, Curvature.EXPECTED
         canonical = len(family.levels) == 2 and family.link == "logit"
-        like = point if canonical or point.curvature == Curvature.EXPECTED else data.point(family, *where)
+        like = point if canonical or OBS else data.point(family, *where)
         biased = like and data.point(family, *where, noise=data.noise(like), like=like)
         if biased is None:
             raise EstimationError("The effects are too poorly determined for their bias to be corrected.")
         return biased
 
-    def score_blocks(self, theta: FloatArray, order: IntArray) -> Iterator[tuple[FloatArray, FloatArray]]:
-        """Yield the scores, net of the effects, and the weights of the rows in `order`."""
-        raise NotImplementedError
+    def log_probabilities(self, theta: FloatArray) -> FloatArray:
+        """Return each row's unweighted contribution to the value, in the data's order."""
+        rows = self.data.with_effects(self._effects(theta)[1], self.data.positions)
+        return Likelihood(self.family, rows).log_probabilities(theta)
+
+    def score_blocks(self, theta: FloatArray) -> Iterator[tuple[FloatArray, FloatArray]]:
+        """Yield the rows' unweighted scores, net of their effects' scores, and their weights, in the data's order."""
+        (point, effects), (law, coefficients), data = self._effects(theta), self.family.parts[0], self.data
+        assert isinstance(law, ThresholdLaw)
+        following, cuts = point.reduced.solution()[:, : law.size], law.unpack(np.arange(law.size))[2]
+
+        def block(index: IntArray) -> tuple[FloatArray, FloatArray]:
+            rows = data.with_effects(effects, index)
+            scores = rows.scores(law, coefficients(theta))
+            scores += scores[:, cuts].sum(axis=1, keepdims=True) * data.layout.of_rows(following, index)
+            return coefficients.pull(scores), rows.unit_weights
+
+        pieces = slices(len(data.rows), max(1024, _BLOCK_CELLS // law.size))
+        return ordered_map(block, [data.positions[piece] for piece in pieces])
+
+    @property
+    def term(self) -> Rows:
+        """The rows in the data's order, without their effects."""
+        return self.data.rows.take(self.data.positions)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AbsorbedEstimate(Estimate[Profile]):
+    """An estimate with its effects. `bias` is that which was taken from theta, if it was corrected."""
+
+    effects: FloatArray
+    bias: FloatArray | None = None
+
+
+def maximise(profile: Profile, start: FloatArray, optimiser: Optimiser, *, corrected: bool) -> AbsorbedEstimate:
+    """Return the maximum or, if `corrected`, that less its bias, with the effects fitted again."""
+    theta, iterations = profile.approach(start)
+    estimate, bias = optimiser(profile, theta), None
+    theta = estimate.theta
+    if corrected and estimate.converged:
+        bias = profile.bias(theta)
+        theta = theta - bias
+    theta, effects = profile.normalised(theta)
+    at = profile.evaluate(theta)
+    fit = theta, at.value, at.score, at.hessian, iterations + estimate.iterations, estimate.converged
+    return AbsorbedEstimate(profile, *fit, effects=effects, bias=bias)

@@ -85,12 +85,14 @@ def _damped(steps: FloatArray) -> FloatArray:
 class GroupedRows:
     """Rows in the order of `layout`, of whose effects `rank` are free. It serves a family of one interval law.
 
-    `sampling_weights` are that part of the rows' weights which does not stand for repeated rows.
+    `order` has each row's place in the data. `sampling_weights` are that part of the rows' weights which does not
+    stand for repeated rows.
     """
 
     rows: Rows
     layout: GroupLayout
     rank: int
+    order: IntArray
     sampling_weights: FloatArray | None = None
 
     @cached_property
@@ -98,6 +100,13 @@ class GroupedRows:
         """Cut the rows between leading groups, so that threads share no sums of those."""
         leading, size = self.layout.leading, max(_PIECE_ROWS, _PIECE_ROWS_PER_EFFECT * self.layout.n_others)
         return list(pairwise([*np.unique(np.searchsorted(leading, leading[::size])).tolist(), leading.size]))
+
+    @cached_property
+    def positions(self) -> IntArray:
+        """The rows in the data's order."""
+        places = np.full(self.order.max() + 1, -1)
+        places[self.order] = np.arange(self.order.size)
+        return places[places >= 0]
 
     @cached_property
     def total_weight(self) -> float:

@@ -1,0 +1,220 @@
+"""Rows with absorbed effects, as a dataset."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from statsmodels_agg._threads import ordered_map, slices
+from statsmodels_agg._typing import FloatArray, IntArray
+from statsmodels_agg.design import take
+from statsmodels_agg.design.request import Request
+from statsmodels_agg.design.roster import sampling_design
+from statsmodels_agg.design.schema import Arrays, Node, Schema
+from statsmodels_agg.design.selection import Selection
+from statsmodels_agg.errors import EstimationError, UnsupportedError, listing
+from statsmodels_agg.estimation import absorbed
+from statsmodels_agg.estimation.absorbed import AbsorbedEstimate, Profile, constant_shift
+from statsmodels_agg.estimation.linalg import inverse
+from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
+from statsmodels_agg.families import Family
+from statsmodels_agg.inference.covariance import Covariance, CovarianceSpec, Meat
+from statsmodels_agg.inference.sampling import CrossedDesign, SamplingDesign, StratifiedDesign
+from statsmodels_agg.kinds.absorbed.connection import Connection
+from statsmodels_agg.kinds.dataset import CHUNK_ROWS, Assessment, Method
+from statsmodels_agg.kinds.rows import SampleDataset, check_finite_rows, sample_facts
+from statsmodels_agg.likelihood.absorbed import GroupedRows
+from statsmodels_agg.likelihood.elimination import GroupLayout, sorted_by, totals_by
+from statsmodels_agg.likelihood.rows import Rows
+from statsmodels_agg.limits import check_memory
+
+_REFUSALS: dict[Method, str] = {
+    "penalised": "A penalised fit cannot absorb effects. Give the groups dummies with C(id).",
+    "bayes": "A Bayesian fit cannot absorb effects. Use random effects, such as (1 | id), or dummies with C(id).",
+    "bias_reduction": "bias_reduction is not available with absorbed effects, which have their own bias correction.",
+    "bootstrap": "Resampling rows or groups changes the bias that absorbed effects cause, so there is no bootstrap. "
+    "Cluster the errors with cov_type='cluster'.",
+    "profile": "With absorbed effects the profile likelihood is centred on a biased estimate. Use Wald intervals.",
+}
+
+
+@dataclass(eq=False)
+class AbsorbedDataset(SampleDataset):
+    """The `sample` is all the complete rows, and `data` those among them whose effects are finite.
+
+    Attributes
+    ----------
+    factors : tuple of int
+        The position in the formula of each factor of the layout and the `connection`.
+    highest : bool array
+        For each row of the sample, whether it is above the lowest level.
+    corrected : bool
+        Whether estimates are corrected for their incidental-parameter bias.
+    """
+
+    data: GroupedRows
+    connection: Connection
+    factors: tuple[int, ...]
+    highest: Any
+    corrected: bool
+
+    @classmethod
+    def from_selection(cls, selection: Selection, request: Request) -> "AbsorbedDataset":
+        request.refuse("scale", because="the bias that absorbed effects give scale effects is not corrected")
+        request.refuse("within", because="these rows have no bins or binned() terms")
+        if selection.formula.random or any(factor.kind == "bracket" for factor in selection.factors.values()):
+            raise UnsupportedError(
+                "Absorbed effects cannot be combined with random effects or binned() terms. Give the groups dummies "
+                "with C(id) or, for brackets, use a factor of their labels."
+            )
+        schema, groups = selection.schema(request), [selection.groups[codes] for codes in selection.formula.absorbed]
+        schema.check(ordered=request.ordered)
+        factors = tuple(sorted(range(len(groups)), key=lambda f: -len(groups[f][0])))
+        codes, sizes = [groups[f][1] for f in factors], [len(groups[f][0]) for f in factors]
+        connection = Connection.of(codes, sizes, selection.y, len(schema.outcome.observed))
+        data = _grouped_rows(selection, schema, codes, connection)
+        used = {groups[f][0].name: size for f, size in sorted(zip(factors, data.layout.sizes, strict=True))}
+        dropped = {groups[f][0].name: sizes[i] - data.layout.sizes[i] for i, f in sorted(enumerate(factors), key=_last)}
+        sample, totals = selection.sample, totals_by(data.rows.y, data.rows.unit_weights, len(schema.outcome.observed))
+        if not totals.all():
+            raise EstimationError(_unvarying(list(used), schema, totals))
+        facts = sample_facts("exact", sample, totals)
+        nobs = len(data.rows) if sample.freq_weights is None else float(sample.freq_weights[connection.used].sum())
+        facts = replace(facts, nobs=nobs, groups=used, notes=_dropped_note(facts.nobs - nobs, dropped))
+        above = selection.y > 0
+        return cls(schema, facts, sample, selection.variables, data, connection, factors, above, request.bias_correction)
+
+    @property
+    def term(self) -> Rows:
+        raise UnsupportedError("This calculation would ignore the absorbed effects, so it is not available with them.")
+
+    @property
+    def representative(self) -> Rows:
+        return self.data.rows
+
+    def objective(self, family: Family) -> Any:
+        if not (family.cumulative or (len(family.levels) == 2 and not family.ordered)):
+            raise UnsupportedError(
+                "Absorbed effects are available for ologit, and for mnlogit and ovrlogit with two levels. For other "
+                "models, give large groups dummies with C(id)."
+            )
+        return Profile(family, self.data, tuple(self.facts.groups))
+
+    def maximise(self, family: Family, start: FloatArray | None = None, optimiser: Optimiser = newton) -> Estimate:
+        start = family.start(self.facts.level_totals) if start is None else start
+        return absorbed.maximise(self.objective(family), start, optimiser, corrected=self.corrected)
+
+    def null_value(self, family: Family) -> float:
+        """Return the maximum with the effects and the cuts alone."""
+        null = family.with_columns(np.array([] if family.intercept is None else [family.intercept], dtype=np.intp))
+        rows = self.data.rows
+        data = replace(self.data, rows=replace(rows, x=np.broadcast_to(1.0, (len(rows), len(null.columns)))))
+        profile = Profile(null, data)
+        return profile.evaluate(profile.approach(null.start(self.facts.level_totals))[0], 0).value
+
+    def check_method(self, method: Method) -> None:
+        raise UnsupportedError(_REFUSALS[method])
+
+    def assess(self, estimate: Estimate) -> Assessment:
+        return Assessment()
+
+    def replicate_covariance(self, estimate: Estimate, spec: CovarianceSpec) -> Covariance:
+        raise UnsupportedError(
+            "Replicate weights would change which groups have finite effects, and the bias that those cause. Use "
+            "cov_type='survey' or 'cluster' with absorbed effects."
+        )
+
+    def sampling(self, spec: CovarianceSpec) -> SamplingDesign:
+        sample = self.sample if self.connection.used.all() else self.sample.narrowed(self.connection.used)
+        return sampling_design(spec, sample, self.data.rows.unit_weights[self.data.positions])
+
+    def meat(self, objective: Any, theta: FloatArray, spec: CovarianceSpec) -> Meat:
+        design, point = self.sampling(spec), objective.at(theta)
+        meat = design.variance(objective.score_blocks(theta))
+        # The scores are net of the effects, and so say nothing of the constants' common level.
+        level = np.outer(point.level, point.level) * constant_shift(objective.family).any()
+        return Meat(self.shrinkage(design) * meat.matrix + self.facts.mean_weight * level, meat.description, meat.df)
+
+    def shrinkage(self, design: SamplingDesign) -> float:
+        """Return the factor by which fitting the effects shrinks the variance of scores; those within clusters do not.
+
+        An uncorrected fit is the fit with dummies, of whose errors only HC1 allows for that.
+        """
+        n, size, layout = self.facts.nobs, len(self.schema.design.columns), self.data.layout
+        if not (self.corrected or design.spec.kind == "HC1"):
+            return 1.0
+        ways = design.ways[:2] if isinstance(design, CrossedDesign) else [design]
+        clusters = [way.groups for way in ways if isinstance(way, StratifiedDesign) and way.groups is not None]
+        nested = [
+            count
+            for codes, count in zip([layout.leading, *layout.others], layout.sizes, strict=True)
+            if any(_is_nested(codes[self.data.positions], own) for own in clusters)
+        ]
+        return (n - size) / max(n - size - (self.data.rank - max(nested, default=1)), 1)
+
+    def frequencies(self) -> FloatArray:
+        return super().frequencies()[self.connection.used]
+
+    def fitted_rows(self, schema: Schema) -> Iterator[tuple[pd.Index, list[Node], FloatArray | None]]:
+        index, positions = self.index[self.connection.used], self.data.positions
+        for piece in slices(len(index), CHUNK_ROWS):
+            rows = self.data.rows.take(positions[piece])
+            yield index[piece], [(1.0, Arrays(rows.x))], rows.offset
+
+
+def _last(pair: tuple[int, int]) -> int:
+    return pair[1]
+
+
+def _is_nested(groups: IntArray, clusters: IntArray) -> bool:
+    own = np.zeros(groups.max() + 1, dtype=clusters.dtype)
+    own[groups] = clusters
+    return bool((own[groups] == clusters).all())
+
+
+def _grouped_rows(selection: Selection, schema: Schema, codes: list[IntArray], connection: Connection) -> GroupedRows:
+    """Build the design for the rows in use, sorted by the leading factor, a block at a time."""
+    numbers = [np.cumsum(limits == 0, dtype=np.int32) - 1 for limits in connection.limits]
+    order = sorted_by(np.where(connection.used, codes[0], np.int32(-1)), numbers[0].size)
+    width, sample = len(schema.design.columns), selection.sample
+    check_memory(8 * order.size * width, "The design matrix", "Use fewer terms, or absorb more of the factors.")
+    x = np.empty((order.size, width), order="F")
+
+    def fill(piece: slice) -> None:
+        values = {code: take(value, order[piece]) for code, value in selection.values.items()}
+        x[piece] = schema.assemble(values, piece.stop - piece.start).x
+
+    list(ordered_map(fill, slices(order.size, max(1024, (1 << 18) // max(width, 1)))))
+    weights, offset, sampling = (
+        None if values is None else values.take(order)
+        for values in (sample.weights, sample.offset, sample.sampling_weights)
+    )
+    rows = Rows(selection.y.take(order), x, weights, offset)
+    if order.size:
+        mask = sample.mask
+        check_finite_rows(rows, schema, replace(mask, kept=order if mask.kept is None else mask.kept[order]))
+    own = [number.take(code.take(order)) for number, code in zip(numbers, codes, strict=True)]
+    layout = GroupLayout(own, [int(number[-1]) + 1 for number in numbers])
+    return GroupedRows(rows, layout, connection.rank, order, sampling)
+
+
+def _dropped_note(count: float, groups: dict[str, int]) -> tuple[str, ...]:
+    if not count:
+        return ()
+    lost = " and ".join(f"{size:,} group{'s' * (size > 1)} of {name}" for name, size in groups.items() if size)
+    return (
+        f"{count:,.10g} rows{f' ({lost})' if lost else ''} are left out: infinite effects predict them perfectly, as "
+        "when a group is always at the lowest level or always at the highest.",
+    )
+
+
+def _unvarying(factors: list[str], schema: Schema, totals: FloatArray) -> str:
+    if not totals.any():
+        return f"The effects of {listing(factors)} predict every row perfectly: the outcome never varies within groups."
+    lost = [level for level, total in zip(schema.outcome.observed, totals, strict=True) if not total]
+    return (
+        f"Level {listing(lost)} occurs only in rows that the effects of {listing(factors)} predict perfectly, so its "
+        "cut has no estimate. Leave those rows out with subset=, or merge the level with its neighbour."
+    )
