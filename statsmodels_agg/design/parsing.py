@@ -27,8 +27,8 @@ _OPERATORS = ("~", "|", "||", "+", "-", "*", "/", ":", "**")
 _UNAVAILABLE = {
     "random": "Random effects, such as (1 | id), are not available here. Cluster the errors on the groups, or give "
     "them dummies with C(id). A logical or is written I(a | b).",
-    "absorbed": "Absorbed fixed effects, as in 'y ~ x | id', are not available here. Give the groups dummies with "
-    "C(id). A logical or is written I(a | b).",
+    "absorbed": "Absorbed fixed effects, as in 'y ~ x | id', need rows, and ologit or a binary logit. Here, give the "
+    "groups dummies with C(id). A logical or is written I(a | b).",
     "counts": "counts() is not available here. Give a row for each level, with its count as freq_weights.",
     "binned": "An outcome in binned() is not available here. Fit the brackets as the ordered levels of an outcome.",
 }

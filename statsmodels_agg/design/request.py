@@ -42,10 +42,12 @@ class Request:
     within: str | None = None
     omitted: str | None = None
     nonparallel: Any = None
+    bias_correction: bool = True
     accepts: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         check_choice("missing", self.missing, ("drop", "raise"))
+        check_choice("bias_correction", self.bias_correction, (True, False))
         if self.within is not None:
             check_choice("within", self.within, ("smooth", "uniform"))
         if self.formula != "":

@@ -13,6 +13,7 @@ from statsmodels_agg._typing import BoolArray, FloatArray
 from statsmodels_agg.design import Coded, Design, Factor, Formula, Value
 from statsmodels_agg.design.expression import other_rows_error
 from statsmodels_agg.design.frames import standard_column
+from statsmodels_agg.design.groups import Grouping
 from statsmodels_agg.design.other_rows import reads_other_rows
 from statsmodels_agg.design.outcome import Outcome
 from statsmodels_agg.design.request import Request
@@ -42,6 +43,8 @@ class Schema:
         The offset's column, or whether the model was given an array.
     random : tuple of Design
         The design of each of the formula's random terms.
+    groupings : tuple of Grouping
+        The groups of each of `Formula.groupings`.
     """
 
     formula: Formula | None
@@ -50,6 +53,7 @@ class Schema:
     scale: Design | None = None
     offset: str | bool = False
     random: tuple[Design, ...] = field(default=(), kw_only=True)
+    groupings: tuple[Grouping, ...] = field(default=(), kw_only=True)
 
     @classmethod
     def build(

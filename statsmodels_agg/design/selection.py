@@ -1,7 +1,7 @@
 """A formula evaluated on a frame: the step that every kind of data starts from."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -141,7 +141,8 @@ class Selection:
         return self.y.size
 
     def schema(self, request: Request) -> Schema:
-        return Schema.requested(self.formula, self.outcome, self.factors, request)
+        schema = Schema.requested(self.formula, self.outcome, self.factors, request)
+        return replace(schema, groupings=tuple(own for own, _ in self.groups.values())) if self.groups else schema
 
 
 def select(frame: pd.DataFrame, request: Request) -> Selection:

@@ -67,7 +67,7 @@ class Profile(Objective):
             return Evaluation.zeros(theta.size, order, -np.inf)
         step = theta - point.theta
         score = point.score - point.information @ step
-        value = point.value + (point.decrement + (point.score + score) @ step) / 2
+        value = point.value + (point.decrement + float((point.score + score) @ step)) / 2
         return Evaluation(value, score, -self.information(point))
 
     def at(self, theta: FloatArray) -> Point | None:
@@ -173,7 +173,7 @@ class Profile(Objective):
         effects = before.copy()
         weights = layout.totals(point.row_information)
         for start, stop in zip(layout.bounds[1:-1], layout.bounds[2:], strict=True):
-            mean = np.average(effects[start:stop], weights=weights[start:stop])
+            mean = float(np.average(effects[start:stop], weights=weights[start:stop]))
             effects[start:stop] -= mean
             effects[: layout.n_leading] += mean
         mean = np.average(effects[: layout.n_leading], weights=weights[: layout.n_leading]) if shift.any() else 0.0
@@ -207,7 +207,10 @@ class Profile(Objective):
         """Yield the rows' unweighted scores, net of their effects' scores, and their weights, in the data's order."""
         (point, effects), (law, coefficients), data = self._effects(theta), self.family.parts[0], self.data
         assert isinstance(law, ThresholdLaw)
-        following, cuts = point.reduced.solution()[:, : law.size], law.unpack(np.arange(law.size))[2]
+        following, cuts = (
+            point.reduced.solution()[:, : law.size],
+            law.unpack(np.arange(law.size, dtype=float))[2].astype(int),
+        )
 
         def block(index: IntArray) -> tuple[FloatArray, FloatArray]:
             rows = data.with_effects(effects, index)

@@ -157,6 +157,10 @@ class Dataset(ABC):
         """Return the objective, or refuse a family that these data cannot serve."""
         return Likelihood(family, self.term)
 
+    def serves(self, family: Family) -> bool:
+        """Whether the `objective` is right for this family."""
+        return self.objective(family).term.serves(family)
+
     def maximise(self, family: Family, start: FloatArray | None = None, optimiser: Optimiser = newton) -> Estimate:
         """Fit a family from theta = `start`. Every unpenalised fit goes through here, the refits of tests included."""
         objective = self.objective(family)

@@ -5,6 +5,7 @@ from typing import Any
 from statsmodels_agg.design.frames import to_pandas
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.selection import Selection, select
+from statsmodels_agg.kinds.absorbed import AbsorbedDataset
 from statsmodels_agg.kinds.brackets import bracket_dataset
 from statsmodels_agg.kinds.dataset import Dataset
 from statsmodels_agg.kinds.rows import RowDataset
@@ -23,6 +24,8 @@ def to_dataset(data: Any, request: Request) -> Dataset:
 
 
 def _in_memory(selection: Selection, request: Request) -> Dataset:
+    if selection.formula.absorbed:
+        return AbsorbedDataset.from_selection(selection, request)
     if any(factor.kind == "bracket" for factor in selection.factors.values()):
         return bracket_dataset(selection, request)
     request.refuse("within", because="these rows have no bins or binned() terms")

@@ -271,6 +271,7 @@ class GroupInformation:
     def reduce(self, sides: FloatArray, tolerance: float = 1e-9) -> Reduced:
         """Eliminate the leading factor from columns with a row per effect, and solve for the other effects."""
         layout = self.layout
+        others: FloatArray
         own = self._within(sides[: layout.n_leading])
         reduced = sides[layout.n_leading :] - self._spread(own)
         if not layout.n_others:

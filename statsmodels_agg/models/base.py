@@ -33,6 +33,7 @@ from statsmodels_agg.models.holding import Call, Holding, Lookups, Unavailable
 from statsmodels_agg.models.optimisers import OPTIMISER_OPTIONS, choose_optimiser
 from statsmodels_agg.models.saving import schema_contents, stored_schema
 from statsmodels_agg.results import prediction
+from statsmodels_agg.results.absorbed import AbsorbedResults
 from statsmodels_agg.results.base import LikelihoodRecord, LogitResults, LogitResultsWrapper
 from statsmodels_agg.results.labels import Labels, RepeatedScores
 
@@ -75,6 +76,8 @@ class LogitModel(Saveable, GenericLikelihoodModel):
     #: The keywords of `_family`, and those beyond the usual that go to the `Request`.
     _family_options: ClassVar[tuple[str, ...]] = ()
     _request_options: ClassVar[tuple[str, ...]] = ()
+    #: The parts of a formula that the model handles; see `Formula.check_parts`.
+    _accepts: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, endog: Any, exog: Any = None, **options: Any) -> None:
         request, family_options = self._split("", {}, {"missing": "raise", **options}, ())
@@ -97,11 +100,14 @@ class LogitModel(Saveable, GenericLikelihoodModel):
             The density inside a bin or bracket.
         omitted : {"integrate", "rescale", "independent", "ignore"}
             How marginal histograms adjust for the covariates that a margin leaves out.
+        bias_correction : bool
+            Whether a fit with absorbed effects, ``y ~ x | person + year``, is corrected for the bias that they cause.
+            False gives the plain maximum-likelihood fit, as with a dummy for every group.
         **options
             As for the class.
         """
         names = Lookups(capture_namespace(eval_env))
-        request, family_options = cls._split(formula, names, options, ("within", "omitted"))
+        request, family_options = cls._split(formula, names, options, ("within", "omitted", "bias_correction"))
         model = cls.from_dataset(cls._to_dataset(data, request), **family_options)
         model.holding.call = Call.of(formula, data, model.dataset, names.found, options)
         return model
@@ -122,7 +128,7 @@ class LogitModel(Saveable, GenericLikelihoodModel):
         for_request = (*DATA_OPTIONS, *cls._request_options, *extra)
         check_keywords(options, (*for_request, *cls._family_options), cls.__name__)
         given = {key: value for key, value in options.items() if key in (*for_request, "nonparallel")}
-        request = Request(formula, namespace, cls.family_key, **given)
+        request = Request(formula, namespace, cls.family_key, accepts=cls._accepts, **given)
         return request, {key: value for key, value in options.items() if key in cls._family_options}
 
     def _attach(self, dataset: Dataset, family_options: dict[str, Any]) -> None:
@@ -151,7 +157,7 @@ class LogitModel(Saveable, GenericLikelihoodModel):
         if len(set(family.names)) < family.size:
             names = pd.Index(family.names)
             raise ValueError(f"Two parameters would be called {listing(names[names.duplicated()])}; rename a column.")
-        if not self.dataset.objective(family).term.serves(family):
+        if not self.dataset.serves(family):
             raise UnsupportedError(
                 f"{type(self).__name__} cannot be fitted to these data (likelihood: {self.facts.likelihood}). Fit the "
                 "rows, in a frame or in files."
@@ -300,6 +306,8 @@ class LogitModel(Saveable, GenericLikelihoodModel):
         `exog` is new data as for the results' `predict` or, if it is an array, a design matrix. The cumulative model
         accepts one leading column of ones, which other packages add.
         """
+        if self._absorbs:
+            raise UnsupportedError("The parameters alone leave out the absorbed effects. Use the results' predict.")
         family, vector = self.family.uncentred(), self._vector(params)
         columns = list(family.columns)
         if (
@@ -401,7 +409,11 @@ class LogitModel(Saveable, GenericLikelihoodModel):
         return LogitResultsWrapper(self._results_class().of(self._as_fitted(), record, estimate))
 
     def _results_class(self) -> type[LogitResults]:
-        return LogitResults
+        return AbsorbedResults if self._absorbs else LogitResults
+
+    @property
+    def _absorbs(self) -> bool:
+        return bool(self.schema.formula and self.schema.formula.absorbed)
 
     def _as_fitted(self: Self) -> Self:
         """Return the model of a new fit. A loaded one has since estimated its density inside brackets afresh."""

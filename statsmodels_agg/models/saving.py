@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from statsmodels_agg.design import Expression, Factor
+from statsmodels_agg.design.groups import Grouping
 from statsmodels_agg.design.schema import Schema
 from statsmodels_agg.design.scope import Names
 from statsmodels_agg.design.trust import TRUST, Withheld, is_harmless, standard_object
@@ -16,12 +17,13 @@ from statsmodels_agg.kinds.scan.learnt import StoredExpression, factor_state, st
 
 
 def schema_contents(schema: Schema) -> dict[str, Any]:
-    return to_plain(schema, {Factor: _factor_contents})
+    return to_plain(schema, {Factor: _factor_contents, Grouping: _grouping_contents})
 
 
 def stored_schema(contents: dict[str, Any], trusted: bool) -> Schema:
     """Undo `schema_contents`. An expression that may not or cannot run says why when new data need it."""
-    return from_plain(Schema, contents, {Factor: partial(_stored_factor, trusted)})
+    special: dict[type, Any] = {Factor: partial(_stored_factor, trusted), Grouping: partial(_stored_grouping, trusted)}
+    return from_plain(Schema, contents, special)
 
 
 def names_of(expression: Expression) -> dict[str, Any]:
@@ -64,6 +66,17 @@ def _stored_factor(trusted: bool, contents: dict[str, Any]) -> Factor:
     if obstacle := _obstacle(stored, names, trusted):
         return replace(factor, expression=replace(stored, obstacle=obstacle))
     return replace(factor, expression=stored.bound(code, names))
+
+
+def _grouping_contents(grouping: Grouping) -> dict[str, Any]:
+    factors = [Factor(expression, "numeric", 1) for expression in grouping.expressions]
+    return {"expressions": list(map(_factor_contents, factors)), "labels": grouping.labels}
+
+
+def _stored_grouping(trusted: bool, contents: dict[str, Any]) -> Grouping:
+    return Grouping(
+        tuple(_stored_factor(trusted, own).expression for own in contents["expressions"]), contents["labels"]
+    )
 
 
 def _obstacle(expression: Expression, names: Mapping[str, Any], trusted: bool) -> str:

@@ -91,7 +91,7 @@ class AbsorbedResults(LogitResults):
         return self.family.size + self.record.rank - bool(self.family.positions("cut", "intercept").size)
 
     def description(self) -> dict[str, str]:
-        factors = {f"Fixed effects: {name}": "Yes" for name in self.facts.groups}
+        factors = {f"Fixed effects ({name})": "Yes" for name in self.facts.groups}
         return factors | super().description()
 
     @property

@@ -72,7 +72,8 @@ class LogitResults(FitResults, GenericLikelihoodModelResults):
     """
 
     record: LikelihoodRecord
-    estimator, has_tests, record_type = "ML", True, LikelihoodRecord
+    record_type: ClassVar[type[LikelihoodRecord]] = LikelihoodRecord
+    estimator, has_tests = "ML", True
 
     def __init__(self, model: "LogitModel", record: LikelihoodRecord, estimate: Estimate | None = None) -> None:
         FitResults.__init__(self, model, record)
@@ -158,6 +159,11 @@ class LogitResults(FitResults, GenericLikelihoodModelResults):
         """The reason, when `is_likelihood` is false."""
         return self.facts.why or "a sum of one-vs-rest logits is no likelihood"
 
+    @property
+    def is_maximum(self) -> bool:
+        """Whether the estimates maximise the objective, rather than being moved to lessen their bias."""
+        return not self.record.bias_reduction
+
     def check_testable(self) -> None:
         """Raise unless the estimates and their covariance support a test."""
         self.facts.check_testable()
@@ -167,10 +173,10 @@ class LogitResults(FitResults, GenericLikelihoodModelResults):
     def check_likelihood_ratio(self) -> None:
         """Raise unless twice a difference in `llf` is chi-squared."""
         self.check_testable()
-        if self.record.bias_reduction:
+        if not self.is_maximum:
             raise UnsupportedError(
-                "Likelihood-ratio tests and profile intervals need the likelihood's maximum, which a bias-reduced fit "
-                "is not. Use Wald tests and intervals."
+                "Likelihood-ratio tests and profile intervals need the likelihood's maximum, which a bias-reduced or "
+                "bias-corrected fit is not. Use Wald tests and intervals."
             )
         if not self.is_likelihood:
             raise UnsupportedError(
@@ -222,11 +228,11 @@ class LogitResults(FitResults, GenericLikelihoodModelResults):
 
     @property
     def aic(self) -> float:
-        return 2 * (self.family.size - self.llf) if self.is_likelihood else np.nan
+        return 2 * (self.df_modelwc - self.llf) if self.is_likelihood else np.nan
 
     @property
     def bic(self) -> float:
-        return np.log(self.nobs) * self.family.size - 2 * self.llf if self.is_likelihood else np.nan
+        return np.log(self.nobs) * self.df_modelwc - 2 * self.llf if self.is_likelihood else np.nan
 
     @cached_property
     def llnull(self) -> float:
@@ -246,7 +252,7 @@ class LogitResults(FitResults, GenericLikelihoodModelResults):
     def llr_pvalue(self) -> float:
         """The p-value of `llr`; NaN where a likelihood-ratio test is not valid."""
         valid = self.converged and self.cov_spec.independent and self.model.has_constant
-        maximum = self.is_likelihood and not self.record.bias_reduction
+        maximum = self.is_likelihood and self.is_maximum
         return chi_squared(self.llr, self.df_model).pvalue if valid and maximum else np.nan
 
     @property

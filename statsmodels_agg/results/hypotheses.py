@@ -153,6 +153,11 @@ def _check_comparable(full: "LogitResults", restricted: Any) -> None:
         if not (isinstance(unwrapped(results), FitResults) and results.has_tests):
             raise TypeError("compare_lr_test needs two unpenalised fits from statsmodels_agg.")
         results.check_likelihood_ratio()
+    formulas = (results.schema.formula for results in (full, restricted))
+    if len({frozenset(map(frozenset, formula.absorbed if formula else ())) for formula in formulas}) > 1:
+        raise UnsupportedError(
+            "The two fits must absorb the same effects: a likelihood ratio for so many parameters is not chi-squared."
+        )
     ours, theirs = full.facts, restricted.facts
     if (
         full.family.levels != restricted.family.levels

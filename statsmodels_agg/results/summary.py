@@ -186,7 +186,7 @@ def _parameter_frame(results: "LogitResults", xname: Sequence[str] | None, alpha
 def _settings(results: "LogitResults") -> Entries:
     distance = results.diagnostics.get("distance")
     return {
-        "Estimator": results.estimator if results.record.bias_reduction else "",
+        "Estimator": "" if results.estimator == "ML" else results.estimator,
         "Covariance Type": results.covariance.description,
         "Converged": str(bool(results.converged)),
         "Iterations": count(results.mle_retvals["iterations"]),
@@ -212,9 +212,7 @@ def _overall_wald_pvalue(results: "LogitResults") -> float:
     """Test all the slopes at once, where a sandwich rules out the likelihood-ratio test; NaN if that fails too."""
     tested = results.family.positions("slope", "scale")
     wanted = (
-        (results.cov_type != "nonrobust" or results.record.bias_reduction)
-        and np.isnan(results.llr_pvalue)
-        and tested.size
+        (results.cov_type != "nonrobust" or not results.is_maximum) and np.isnan(results.llr_pvalue) and tested.size
     )
     if not (wanted and results.converged and results.model.has_constant):
         return np.nan

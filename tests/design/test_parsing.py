@@ -82,7 +82,6 @@ REFUSED = {
     "x + (1 | id)": "Random effects",
     "(1 | id)": "I(a | b)",
     "x + (x || id)": "Random effects",
-    "x | id": "Absorbed",
     "x +": "missing",
     "(x + age": "missing",
     "np.log(age": "brackets",

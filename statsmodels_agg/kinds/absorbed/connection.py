@@ -51,7 +51,7 @@ class Connection:
             if not (rises & falls).all():
                 used &= (rises & falls).take(own)
         components, count = {}, -1
-        while count != (count := np.count_nonzero(used)):
+        while count != (count := int(np.count_nonzero(used))):
             for a, b in combinations(range(len(codes)), 2):
                 first, second = _components(codes[a], codes[b], sizes[a], sizes[b], above & used, below & used)
                 if first.any() or second.any():

@@ -1,6 +1,6 @@
 """Rows with absorbed effects, as a dataset."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,8 +16,7 @@ from statsmodels_agg.design.schema import Arrays, Node, Schema
 from statsmodels_agg.design.selection import Selection
 from statsmodels_agg.errors import EstimationError, UnsupportedError, listing
 from statsmodels_agg.estimation import absorbed
-from statsmodels_agg.estimation.absorbed import AbsorbedEstimate, Profile, constant_shift
-from statsmodels_agg.estimation.linalg import inverse
+from statsmodels_agg.estimation.absorbed import Profile, constant_shift
 from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
 from statsmodels_agg.families import Family
 from statsmodels_agg.inference.covariance import Covariance, CovarianceSpec, Meat
@@ -84,7 +83,9 @@ class AbsorbedDataset(SampleDataset):
         nobs = len(data.rows) if sample.freq_weights is None else float(sample.freq_weights[connection.used].sum())
         facts = replace(facts, nobs=nobs, groups=used, notes=_dropped_note(facts.nobs - nobs, dropped))
         above = selection.y > 0
-        return cls(schema, facts, sample, selection.variables, data, connection, factors, above, request.bias_correction)
+        return cls(
+            schema, facts, sample, selection.variables, data, connection, factors, above, request.bias_correction
+        )
 
     @property
     def term(self) -> Rows:
@@ -101,6 +102,9 @@ class AbsorbedDataset(SampleDataset):
                 "models, give large groups dummies with C(id)."
             )
         return Profile(family, self.data, tuple(self.facts.groups))
+
+    def serves(self, family: Family) -> bool:
+        return self.objective(family) is not None
 
     def maximise(self, family: Family, start: FloatArray | None = None, optimiser: Optimiser = newton) -> Estimate:
         start = family.start(self.facts.level_totals) if start is None else start
@@ -156,6 +160,18 @@ class AbsorbedDataset(SampleDataset):
 
     def frequencies(self) -> FloatArray:
         return super().frequencies()[self.connection.used]
+
+    def by_label(self, effects: FloatArray) -> tuple[FloatArray, ...]:
+        """Turn the layout's effects into an array for each of the schema's groupings."""
+        parts = {f: limits.copy() for f, limits in zip(self.factors, self.connection.limits, strict=True)}
+        for part, values in zip(parts.values(), np.split(effects, self.data.layout.bounds[1:-1]), strict=True):
+            part[part == 0] = values
+        return tuple(parts[f] for f in sorted(parts))
+
+    def with_effects(self, by_label: Sequence[FloatArray]) -> "AbsorbedDataset":
+        """Return the data with these effects in the offset of their `fitted_rows`."""
+        effects = np.concatenate([by_label[f][np.isfinite(by_label[f])] for f in self.factors])
+        return replace(self, data=replace(self.data, rows=self.data.with_effects(effects)))
 
     def fitted_rows(self, schema: Schema) -> Iterator[tuple[pd.Index, list[Node], FloatArray | None]]:
         index, positions = self.index[self.connection.used], self.data.positions

@@ -26,6 +26,8 @@ class StoredExpression(Expression):
     def evaluate(self, frame: Frame) -> Value:
         raise UnsupportedError(f"{self.code!r} cannot be evaluated on new data: {self.obstacle}")
 
+    result = evaluate
+
     def bound(self, code: str, namespace: Mapping[str, Any]) -> Expression:
         """Parse the user's own `code`, and give its transforms the stored state. Only prediction needs it to work."""
         try:
