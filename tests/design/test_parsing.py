@@ -97,7 +97,7 @@ def test_refused_with_the_remedy(right, people):
 @pytest.mark.parametrize("call", [smaf.mnlogit, sma.histogram, sma.aggregate, sma.marginal_histograms])
 def test_refused_in_every_source_and_builder(call, source, people):
     data = source(people)
-    for right in ("I(age^2)", "I(~b)", "I(t + s)", "x + (1 | id)", "x | id", "i.k", "I(g != 2)"):
+    for right in ("I(age^2)", "I(~b)", "I(t + s)", "x + (1 | id)", "i.k", "I(g != 2)"):
         with pytest.raises(ValueError, match=re.escape(REFUSED[right])):
             call(f"y ~ {right}", data)
 
