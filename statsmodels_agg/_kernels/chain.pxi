@@ -25,6 +25,17 @@ cdef struct IntervalWork:
     Chain chain
 
 
+cdef void inverse_scales(double* out, const double* columns, Py_ssize_t m, const double* gamma, double sigma,
+                         Py_ssize_t n) noexcept nogil:
+    """out = exp(-z'gamma) / sigma, from m columns of -z."""
+    cdef Py_ssize_t r
+    cdef double inverse = 1 / sigma
+    fill(out, 0 if m else inverse, n)
+    sma_combine(out, columns, m, gamma, STRIDE, n)
+    for r in range(n if m else 0):
+        out[r] = sma_exp(out[r]) * inverse
+
+
 cdef void chain_rule(IntervalWork* work, const double* weights, bint scaled, bint second, Py_ssize_t n) noexcept nogil:
     cdef Py_ssize_t r
     cdef double w, a, b, along_a, along_b

@@ -10,6 +10,7 @@ include "tile.pxi"
 include "links.pxi"
 include "softmax.pxi"
 include "chain.pxi"
+include "limits.pxi"
 
 import numpy as np
 
@@ -256,18 +257,23 @@ def _starts(groups, n_groups, skip=0):
 def interval_pass(mixture, groups, law, const double[::1] coefficients, **outputs):
     """Return the value of an `IntervalLaw` on the columns [x, loadings], and fill outputs as the rows' kernel does."""
     base = mixture.base
-    cdef Tiles tiles = Tiles(base.y, law.classes, base.weights)
+    y, own_limits = law.outcome(base.y, base.bounds)
+    cdef bint known = own_limits is not None
+    cdef Tiles tiles = Tiles(y, law.classes, base.weights)
     cdef Nodes nodes = Nodes(tiles, mixture, coefficients.shape[0], **outputs)
     cdef Matrix x = as_matrix(base.x), loadings = as_matrix(mixture.loadings)
-    cdef Matrix z = as_matrix(base.z if law.n_scale else base.x)
+    cdef Matrix z = as_matrix(base.z if law.n_scale > known else base.x)
+    cdef Matrix bounds = as_matrix(own_limits if known else base.x)
     cdef const double[::1] centre = law.centre
     cdef const Py_ssize_t[::1] common_columns = np.flatnonzero(~law.free), free_columns = np.flatnonzero(law.free)
     cdef const Py_ssize_t[::1] common_starts = _starts(groups[~law.free], nodes.n_groups)
-    cdef const Py_ssize_t[::1] cut_starts = _starts(groups[law.free], nodes.n_groups, 1)
+    cdef const Py_ssize_t[::1] cut_starts = _starts(groups[law.free], nodes.n_groups, min(law.cut_width, 1))
     cdef const Py_ssize_t[::1] scale_starts = _starts(np.zeros(law.n_scale), nodes.n_groups)
     cdef int link = law.link
     cdef Py_ssize_t n_base = base.x.shape[1], n_scale = law.n_scale, n_common = common_columns.shape[0]
-    cdef Py_ssize_t n_cut = 1 + free_columns.shape[0], width = n_common + n_scale + n_cut
+    cdef Py_ssize_t n_cut = law.cut_width, width = n_common + n_scale + n_cut, n_z = n_scale - known, top = law.n_cuts
+    cdef Scratch limit_memory = Scratch(known * sizeof(Limits))
+    cdef Limits* limits = <Limits*>limit_memory.start
     cdef Scratch memory = Scratch(
         nodes.count * sizeof(IntervalWork) + (width + 4 * nodes.n_groups) * STRIDE * sizeof(double))
     cdef IntervalWork* work = <IntervalWork*>memory.start
@@ -284,20 +290,21 @@ def interval_pass(mixture, groups, law, const double[::1] coefficients, **output
     cdef const double* theta = &coefficients[0]
     cdef Py_ssize_t j, q, r, n
     cdef bint has_upper, has_lower
-    cdef double value = 0
+    cdef double value = 0, sigma = theta[n_common + n_z] if known else 1.0
 
     with nogil:
+        fill(column(scale.columns, n_z), -1 / sigma, known * STRIDE)
         fill(upper.columns, 1, STRIDE)
         for q in range(nodes.count):
             fill(work[q].chain.scale, 1, STRIDE)
         while nodes.advance():
             n = tiles.size
-            has_upper, has_lower = tiles.label < tiles.n_classes - 1, tiles.label > 0
+            has_upper, has_lower = tiles.label < top, tiles.label > 0
             upper.position = n_common + n_scale + tiles.label * n_cut
             lower.position = upper.position - n_cut
             gather_design(common.columns, &x, &loadings, centre, n_base, common_columns, -1, tiles)
             gather_design(column(upper.columns, 1), &x, &loadings, centre, n_base, free_columns, -1, tiles)
-            for j in range(n_scale):
+            for j in range(n_z):
                 gather(column(scale.columns, j), &z, j, 0, -1, tiles.rows, n)
 
             nodes.start_index(ends.a, step, -1)
@@ -309,25 +316,32 @@ def interval_pass(mixture, groups, law, const double[::1] coefficients, **output
                 nodes.add_index(ends.a, step, &upper, theta)
             if has_lower:
                 nodes.add_index(ends.b, step, &lower, theta)
+            if known:
+                tiles.load(limits.lower, &bounds, 0, 2, limits.zeros, 1)
+                for q in range(nodes.count):
+                    add_limits(&work[q].ends, limits, has_upper, has_lower, n)
             if n_scale:
-                fill(chain.scale, 0, n)
-                sma_combine(chain.scale, scale.columns, n_scale, theta + n_common, STRIDE, n)
-                for r in range(n):
-                    work.chain.scale[r] = sma_exp(work.chain.scale[r])
+                inverse_scales(chain.scale, scale.columns, n_z, theta + n_common, sigma, n)
                 for q in range(nodes.count):
                     for r in range(n):
                         work[q].chain.scale[r] = work.chain.scale[r]
                         work[q].ends.a[r] *= work.chain.scale[r]
                         work[q].ends.b[r] *= work.chain.scale[r]
+            if known:
+                find_points(limits, chain.scale, has_upper and has_lower and not n_cut, n)
 
             for q in range(nodes.count):
                 node_interval(work + q, column(nodes.shares, q), link, has_upper, has_lower, n)
+                if known and limits.n_points:
+                    point_densities(&work[q].ends, limits, link, n)
             value += nodes.average(ends.log_p, step)
             if nodes.score == NULL and nodes.scores == NULL:
                 continue
 
             for q in range(nodes.count):
                 node_chain(work + q, column(nodes.shares, q), n_scale > 0, nodes.hessian != NULL, n)
+                if known and limits.n_points:
+                    chain_points(&work[q].chain, limits, column(nodes.shares, q), True, n)
             nodes.add_score(&common, chain.c, step)
             nodes.add_score(&scale, chain.z, step)
             if has_lower:
@@ -352,7 +366,9 @@ def interval_pass(mixture, groups, law, const double[::1] coefficients, **output
                 nodes.add_hessian(&upper, &lower, chain.ul, step)
         if nodes.hessian != NULL:
             mirror(nodes.hessian, nodes.size, nodes.size)
-    return value
+        if nodes.hessian != NULL and known:  # the log of the scale is curved in sigma
+            nodes.hessian[(n_common + n_z) * (nodes.size + 1)] -= nodes.score[n_common + n_z] / sigma
+    return value if sigma > 0 else -INFINITY
 
 
 def softmax_pass(mixture, groups, law, const double[::1] coefficients, **outputs):

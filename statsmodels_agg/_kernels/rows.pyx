@@ -3,6 +3,7 @@
 include "tile.pxi"
 include "links.pxi"
 include "chain.pxi"
+include "limits.pxi"
 include "shift.pxi"
 include "softmax.pxi"
 
@@ -28,14 +29,19 @@ def interval_pass(rows, law, const double[::1] coefficients, double[::1] score=N
 
     `scores` has a row per coefficient, and is weighted.
     """
-    cdef Tiles tiles = Tiles(rows.y, law.classes, rows.weights)
-    cdef Matrix x = as_matrix(rows.x), z = as_matrix(rows.z if law.n_scale else rows.x)
+    y, own_limits = law.outcome(rows.y, rows.bounds)
+    cdef bint known = own_limits is not None
+    cdef Tiles tiles = Tiles(y, law.classes, rows.weights)
+    cdef Matrix x = as_matrix(rows.x), z = as_matrix(rows.z if law.n_scale > known else rows.x)
+    cdef Matrix bounds = as_matrix(own_limits if known else rows.x)
     cdef const double[::1] offset = rows.offset, centre = law.centre
     cdef const unsigned char[::1] is_free = law.free.view("uint8")
     cdef int link = law.link
     cdef Py_ssize_t p = centre.shape[0], n_scale = law.n_scale, n_rows = tiles.y.shape[0], size = coefficients.shape[0]
-    cdef Py_ssize_t n_cut = 1 + law.free.sum(), n_common = p + 1 - n_cut
+    cdef Py_ssize_t n_cut = law.cut_width, n_common = p - law.free.sum(), n_z = n_scale - known, top = law.n_cuts
     cdef Scratch memory = Scratch(sizeof(IntervalWork) + (p + n_scale + 1) * STRIDE * sizeof(double))
+    cdef Scratch limit_memory = Scratch(known * sizeof(Limits))
+    cdef Limits* limits = <Limits*>limit_memory.start
     cdef IntervalWork* work = <IntervalWork*>memory.start
     cdef Interval* ends = &work.ends
     cdef Chain* chain = &work.chain
@@ -47,19 +53,20 @@ def interval_pass(rows, law, const double[::1] coefficients, double[::1] score=N
     cdef double* h = NULL if hessian is None else &hessian[0, 0]
     cdef Py_ssize_t j, r, n, upper, lower
     cdef bint has_upper, has_lower
-    cdef double value = 0
+    cdef double value = 0, sigma = theta[n_common + n_z] if known else 1.0
 
     with nogil:
+        fill(scale + n_z * STRIDE, -1 / sigma, known * STRIDE)
         fill(cut, 1, STRIDE)
         fill(chain.scale, 1, STRIDE)
         while tiles.advance():
             n = tiles.size
-            has_upper, has_lower = tiles.label < tiles.n_classes - 1, tiles.label > 0
+            has_upper, has_lower = tiles.label < top, tiles.label > 0
             upper = n_common + n_scale + tiles.label * n_cut
             lower = upper - n_cut
 
             load_columns(tiles, &x, &is_free[0], p, &centre[0], common, cut + STRIDE)
-            for j in range(n_scale):
+            for j in range(n_z):
                 gather(scale + j * STRIDE, &z, j, 0, -1, tiles.rows, n)
 
             if offset is None:
@@ -74,15 +81,20 @@ def interval_pass(rows, law, const double[::1] coefficients, double[::1] score=N
                 sma_combine(ends.a, cut, n_cut, theta + upper, STRIDE, n)
             if has_lower:
                 sma_combine(ends.b, cut, n_cut, theta + lower, STRIDE, n)
+            if known:
+                tiles.load(limits.lower, &bounds, 0, 2, limits.zeros, 1)
+                add_limits(ends, limits, has_upper, has_lower, n)
             if n_scale:
-                fill(chain.scale, 0, n)
-                sma_combine(chain.scale, scale, n_scale, theta + n_common, STRIDE, n)
-                for r in range(n):
-                    work.chain.scale[r] = sma_exp(work.chain.scale[r])
-                    work.ends.a[r] *= work.chain.scale[r]
-                    work.ends.b[r] *= work.chain.scale[r]
+                inverse_scales(chain.scale, scale, n_z, theta + n_common, sigma, n)
+                product(ends.a, ends.a, chain.scale, n)
+                product(ends.b, ends.b, chain.scale, n)
+            if known:
+                find_points(limits, chain.scale, has_upper and has_lower and not n_cut, n)
 
-            interval(ends, link, has_upper, has_lower, n)
+            if not known or limits.n_points < n:
+                interval(ends, link, has_upper, has_lower, n)
+            if known and limits.n_points:
+                point_densities(ends, limits, link, n)
             value += sma_dot(tiles.weights, ends.log_p, n)
             if log_p is not None:
                 tiles.scatter(&log_p[0], ends.log_p)
@@ -90,6 +102,8 @@ def interval_pass(rows, law, const double[::1] coefficients, double[::1] score=N
                 continue
 
             chain_rule(work, tiles.weights, n_scale > 0, h != NULL, n)
+            if known and limits.n_points:
+                chain_points(chain, limits, tiles.weights, False, n)
             if scores is not None:
                 tiles.scatter_products(&scores[0, 0], n_rows, common, n_common, chain.c)
                 tiles.scatter_products(&scores[n_common, 0], n_rows, scale, n_scale, chain.z)
@@ -124,7 +138,9 @@ def interval_pass(rows, law, const double[::1] coefficients, double[::1] score=N
                 mirror(h + upper * size + lower, n_cut, size)
         if h != NULL:
             mirror(h, size, size)
-    return value
+        if h != NULL and known:  # the log of the scale is curved in sigma
+            h[(n_common + n_z) * (size + 1)] -= score[n_common + n_z] / sigma
+    return value if sigma > 0 else -INFINITY
 
 
 include "steps.pxi"

@@ -1,12 +1,12 @@
 """The formula function ``binned``."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from statsmodels_agg._typing import FloatArray
+from statsmodels_agg._typing import BoolArray, FloatArray
 from statsmodels_agg.design.labels import Reading, read_labels
 from statsmodels_agg.design.values import Bracket, is_numeric, to_coded, to_numbers
 from statsmodels_agg.errors import listing
@@ -51,6 +51,19 @@ def binned(
     means = None if mean is None else _means(mean, lo, hi, log)
     lo, hi = _logarithms(lo, hi) if log else (lo, hi)
     return Bracket(lo, hi, means, bool(log), labels)
+
+
+def check_limits(code: str, bracket: Bracket, first: Callable[[BoolArray], str]) -> None:
+    """Raise at the first bracket that no number lies in; `first` names the first flagged row."""
+    for flags, fault in (
+        (bracket.lo > bracket.hi, "a lower limit above its upper limit"),
+        ((bracket.lo == np.inf) | (bracket.hi == -np.inf), "an infinite value"),
+    ):
+        if flags.any():
+            row = flags.argmax()
+            raise ValueError(
+                f"{code!r} has {fault} in {first(flags)}: from {bracket.lo[row]:g} to {bracket.hi[row]:g}."
+            )
 
 
 def column_limits(

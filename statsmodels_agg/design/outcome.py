@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from statsmodels_agg._typing import FloatArray, IntArray
-from statsmodels_agg.design import Bracket, Coded, Value, to_coded
+from statsmodels_agg.design import Bracket, Coded, Factor, Value, to_coded
 from statsmodels_agg.design.habits import COUNTS
 from statsmodels_agg.errors import EstimationError, UnsupportedError, listing
+from statsmodels_agg.families.laws import ROW_KINDS
 from statsmodels_agg.limits import MAX_OUTCOME_LEVELS
 
 _LONGEST_SCALE = 11
@@ -29,12 +30,18 @@ class Outcome:
         The levels with rows. A model's codes are positions in this.
     ordered : bool
         Whether the order has a meaning.
+    brackets : Factor or None
+        What gives the limits of an outcome in ``binned()``. Its levels are then the `ROW_KINDS`.
+    log : bool
+        Whether those limits are logarithms, by ``log=True``.
     """
 
     name: str
     levels: tuple[Any, ...]
     observed: tuple[Any, ...]
     ordered: bool
+    brackets: Factor | None = None
+    log: bool = False
 
     @classmethod
     def of(cls, name: str, coded: Coded, totals: FloatArray, *, counted: bool = False) -> "Outcome":
@@ -71,7 +78,7 @@ class Outcome:
 
     def check(self, *, ordered: bool) -> None:
         """Refuse an outcome that a model cannot be fitted to."""
-        if len(self.observed) < 2:
+        if len(self.observed) < 2 and self.brackets is None:
             raise EstimationError(
                 f"The outcome {self.name!r} has only one observed level, {listing(self.observed)}; a model needs at "
                 "least two."
@@ -112,6 +119,13 @@ def code_outcome(value: Value, name: str, levels: Sequence[Any] | None) -> Coded
     if not coded.ordered and all(isinstance(level, Real) for level in coded.levels):
         return replace(coded.recoded(tuple(sorted(coded.levels)), name), ordered=True) if coded.declared else coded
     return coded
+
+
+def code_brackets(bracket: Bracket) -> tuple[Coded, FloatArray]:
+    """Return the kind of each complete row of an outcome in brackets, and its limits as two columns."""
+    lo, hi = bracket.lo, bracket.hi
+    kinds = (lo > -np.inf).view(np.int8) + (lo == hi).view(np.int8) + 2 * (hi == np.inf).view(np.int8)
+    return Coded(kinds, ROW_KINDS), np.array([lo, hi]).T
 
 
 def checked_levels(levels: Sequence[Any]) -> tuple[Any, ...]:

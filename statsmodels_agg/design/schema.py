@@ -71,7 +71,7 @@ class Schema:
         schema = cls.build(formula, outcome, factors, cuts=request.ordered, offset=request.offset)
         width, free, n_equations = len(schema.design.columns), request.nonparallel, len(outcome.observed) - 1
         if not request.ordered:
-            check_parameters(width * n_equations)
+            check_parameters(width if outcome.brackets else width * n_equations)
         else:
             named = isinstance(free, str | list | tuple)
             n_free = int(schema.design.select(free, "nonparallel").sum()) if named else width * (free is True)

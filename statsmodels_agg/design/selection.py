@@ -1,7 +1,7 @@
 """A formula evaluated on a frame: the step that every kind of data starts from."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,14 @@ import pandas as pd
 
 from statsmodels_agg._threads import ordered_map
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
-from statsmodels_agg.design import Coded, Expression, Factor, Formula, Value, missing_rows, take, to_coded
+from statsmodels_agg.design import Bracket, Coded, Expression, Factor, Formula, Value, missing_rows, take, to_coded
+from statsmodels_agg.design.binned import check_limits
 from statsmodels_agg.design.factor import interaction_cells, with_cells
 from statsmodels_agg.design.frames import standard_column
 from statsmodels_agg.design.groups import Grouping, label_column
 from statsmodels_agg.design.mask import RowMask, Sample, apply_subset
 from statsmodels_agg.design.other_rows import judged
-from statsmodels_agg.design.outcome import Outcome, code_outcome
+from statsmodels_agg.design.outcome import Outcome, code_brackets, code_outcome
 from statsmodels_agg.design.parsing import names_read
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.schema import Schema
@@ -45,6 +46,8 @@ class CompleteRows:
         The expression and the labels of each of `Formula.group_codes`.
     others : list
         The expressions of the outcome and the subset.
+    bracket, bounds : Bracket and (n, 2) float array, or None
+        An outcome in ``binned()``, and its limits as in `Rows`.
     """
 
     formula: Formula
@@ -57,6 +60,8 @@ class CompleteRows:
     finite: set[str]
     groups: dict[str, tuple[Expression, pd.Series]]
     others: list[Expression]
+    bracket: Bracket | None = field(default=None, kw_only=True)
+    bounds: FloatArray | None = field(default=None, kw_only=True)
 
     @classmethod
     def of(cls, frame: pd.DataFrame, request: Request) -> "CompleteRows":
@@ -97,9 +102,19 @@ class CompleteRows:
             labels = {code: column.take(rows) for code, column in labels.items()}
         for expression in expressions.values():
             _check_learnable(expression, variables, sample.mask)
-        outcome = code_outcome(y, response.code, request.levels)
         groups = {e.code: (e, labels[e.code]) for e in groupers}
-        return cls(formula, sample, outcome, expressions, variables, values, missing, finite, groups, others)
+        found = expressions, variables, values, missing, finite, groups, others
+        if isinstance(y, Bracket) and "binned" in request.accepts:
+            check_limits(response.code, y, sample.mask.first)
+            outcome, bounds = code_brackets(y)
+            return cls(formula, sample, outcome, *found, bracket=y, bounds=bounds)
+        return cls(formula, sample, code_outcome(y, response.code, request.levels), *found)
+
+    def described(self, outcome: Outcome) -> Outcome:
+        """Add what an outcome in brackets needs in order to read new rows."""
+        if self.bracket is None:
+            return outcome
+        return replace(outcome, brackets=Factor.of(self.others[0], self.bracket), log=self.bracket.log)
 
     def value(self, expression: Expression) -> Value:
         """Return the value of a learnt expression on these rows."""
@@ -124,6 +139,8 @@ class Selection:
         As in `CompleteRows`.
     groups : dict
         For each of `Formula.groupings`, the `Grouping` and each row's position in its labels.
+    bounds : float array or None
+        As in `Rows`.
     """
 
     formula: Formula
@@ -136,6 +153,7 @@ class Selection:
     variables: dict[str, Any]
     finite: Collection[str]
     groups: dict[tuple[str, ...], tuple[Grouping, IntArray]]
+    bounds: FloatArray | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return self.y.size
@@ -165,7 +183,8 @@ def select(frame: pd.DataFrame, request: Request) -> Selection:
         for codes in rows.formula.groupings
     }
     y, totals = outcome.codes(rows.outcome), totals[totals > 0]
-    return Selection(rows.formula, sample, outcome, y, totals, factors, values, rows.variables, rows.finite, groups)
+    found = y, totals, factors, values, rows.variables, rows.finite, groups
+    return Selection(rows.formula, sample, rows.described(outcome), *found, bounds=rows.bounds)
 
 
 def subset_rows(mask: RowMask, request: Request) -> tuple[RowMask, list[Expression]]:

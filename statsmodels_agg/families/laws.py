@@ -13,6 +13,8 @@ from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 
 #: The position of a link here is its code in the kernels.
 LINKS = ("logit", "probit", "cloglog", "loglog", "cauchit")
+#: What is known of an outcome in brackets. The position of a kind here is its class in the kernels.
+ROW_KINDS = ("open below", "bracketed", "exact", "open above")
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,9 +57,13 @@ class ThresholdLaw:
         return int(self.classes.max())
 
     @cached_property
+    def cut_width(self) -> int:
+        """The number of coefficients at each cut."""
+        return 1 + int(self.free.sum())
+
+    @cached_property
     def size(self) -> int:
-        n_free = int(self.free.sum())
-        return self.free.size - n_free + self.n_scale + self.n_cuts * (1 + n_free)
+        return self.free.size - int(self.free.sum()) + self.n_scale + self.n_cuts * self.cut_width
 
     def unpack(self, coefficients: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray]:
         """Return the common slopes, gamma, the cuts, and the free slopes with a row per cut."""
@@ -71,6 +77,41 @@ class IntervalLaw(ThresholdLaw):
 
     kernel = "interval_pass"
     basic = True
+
+    def outcome(self, y: IntArray, bounds: FloatArray | None) -> tuple[IntArray, FloatArray | None]:
+        """Return some rows' levels, and the limits that the kernel adds to their cuts, if any."""
+        return y, None
+
+
+@dataclass(frozen=True, eq=False)
+class BracketLaw(IntervalLaw):
+    """F(t_upper) - F(t_lower) at each row's own limits, with t = (limit - x'beta - offset) / (sigma * exp(z'gamma)).
+
+    Equal limits give the density. The classes are the `ROW_KINDS`, and the coefficients are beta, gamma and then
+    sigma, which `n_scale` counts.
+
+    With `edges`, a row's class is instead the stretch between them in which its bracket lies. Its limits are those of
+    the stretch, and one further coefficient shifts each edge.
+    """
+
+    edges: tuple[float, ...] = ()
+
+    basic = False
+
+    @cached_property
+    def n_cuts(self) -> int:
+        return len(self.edges) or len(ROW_KINDS) - 1
+
+    @cached_property
+    def cut_width(self) -> int:
+        return int(bool(self.edges))
+
+    def outcome(self, y: IntArray, bounds: FloatArray | None) -> tuple[IntArray, FloatArray | None]:
+        assert bounds is not None
+        if not self.edges:
+            return y, bounds
+        stretches = np.searchsorted(self.edges, bounds[:, 1]).astype(np.int32)
+        return stretches, np.array([(-np.inf, *self.edges), (*self.edges, np.inf)])[:, stretches].T
 
 
 @dataclass(frozen=True, eq=False)

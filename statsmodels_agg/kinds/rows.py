@@ -136,7 +136,7 @@ class RowDataset(SampleDataset):
 def selected_rows(selection: Selection, schema: Schema, values: Mapping[str, Value]) -> Rows:
     """Return the selection's rows with these values of the factors."""
     x, z = schema.assemble(values, len(selection))
-    return Rows(selection.y, x, selection.sample.weights, selection.sample.offset, z)
+    return Rows(selection.y, x, selection.sample.weights, selection.sample.offset, z, selection.bounds)
 
 
 def sample_facts(likelihood: str, sample: Sample, level_totals: FloatArray) -> Facts:

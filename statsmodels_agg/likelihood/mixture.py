@@ -10,7 +10,7 @@ from statsmodels_agg import _kernels
 from statsmodels_agg._threads import ordered_sum, slices
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.families import Family, ParameterMap
-from statsmodels_agg.families.laws import IntervalLaw, Law
+from statsmodels_agg.families.laws import BracketLaw, IntervalLaw, Law
 from statsmodels_agg.likelihood.nodes import NodeByNode
 from statsmodels_agg.likelihood.rows import Rows, evaluated
 from statsmodels_agg.likelihood.term import Evaluation, Term
@@ -64,7 +64,7 @@ class Mixture(Term):
         return self.base.unit_weights
 
     def evaluate(self, law: Law, coefficients: FloatArray, order: int) -> Evaluation:
-        if not law.basic:
+        if not _is_fused(law):
             return NodeByNode(self).evaluate(law, coefficients, order)
         wide, source = _widen(law, self.columns)
 
@@ -75,7 +75,7 @@ class Mixture(Term):
         return total.pulled(source)
 
     def log_probabilities(self, law: Law, coefficients: FloatArray) -> FloatArray:
-        if not law.basic:
+        if not _is_fused(law):
             return NodeByNode(self).log_probabilities(law, coefficients)
         wide, source = _widen(law, self.columns)
         log_p = np.empty(len(self))
@@ -83,7 +83,7 @@ class Mixture(Term):
         return log_p
 
     def scores(self, law: Law, coefficients: FloatArray) -> FloatArray:
-        if not law.basic:
+        if not _is_fused(law):
             return NodeByNode(self).scores(law, coefficients)
         wide, source = _widen(law, self.columns)
         scores = np.zeros((wide.size, len(self)))
@@ -127,6 +127,11 @@ class Mixture(Term):
         return kernel(self, groups, wide, np.ascontiguousarray(coefficients, dtype=float), **outputs)
 
 
+def _is_fused(law: Law) -> bool:
+    """Whether the mixture's own kernels know the law."""
+    return law.basic or isinstance(law, BracketLaw)
+
+
 def _widen(law: Law, columns: IntArray) -> tuple[Law, ParameterMap]:
     """Return the law on the columns [x, loadings], and the map from the coefficients of `law` to its own."""
     centre = np.concatenate([law.centre, np.zeros(columns.size)])
@@ -135,6 +140,9 @@ def _widen(law: Law, columns: IntArray) -> tuple[Law, ParameterMap]:
     if not isinstance(law, IntervalLaw):
         by_level = positions.reshape(law.n_levels - 1, -1)[:, every]
         return replace(law, centre=centre), ParameterMap(by_level.ravel(), law.size)
+    if isinstance(law, BracketLaw):
+        wide = replace(law, centre=centre, free=law.free[every])
+        return wide, ParameterMap(np.concatenate([every, positions[law.centre.size :]]), law.size)
     common, gamma, cuts, by_cut = law.unpack(positions.astype(float))
     free = law.free[every]
     rank = np.where(law.free, np.cumsum(law.free), np.cumsum(~law.free))[every] - 1

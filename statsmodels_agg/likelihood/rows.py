@@ -40,6 +40,8 @@ class Rows(Term):
     weights, offset : contiguous float64 array or None
     z : matrix or None
         The covariates of the scale.
+    bounds : (n, 2) float64 array or None
+        The lower and upper limit of an outcome in brackets, whose levels are then the kinds of row.
     """
 
     y: IntArray
@@ -47,6 +49,7 @@ class Rows(Term):
     weights: FloatArray | None = None
     offset: FloatArray | None = None
     z: FloatArray | None = None
+    bounds: FloatArray | None = None
 
     is_rows = True
 
@@ -56,7 +59,8 @@ class Rows(Term):
     def take(self, index: slice | IntArray | BoolArray) -> "Rows":
         """Return some of the rows; a slice must have step 1."""
         weights, offset, z = (None if array is None else array[index] for array in (self.weights, self.offset, self.z))
-        return Rows(self.y[index], take_rows(self.x, index), weights, offset, z)
+        bounds = None if self.bounds is None else take_rows(self.bounds, index)
+        return Rows(self.y[index], take_rows(self.x, index), weights, offset, z, bounds)
 
     @property
     def total_weight(self) -> float:

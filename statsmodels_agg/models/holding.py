@@ -185,6 +185,7 @@ def _rows_contents(dataset: RowDataset) -> dict[str, Any]:
         "weight_options": sample.weight_options,
         **{name: getattr(sample, name) for name in _PER_ROW},
         "y": rows.y,
+        "bounds": rows.bounds,
         "matrices": None if _recomputable(dataset) else (rows.x, rows.z),
     }
 
@@ -224,4 +225,7 @@ def _stored_rows(saved: dict[str, Any], schema: Schema, facts: Facts) -> RowData
     x = checked_numbers(x, len(mask), len(schema.design.columns))
     z = None if schema.scale is None else checked_numbers(z, n_rows, len(schema.scale.columns))
     y = checked_codes(saved["y"], len(mask), 0, len(schema.outcome.observed))
-    return RowDataset(schema, facts, sample, variables, Rows(y, x, sample.weights, sample.offset, z))
+    bounds = None if schema.outcome.brackets is None else np.asarray(saved["bounds"], float)
+    if bounds is not None and (bounds.shape != (n_rows, 2) or not (bounds[:, 0] <= bounds[:, 1]).all()):
+        raise ValueError("the outcome's limits do not match its rows")
+    return RowDataset(schema, facts, sample, variables, Rows(y, x, sample.weights, sample.offset, z, bounds))

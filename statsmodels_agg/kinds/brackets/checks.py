@@ -8,6 +8,7 @@ import numpy as np
 
 from statsmodels_agg._typing import BoolArray
 from statsmodels_agg.design import Bracket, Coded, Value
+from statsmodels_agg.design.binned import check_limits
 from statsmodels_agg.design.schema import Schema
 from statsmodels_agg.design.syntax import tree
 from statsmodels_agg.errors import CollinearityError, UnsupportedError
@@ -45,19 +46,6 @@ def check_terms(schema: Schema, values: Mapping[str, Value], first: Callable[[Bo
         if code in varying and isinstance(factor := values[other], Coded) and _determines(factor, varying[code]):
             raise CollinearityError(
                 f"{code!r} is collinear with {other!r}, each of whose levels lies in one bracket. Remove one of them."
-            )
-
-
-def check_limits(code: str, bracket: Bracket, first: Callable[[BoolArray], str]) -> None:
-    """Raise at the first bracket that no number lies in; `first` names the first flagged row."""
-    for flags, fault in (
-        (bracket.lo > bracket.hi, "a lower limit above its upper limit"),
-        ((bracket.lo == np.inf) | (bracket.hi == -np.inf), "an infinite value"),
-    ):
-        if flags.any():
-            row = flags.argmax()
-            raise ValueError(
-                f"{code!r} has {fault} in {first(flags)}: from {bracket.lo[row]:g} to {bracket.hi[row]:g}."
             )
 
 

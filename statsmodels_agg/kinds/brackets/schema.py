@@ -8,9 +8,9 @@ import pandas as pd
 
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design import Bracket, Value
+from statsmodels_agg.design.binned import check_limits
 from statsmodels_agg.design.mask import RowMask
 from statsmodels_agg.design.schema import Schema
-from statsmodels_agg.kinds.brackets.checks import check_limits
 from statsmodels_agg.kinds.brackets.nodes import joint_nodes
 from statsmodels_agg.kinds.brackets.within import Smooth, Uniform
 

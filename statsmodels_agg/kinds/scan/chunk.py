@@ -31,6 +31,8 @@ class Chunk:
         The columns that the formula reads, as NumPy or pandas arrays.
     position : int
         Differs between the chunks of a pass, and is the same on every pass: a seed for drawing rows.
+    bounds : float array or None
+        As in `Rows`.
     """
 
     y: IntArray
@@ -40,27 +42,35 @@ class Chunk:
     offset: FloatArray | None = None
     variables: dict[str, Any] = field(default_factory=dict)
     position: int = 0
+    bounds: FloatArray | None = None
 
     @classmethod
     def of(
-        cls, y: IntArray, values: dict[str, Value], sample: Sample, variables: Mapping[str, Any], position: int = 0
+        cls,
+        y: IntArray,
+        values: dict[str, Value],
+        sample: Sample,
+        variables: Mapping[str, Any],
+        position: int = 0,
+        bounds: FloatArray | None = None,
     ) -> "Chunk":
         columns = {name: _array(column) for name, column in variables.items() if column.ndim == 1}
-        return cls(y, values, sample.weights, sample.freq_weights, sample.offset, columns, position)
+        return cls(y, values, sample.weights, sample.freq_weights, sample.offset, columns, position, bounds)
 
     @classmethod
     def joined(cls, chunks: Sequence["Chunk"]) -> "Chunk":
         def join(name: str) -> Any:
             return _concatenate([getattr(chunk, name) for chunk in chunks])
 
-        return cls(*map(join, ("y", "values", "weights", "frequencies", "offset", "variables")))
+        return cls(*map(join, ("y", "values", "weights", "frequencies", "offset", "variables")), bounds=join("bounds"))
 
     def __len__(self) -> int:
         return self.y.size
 
     def take(self, rows: IntArray | slice) -> "Chunk":
-        weights, frequencies, offset = (
-            None if array is None else array[rows] for array in (self.weights, self.frequencies, self.offset)
+        weights, frequencies, offset, bounds = (
+            None if array is None else array[rows]
+            for array in (self.weights, self.frequencies, self.offset, self.bounds)
         )
         values = {code: take(value, rows) for code, value in self.values.items()}
         # A plain column is also its own factor's value, and need not be gathered twice.
@@ -69,7 +79,7 @@ class Chunk:
             for name, column in self.variables.items()
         }
         position = self.position + ((rows.start or 0) if isinstance(rows, slice) else 0)
-        return Chunk(self.y[rows], values, weights, frequencies, offset, variables, position)
+        return Chunk(self.y[rows], values, weights, frequencies, offset, variables, position, bounds)
 
     def scaled(self, factor: FloatArray | float) -> "Chunk":
         """Let each row stand for `factor` like it."""
@@ -77,7 +87,7 @@ class Chunk:
 
     def rows(self, schema: Schema) -> Rows:
         x, z = schema.assemble(self.values, len(self))
-        return Rows(self.y, x, self.weights, self.offset, z)
+        return Rows(self.y, x, self.weights, self.offset, z, self.bounds)
 
 
 def _array(column: Any) -> Any:

@@ -69,7 +69,7 @@ def first_pass(extract: Extract, sample_rows: int, offset: Any) -> FirstPass:
     weighting = request.freq_weights is not None, request.sampling_weights is not None
     totals = weights[weights > 0], findings.nobs, findings.n_dropped
     named = () if set(rows.sample.weight_columns) & set(extract.arrays) else rows.sample.weight_columns
-    header = Header(rows.formula, outcome, factors, *totals, *weighting, offset_source(offset), named)
+    header = Header(rows.formula, rows.described(outcome), factors, *totals, *weighting, offset_source(offset), named)
     counts = {
         code: np.array([findings.levels[code].weights[x] for x in found])
         for code, found in header_levels(header).items()

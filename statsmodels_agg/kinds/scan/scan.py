@@ -145,7 +145,7 @@ class Coder:
                 raise ValueError(
                     f"{option} has a missing value in {mask.first(absent)}. Leave such rows out with subset=."
                 )
-        return Chunk.of(y, values, rows.sample, variables, index[0] if len(index) else 0), index
+        return Chunk.of(y, values, rows.sample, variables, index[0] if len(index) else 0, rows.bounds), index
 
     def chunks(self, frame: pd.DataFrame) -> Iterator[tuple[Chunk, pd.Index]]:
         whole, index = self.whole(frame)
