@@ -73,7 +73,7 @@ class Factor:
         if len(levels) > MAX_FACTOR_LEVELS:
             raise UnsupportedError(
                 f"{expression.code!r} would be a factor with {len(levels):,} levels ({listing(levels[:3])}, ...); the "
-                f"limit is {MAX_FACTOR_LEVELS:,}. If it holds numbers, convert it; if it is an id, leave it out."
+                f"limit is {MAX_FACTOR_LEVELS:,}. If it holds numbers, convert it; absorb an id, as in 'y ~ x | id'."
             )
         try:
             codings = [code_contrast_matrix(full, levels, contrast, default=patsy.Treatment) for full in (False, True)]

@@ -6,7 +6,7 @@ probability. That is Jeffreys' penalty for the binary, multinomial and adjacent-
 gradient of nothing (Kosmidis 2014), so the equation is solved by Fisher scoring, with Anderson's acceleration.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
@@ -70,22 +70,30 @@ class _Smoothed(Derived):
         return _over_rows(self.inner, smoothed)
 
 
+def level_gains(
+    family: Family, thresholds: FloatArray, covariances: Iterable[FloatArray], means: FloatArray | None = None
+) -> FloatArray:
+    """Return the gain of each level (columns) per unit of each row's weight, when the thresholds are uncertain.
+
+    `covariances` has a matrix for each threshold, and `means` is twice their own bias; all are by equation and row.
+    """
+    logs, shares = family.log_derivatives(thresholds), family.shares(thresholds)
+    counts = np.zeros(shares.shape) if means is None else np.einsum("kjn,jn->kn", logs.first, means)
+    for j, own in enumerate(covariances):
+        counts += logs.second(own)[:, j] + logs.first[:, j] * np.einsum("kln,ln->kn", logs.first, own)
+    return np.where(shares == 0, 0.0, counts * shares / 2).T
+
+
 def _pseudo_counts(family: Family, theta: FloatArray, variance: FloatArray, rows: Rows) -> FloatArray:
-    """Return the gain of each level (columns) per unit of each row's weight."""
+    """Return the `level_gains` that the variance of theta gives."""
     thresholds = family.thresholds(theta, rows.x, rows.z, rows.offset).T
     gradients = family.threshold_gradients(theta, rows.x, rows.z, rows.offset)
-    spread, logs = gradients @ variance, family.log_derivatives(thresholds)
-    counts = np.zeros((len(family.levels), len(rows)))
-    for j, gradient in enumerate(gradients):
-        covariances = np.einsum("lnp,np->ln", spread, gradient)
-        counts += logs.second(covariances)[:, j] + logs.first[:, j] * np.einsum("kln,ln->kn", logs.first, covariances)
+    spread, curvature = gradients @ variance, None
     if rows.z is not None and (scales := family.positions("scale")).size:
         # Scale effects make the thresholds themselves curve in theta.
         scale_variance = np.sum(rows.z @ variance[np.ix_(scales, scales)] * rows.z, axis=1)
         curvature = -2 * np.sum(spread[:, :, scales] * rows.z, axis=2) - thresholds * scale_variance
-        counts += np.einsum("kjn,jn->kn", logs.first, curvature)
-    shares = family.shares(thresholds)
-    return np.where(shares == 0, 0.0, counts * shares / 2).T
+    return level_gains(family, thresholds, (np.einsum("lnp,np->ln", spread, own) for own in gradients), curvature)
 
 
 @dataclass(frozen=True, eq=False)

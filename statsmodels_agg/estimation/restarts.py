@@ -61,7 +61,7 @@ def _trimmed_fits(family: Family, rows: Rows) -> Iterator[FloatArray]:
     precisions[family.slope_positions] = _PRECISION * rows.unit_weights.mean() * typical**2
     for share in _TRIMMED:
         kept = rows.reweighted(rows.unit_weights * (distances <= np.quantile(distances, 1 - share, method="lower")))
-        start = family.start(np.bincount(rows.y, rows.unit_weights, len(family.levels)))
+        start = family.start(np.bincount(rows.y, rows.unit_weights, len(family.levels)).astype(float))
         objective = QuadraticPenalty(Likelihood(family, kept), start, np.diag(precisions))
         with suppress(EstimationError):
             yield newton(objective, start, maxiter=20, tolerance=float(rows.unit_weights.mean()) / 100).theta

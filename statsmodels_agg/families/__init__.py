@@ -2,7 +2,7 @@
 
 from statsmodels_agg.families.adjacent import AdjacentCategory
 from statsmodels_agg.families.base import Family, Parameter, Part
-from statsmodels_agg.families.conditional import Conditional
+from statsmodels_agg.families.conditional import ConditionalLogit
 from statsmodels_agg.families.continuation import ContinuationRatio
 from statsmodels_agg.families.cumulative import Cumulative
 from statsmodels_agg.families.multinomial import Multinomial
@@ -13,7 +13,7 @@ from statsmodels_agg.families.parameter_map import ParameterMap
 
 __all__ = [
     "AdjacentCategory",
-    "Conditional",
+    "ConditionalLogit",
     "ContinuationRatio",
     "Cumulative",
     "Family",

@@ -20,7 +20,7 @@ UNIDENTIFIED = (
 
 
 @dataclass(frozen=True, eq=False)
-class Conditional(Ordered):
+class ConditionalLogit(Ordered):
     """A binary logit of y > k at each cut, with slopes alone (Baetschmann, Staub & Winkelmann 2015)."""
 
     key = "conditional"

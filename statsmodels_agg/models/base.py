@@ -15,9 +15,10 @@ from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.design import capture_namespace
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.schema import Schema
-from statsmodels_agg.errors import UnsupportedError, listing, warn
+from statsmodels_agg.errors import SeparationError, UnsupportedError, listing, warn
 from statsmodels_agg.estimation.bias_reduction import check_reducible, pseudo_count_variance, reduce_bias
-from statsmodels_agg.estimation.newton import Estimate
+from statsmodels_agg.estimation.incidental import FEWEST_COLUMNS, REMEDIES, check_dummies
+from statsmodels_agg.estimation.newton import Estimate, Optimiser
 from statsmodels_agg.estimation.scale import with_centred_scale
 from statsmodels_agg.families import Family
 from statsmodels_agg.inference.covariance import CovarianceSpec
@@ -378,11 +379,35 @@ class LogitModel(Saveable, GenericLikelihoodModel):
             check_reducible(dataset.objective(self.family), method)
             optimiser = partial(reduce_bias, unit=self.facts.mean_weight, maxiter=maxiter)
         start = None if start_params is None else self.family.to_theta(self._vector(start_params, "start_params"))
-        estimate = dataset.maximise(self.family, start, optimiser)
+        estimate = self._maximise(start, optimiser)
         if disp:
             ending = "Converged" if estimate.converged else "Stopped"
             print(f"{ending} after {estimate.iterations} iterations, with log-likelihood {estimate.value:.6f}.")
         return self.report(estimate, spec, method=method, use_t=use_t, bias_reduction=bool(bias_reduction))
+
+    def _maximise(self, start: FloatArray | None, optimiser: Optimiser) -> Estimate:
+        """Fit, minding the factors with so many levels that they are really groups."""
+        factors, call = self.schema.design.factors, self.holding.call
+        groups = {
+            ":".join(name for code in term.codes for name in factors[code].expression.variables): term.columns
+            for term in (self.schema.design.terms if call else ())
+            if len(term.columns) >= FEWEST_COLUMNS and all(factors[code].kind == "categorical" for code in term.codes)
+        }
+        try:
+            estimate = self.dataset.maximise(self.family, start, optimiser)
+        except SeparationError as error:
+            for name, columns in groups.items():
+                if {self.family.names[i] for i in self.family.slope_positions[:, columns].flat} & {*error.parameters}:
+                    advice = f"{error} If {name!r} forms groups: {REMEDIES.format(name=name)}"
+                    raise SeparationError(advice, error.parameters, error.supremum) from None
+            raise
+        plain = (
+            isinstance(estimate.objective, Likelihood) and estimate.objective.term.is_rows and not estimate.penalised
+        )
+        if call and call.options.get("bias_correction", True) and plain and estimate.converged:
+            for name, columns in groups.items():
+                check_dummies(estimate, name, columns, self.facts.level_totals, self.facts.mean_weight)
+        return estimate
 
     def report(self, estimate: Estimate, spec: CovarianceSpec, **settings: Any) -> LogitResultsWrapper:
         """Check an estimate of this model, and return it as results with the covariance that `spec` asks for."""

@@ -9,7 +9,7 @@ from statsmodels_agg.design.frames import to_pandas
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.selection import select
 from statsmodels_agg.errors import UnsupportedError
-from statsmodels_agg.families import Conditional
+from statsmodels_agg.families import ConditionalLogit
 from statsmodels_agg.kinds.conditional import ConditionalDataset
 from statsmodels_agg.kinds.dataset import Dataset
 from statsmodels_agg.kinds.rows import RowDataset
@@ -70,10 +70,12 @@ class FixedEffectsOrderedLogit(LogitModel):
         assert isinstance(dataset, RowDataset)
         super()._attach(ConditionalDataset.of(dataset, family_options["groups"]), family_options)
 
-    def _family(self, dataset: Dataset, nonparallel: bool | Iterable[str] | None = False, **_: Any) -> Conditional:
+    def _family(self, dataset: Dataset, nonparallel: bool | Iterable[str] | None = False, **_: Any) -> ConditionalLogit:
         design = dataset.schema.design
         centre = np.zeros(len(design.columns))
-        return Conditional(design.columns, dataset.schema.outcome.labels, centre, free_columns(design, nonparallel))
+        return ConditionalLogit(
+            design.columns, dataset.schema.outcome.labels, centre, free_columns(design, nonparallel)
+        )
 
     @property
     def has_constant(self) -> bool:

@@ -1,6 +1,7 @@
 """Blow-up-and-cluster, against R and against a likelihood that lists every sequence."""
 
 import pickle
+import re
 from itertools import combinations
 
 import numpy as np
@@ -145,3 +146,29 @@ def test_what_is_not_identified_is_refused():
         smaf.feologit(FORMULA, frame, groups="id", sampling_weights=frame.b + 1)
     with pytest.raises(TypeError, match="groups="):
         smaf.feologit(FORMULA, frame)
+
+
+@pytest.mark.parametrize("family", ["ologit", "aclogit", "mnlogit"])
+def test_dummies_for_short_groups_are_refused_with_the_remedies(family):
+    frame, build = panel(150, 8, 3), getattr(smaf, family)
+    frame = frame[frame.groupby("id").y.transform("nunique") == 3]
+    with pytest.raises(sma.UnsupportedError, match=r"'id' has so few rows.*'x.*\| id.*feologit.*bias_correction=False"):
+        build("y ~ x + C(id)", frame).fit()
+    assert build("y ~ x + C(id)", frame, bias_correction=False).fit().converged
+    assert build("y ~ x + C(id % 12)", frame).fit().converged
+
+
+def test_the_stated_bias_of_dummies_is_what_bias_reduction_removes():
+    frame = panel(120, 10)
+    frame = frame[frame.groupby("id").y.transform("nunique") > 1]
+    model = smaf.ologit("y ~ x + C(id)", frame, bias_correction=False)
+    plain, reduced = model.fit(), model.fit(bias_reduction=True)
+    with pytest.raises(sma.UnsupportedError) as caught:
+        smaf.ologit("y ~ x + C(id)", frame).fit()
+    stated = float(re.search(r"about (\S+) standard", str(caught.value))[1])
+    assert stated == pytest.approx((plain.params["x"] - reduced.params["x"]) / plain.bse["x"], rel=0.2)
+
+
+def test_a_dummy_for_a_group_that_never_varies_points_to_the_remedies():
+    with pytest.raises(sma.SeparationError, match=r"'y ~ x \| id'.*feologit"):
+        smaf.ologit("y ~ x + C(id)", panel(40, 3)).fit()

@@ -25,7 +25,7 @@ _MANY_TERMS, _SHORTLIST = 20, 3
 _UNTESTED = Verdict(np.nan, 0, np.nan, "")
 
 
-class _Step(NamedTuple):
+class _Decision(NamedTuple):
     term: str
     action: str
     test: str
@@ -62,42 +62,42 @@ def _forward_tests(null: NullModel) -> dict[str, tuple[str, Verdict]]:
     return tests
 
 
-def _forward(relaxation: Relaxation, alpha: float) -> Iterator[_Step]:
+def _forward(relaxation: Relaxation, alpha: float) -> Iterator[_Decision]:
     free, candidates = relaxation.null_free, relaxation.terms()
     while candidates:
         tests = _forward_tests(NullModel(relaxation, free, dict(candidates)))
-        yield from (_Step(name, "untested", "", _UNTESTED) for name in candidates if name not in tests)
+        yield from (_Decision(name, "untested", "", _UNTESTED) for name in candidates if name not in tests)
         candidates = {name: candidates[name] for name in sorted(tests, key=lambda name: _evidence(tests[name][1]))}
         for name in list(candidates):
             if tests[name][1].pvalue >= alpha:
-                yield from (_Step(name, "parallel", *tests[name]) for name in candidates)
+                yield from (_Decision(name, "parallel", *tests[name]) for name in candidates)
                 return
             wider = free | candidates.pop(name)
             try:
                 relaxation.fit(wider)
             except EstimationError as error:
                 warn(f"{name!r} fails its test but stays parallel. {explained(error, 'the model with it free', '')}")
-                yield _Step(name, "cannot be freed", *tests[name])
+                yield _Decision(name, "cannot be freed", *tests[name])
             else:
                 free = wider
-                yield _Step(name, "free", *tests[name])
+                yield _Decision(name, "free", *tests[name])
                 break
 
 
-def _backward(relaxation: Relaxation, alpha: float) -> Iterator[_Step]:
+def _backward(relaxation: Relaxation, alpha: float) -> Iterator[_Decision]:
     candidates = relaxation.terms()
     while candidates:
         null = NullModel(relaxation, relaxation.null_free, dict(candidates))
         tests = {name: null.wald(columns) for name, columns in candidates.items()}
         ranked = sorted(tests, key=lambda name: -tests[name].pvalue)
         if tests[ranked[0]].pvalue < alpha:
-            yield from (_Step(name, "free", "Wald", tests[name]) for name in ranked)
+            yield from (_Decision(name, "free", "Wald", tests[name]) for name in ranked)
             return
-        yield _Step(ranked[0], "parallel", "Wald", tests[ranked[0]])
+        yield _Decision(ranked[0], "parallel", "Wald", tests[ranked[0]])
         del candidates[ranked[0]]
 
 
-def _search(relaxation: Relaxation, alpha: float, direction: str) -> tuple[list[_Step], list[str]]:
+def _search(relaxation: Relaxation, alpha: float, direction: str) -> tuple[list[_Decision], list[str]]:
     """Return the steps, and a note if they could not go in the direction asked for."""
     if direction == "forward":
         return list(_forward(relaxation, alpha)), []

@@ -115,7 +115,7 @@ def test_a_damaged_state_is_refused(frame, path, damage):
     holder = state["views"][0]["parts"][0]
     holder = holder[path[0]] if len(path) > 1 else holder
     holder[path[-1]] = damage(holder[path[-1]])
-    with pytest.raises(ValueError, match=r"cells|chances"):
+    with pytest.raises(ValueError, match=r"out of range|wrong shape|chances"):
         sma.MomentCells.from_state(summary.header, state)
 
 
