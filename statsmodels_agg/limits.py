@@ -14,6 +14,10 @@ MAX_FACTOR_LEVELS = 2000
 MAX_PARAMETERS = 6000
 #: The combinations of levels in one interaction, empty ones included.
 MAX_INTERACTION_CELLS = 200_000
+#: The effects of crossed factors, beside those of the factor that has the most.
+MAX_CROSSED_EFFECTS = 6000
+#: Quadrature points for one effect, and for all of a row's effects together.
+MAX_QUADRATURE_POINTS, MAX_QUADRATURE_NODES = 300, 20_000
 
 _ASSUMED_MEMORY = 64 << 30
 #: An array below this size is not worth the time that it takes to ask for the limits.

@@ -136,6 +136,12 @@ class Design:
         terms = tuple(DesignTerm(name, (name,), range(j, j + 1)) for j, name in enumerate(names))
         return cls(factors, terms, tuple(names), tuple(((name, 0),) for name in names))
 
+    @classmethod
+    def joined(cls, designs: Sequence["Design"]) -> "Design":
+        """Return the columns of several designs side by side. Only their matrix means anything: it has no terms."""
+        factors = {code: factor for design in designs for code, factor in design.factors.items()}
+        return cls(factors, (), sum((d.columns for d in designs), ()), sum((d.recipes for d in designs), ()))
+
     def assemble(self, values: Mapping[str, Value], n_rows: int) -> FloatArray:
         """Return the Fortran-ordered matrix from the factors' conformed values, none of them a `Bracket`."""
         width = len(self.columns)

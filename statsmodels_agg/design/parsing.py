@@ -25,8 +25,8 @@ Codes = tuple[str, ...]
 _TOKEN = re.compile(rf"{habits.STRING}|(?:\d+\.?\d*|\.\d+)[eE][-+]?\d+|\w+|\*\*|\|\||\S")
 _OPERATORS = ("~", "|", "||", "+", "-", "*", "/", ":", "**")
 _UNAVAILABLE = {
-    "random": "Random effects, such as (1 | id), are not available here. Cluster the errors on the groups, or give "
-    "them dummies with C(id). A logical or is written I(a | b).",
+    "random": "Random effects, such as (1 | id), need rows, and ologit or a binary logit. Here, cluster the errors on "
+    "the groups, or give them dummies with C(id). A logical or is written I(a | b).",
     "absorbed": "Absorbed fixed effects, as in 'y ~ x | id', need rows, and ologit or a binary logit. Here, give the "
     "groups dummies with C(id). A logical or is written I(a | b).",
     "counts": "counts() is not available here. Give a row for each level, with its count as freq_weights.",

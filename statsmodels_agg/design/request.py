@@ -44,6 +44,7 @@ class Request:
     nonparallel: Any = None
     bias_correction: bool = True
     accepts: tuple[str, ...] = ()
+    quadrature: int | None = None
 
     def __post_init__(self) -> None:
         check_choice("missing", self.missing, ("drop", "raise"))
@@ -52,6 +53,8 @@ class Request:
             check_choice("within", self.within, ("smooth", "uniform"))
         if self.formula != "":
             Formula.parse(self.formula).check_parts(self.accepts)
+        if self.quadrature is not None and not (self.formula and Formula.parse(self.formula).random):
+            self.refuse("quadrature", because="the formula has no random effects, such as (1 | id)")
 
     def codes(self, columns: Collection[Any] | None = None) -> tuple[str, ...]:
         """Return the expressions of the formula, and of the subset unless that is one of the `columns`."""

@@ -21,7 +21,7 @@ from statsmodels_agg.limits import check_parameters
 
 
 class Arrays(NamedTuple):
-    """The covariates of the location and of the scale."""
+    """The covariates of the location, and those of `Schema.z_design`."""
 
     x: FloatArray
     z: FloatArray | None = None
@@ -84,6 +84,11 @@ class Schema:
         return (self.design, *([self.scale] if self.scale else []), *self.random)
 
     @cached_property
+    def z_design(self) -> Design | None:
+        """The design of z: the scale's columns, then those of each random term."""
+        return Design.joined(self.designs[1:]) if self.random else self.scale
+
+    @cached_property
     def factors(self) -> dict[str, Factor]:
         return {code: factor for design in self.designs for code, factor in design.factors.items()}
 
@@ -125,7 +130,7 @@ class Schema:
     def assemble(self, values: Mapping[str, Value], n_rows: int) -> Arrays:
         """Return the matrices. A row in an empty cell of an interaction is NaN."""
         arrays = Arrays(
-            self.design.assemble(values, n_rows), self.scale.assemble(values, n_rows) if self.scale else None
+            self.design.assemble(values, n_rows), self.z_design.assemble(values, n_rows) if self.z_design else None
         )
         if (unknown := self.in_empty_cells(values)).any():
             for matrix in arrays[: 1 + bool(self.scale)]:

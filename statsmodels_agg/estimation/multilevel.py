@@ -22,8 +22,8 @@ _TOLERANCES = (2e-4, 0.02)
 _CHEAP = 2e6
 #: With no rule left to try, a move of this many standard errors is refused.
 _UNSETTLED = 0.2
-#: Standard deviations, of effects on orthonormal columns: one that is zero, the least to start from, and a runaway.
-_ZERO, _LEAST_START, _RUNAWAY = 1e-4, 0.1, 100.0
+#: Standard deviations, of effects on orthonormal columns: one that is zero, and one that has run away.
+_ZERO, _RUNAWAY = 1e-4, 100.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,14 +38,14 @@ def rules(width: int) -> list[int]:
     return [points for points in _RULES if points**width <= MAX_QUADRATURE_NODES]
 
 
-def maximise(objective: MarginalLikelihood, start: FloatArray, optimiser: Optimiser, *, settle: bool) -> MarginalEstimate:
+def maximise(
+    objective: MarginalLikelihood, start: FloatArray, optimiser: Optimiser, *, settle: bool
+) -> MarginalEstimate:
     """Fit with the objective's own points or, to `settle`, with the fewest that the next rule confirms."""
     family = objective.family
     if (centring := ScaleCentring.of(family)) is not None:
         return _with_centred_scale(objective, centring, start, optimiser, settle=settle)
-    # A variance of zero is always a stationary point, from which no optimiser would move.
-    start, diagonal = start.copy(), family.positions("sd")
-    start[diagonal] = np.where(np.abs(start[diagonal]) < _LEAST_START / 100, _LEAST_START, start[diagonal])
+    start = family.off_boundary(start)
     estimate, unsettled = _settled(objective, start, optimiser) if settle else (optimiser(objective, start), 0.0)
     _check_bounded(family, estimate)
     theta, spreads = estimate.theta.copy(), slice(family.fixed.size, None)
@@ -101,7 +101,9 @@ def _tolerance(objective: MarginalLikelihood) -> float:
     return float(np.clip(_TOLERANCES[0] * work / _CHEAP, *_TOLERANCES))
 
 
-def _gap(other: MarginalLikelihood, theta: FloatArray, here: Evaluation, there: Evaluation, *, curvature: bool) -> float:
+def _gap(
+    other: MarginalLikelihood, theta: FloatArray, here: Evaluation, there: Evaluation, *, curvature: bool
+) -> float:
     """Return how far another rule moves the estimates in standard errors; or more, if it moves the rest by more."""
     information, pull = Spectrum.of(-here.hessian), there.score - here.score
     # The value's error adds up over the groups, as does the noise with which it is compared.
@@ -111,7 +113,11 @@ def _gap(other: MarginalLikelihood, theta: FloatArray, here: Evaluation, there: 
         # The variances' errors are the last to settle.
         move = information.solve(np.isin(np.arange(theta.size), other.family.positions("sd")) * np.sign(theta))
         move *= 1e-4 / np.sqrt(np.abs(move @ here.hessian @ move)) * max(1.0, np.sqrt(other.total_weight) / 300)
-        ratio = (other.evaluate(theta + move, 1).score - other.evaluate(theta, 1).score) @ move / (move @ here.hessian @ move)
+        ratio = (
+            (other.evaluate(theta + move, 1).score - other.evaluate(theta, 1).score)
+            @ move
+            / (move @ here.hessian @ move)
+        )
         gap = max(gap, abs(ratio - 1) / 5)
     return gap if np.isfinite(gap) else np.inf
 
@@ -131,7 +137,7 @@ def _last_gap(objective: MarginalLikelihood, points: int, theta: FloatArray, her
 def _with_centred_scale(
     objective: MarginalLikelihood, centring: ScaleCentring, start: FloatArray, optimiser: Optimiser, *, settle: bool
 ) -> MarginalEstimate:
-    """Fit with centred scale covariates; see `estimation.scale`. A differenced Hessian needs the straight valley too."""
+    """Fit with centred scale covariates; see `estimation.scale`. A differenced Hessian needs that too."""
     family, term = objective.family, objective.term
     assert term.rows.z is not None
     rows = replace(term.rows, z=term.rows.z - np.array(family.scale_centre))
@@ -141,4 +147,6 @@ def _with_centred_scale(
     theta = found.theta * centring.factors(found.theta)
     back = np.diag(1 / centring.factors(theta)) - np.outer(centring.location * found.theta, centring.centre)
     objective = found.objective.changed(family=family, term=term)
-    return replace(found, objective=objective, theta=theta, score=found.score @ back, hessian=back.T @ found.hessian @ back)
+    return replace(
+        found, objective=objective, theta=theta, score=found.score @ back, hessian=back.T @ found.hessian @ back
+    )

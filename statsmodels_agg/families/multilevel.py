@@ -41,6 +41,14 @@ class RandomEffects:
     correlated: bool
     basis: FloatArray
 
+    @classmethod
+    def standardised(
+        cls, group: str, columns: tuple[str, ...], squares: FloatArray, *, correlated: bool
+    ) -> "RandomEffects":
+        """Take the basis from the columns' mean squares and products."""
+        lower = np.linalg.cholesky(squares if correlated else np.diag(squares.diagonal()))
+        return cls(group, columns, correlated, np.triu(np.linalg.inv(lower).T))
+
     @cached_property
     def entries(self) -> list[tuple[int, int]]:
         """The row and column of each parameter: the diagonal, then the pairs."""
@@ -195,6 +203,12 @@ class Multilevel(Family):
         )
         theta[self.positions("slope", "cut", "intercept")] *= 1.1
         return theta
+
+    def off_boundary(self, theta: FloatArray) -> FloatArray:
+        """Return a start near theta. A variance of zero is a stationary point, which no optimiser would leave."""
+        start, diagonal = theta.copy(), self.positions("sd")
+        start[diagonal] = np.where(np.abs(start[diagonal]) < 1e-3, 0.1, start[diagonal])
+        return start
 
     def with_free(self, free: BoolArray, theta: FloatArray) -> tuple["Multilevel", FloatArray]:
         fixed, carried = self.fixed.with_free(free, theta[: self.fixed.size])

@@ -141,6 +141,10 @@ class Dataset(ABC):
         """All the observations as rows in memory, if that is what the data are."""
         return None
 
+    def extended(self, family: Family) -> Family:
+        """Return the family with the parameters that these data add, such as the variances of random effects."""
+        return family
+
     def for_family(self, family: Family) -> "Dataset":
         """Return the data with whatever they estimate from a model's outcome; the refits of its tests share that."""
         return self

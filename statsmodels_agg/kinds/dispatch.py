@@ -8,6 +8,7 @@ from statsmodels_agg.design.selection import Selection, select
 from statsmodels_agg.kinds.absorbed import AbsorbedDataset
 from statsmodels_agg.kinds.brackets import bracket_dataset
 from statsmodels_agg.kinds.dataset import Dataset
+from statsmodels_agg.kinds.multilevel import multilevel_dataset, without_random
 from statsmodels_agg.kinds.rows import RowDataset
 from statsmodels_agg.kinds.streamed import streamed_dataset
 from statsmodels_agg.kinds.summary import Summary
@@ -24,6 +25,8 @@ def to_dataset(data: Any, request: Request) -> Dataset:
 
 
 def _in_memory(selection: Selection, request: Request) -> Dataset:
+    if selection.formula.random:
+        return multilevel_dataset(_in_memory(without_random(selection, request), request), selection, request)
     if selection.formula.absorbed:
         return AbsorbedDataset.from_selection(selection, request)
     if any(factor.kind == "bracket" for factor in selection.factors.values()):

@@ -1,6 +1,6 @@
 """Rows whose groups have random effects."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -11,8 +11,8 @@ import numpy as np
 
 from statsmodels_agg._progress import progress_bar
 from statsmodels_agg._threads import serial_blas
-from statsmodels_agg._typing import FloatArray, IntArray
-from statsmodels_agg.design import Design, Factor
+from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
+from statsmodels_agg.design import Design
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.selection import Selection
 from statsmodels_agg.errors import CollinearityError, SeparationError, UnsupportedError, listing
@@ -25,15 +25,15 @@ from statsmodels_agg.families.laws import IntervalLaw
 from statsmodels_agg.families.multilevel import Multilevel, RandomEffects
 from statsmodels_agg.inference.covariance import CovarianceSpec
 from statsmodels_agg.inference.sampling import SamplingDesign
+from statsmodels_agg.inference.sparseness import ExpectedCounts
 from statsmodels_agg.kinds.dataset import Assessment, Dataset, Method
 from statsmodels_agg.kinds.rows import SampleDataset
-from statsmodels_agg.likelihood.elimination import GroupLayout, sorted_by, totals_by
+from statsmodels_agg.likelihood.elimination import GroupLayout, sorted_by
 from statsmodels_agg.likelihood.multilevel.crossed import Crossing
 from statsmodels_agg.likelihood.multilevel.nested import Hierarchy
 from statsmodels_agg.likelihood.multilevel.objective import GroupedRows, MarginalLikelihood
 from statsmodels_agg.likelihood.multilevel.rows import Groups, RowModel, inner
 from statsmodels_agg.likelihood.rows import Rows, take_rows
-from statsmodels_agg.likelihood.term import Evaluation
 from statsmodels_agg.limits import MAX_CROSSED_EFFECTS, MAX_QUADRATURE_NODES, MAX_QUADRATURE_POINTS, check_memory
 
 _REFUSALS = {
@@ -41,7 +41,7 @@ _REFUSALS = {
     "bayes": "Bayesian fits do not take random effects. Use fit(), or give the groups dummies with a prior.",
     "bias_reduction": "Bias reduction assumes independent rows, so it does not take random effects.",
     "bootstrap": "The bootstrap does not refit random effects. Use cov_type='cluster' for errors that rest on groups.",
-    "profile": "Profile intervals are not computed with random effects. The default intervals of variances stay positive.",
+    "profile": "Profile intervals are not computed with random effects. Use the default intervals.",
 }
 #: Laplace's approximation may be refused for groups with fewer observations than this on average.
 _SMALL_GROUPS = 8
@@ -66,7 +66,7 @@ class RandomFactor(NamedTuple):
 
 
 class Arrangement(NamedTuple):
-    """The order of the rows, and the factors in the order of `groups`, each with its labels' positions in that order."""
+    """The order of the rows, and the factors in the order of `groups`, each with the order of its labels."""
 
     rows: IntArray
     groups: Groups
@@ -96,11 +96,13 @@ def _crossed(factors: list[RandomFactor]) -> Arrangement:
     if dense > MAX_CROSSED_EFFECTS:
         raise UnsupportedError(
             f"Beside {factors[0].name!r}, the crossed factors have {dense:,} effects; the limit is "
-            f"{MAX_CROSSED_EFFECTS:,}. Drop a factor or its random slopes, or absorb the factors, as in 'y ~ x | a + b'."
+            f"{MAX_CROSSED_EFFECTS:,}. Drop a factor or its random slopes, or absorb them: 'y ~ x | a + b'."
         )
     check_memory(40 * dense**2, f"The curvature of {dense:,} crossed effects", "Drop a factor or its random slopes.")
     order = sorted_by(factors[0].codes, factors[0].size)
-    layout = GroupLayout([f.codes[order] for f in factors], [f.size for f in factors], [f.columns.size for f in factors])
+    layout = GroupLayout(
+        [f.codes[order] for f in factors], [f.size for f in factors], [f.columns.size for f in factors]
+    )
     return Arrangement(order, Crossing(layout), factors, [np.arange(factor.size) for factor in factors])
 
 
@@ -112,11 +114,15 @@ def without_random(selection: Selection, request: Request) -> Selection:
         "Fit without random effects, with cov_type='survey'",
     )
     if selection.formula.absorbed:
-        raise UnsupportedError("A model takes random effects or absorbed ones, not both. Give few groups dummies with C().")
+        raise UnsupportedError(
+            "A model takes random effects or absorbed ones, not both. Give few groups dummies with C()."
+        )
     for term in selection.formula.random:
         for code in term.right.codes:
             if selection.factors[code].kind == "bracket":
                 raise UnsupportedError(f"{code} cannot have a random slope, since its value in each row is not known.")
+    if any(factor.kind == "bracket" for factor in selection.factors.values()):
+        raise UnsupportedError("binned() covariates do not go with random effects.")
     return replace(selection, formula=replace(selection.formula, random=()))
 
 
@@ -124,9 +130,9 @@ def multilevel_dataset(pooled: Dataset, selection: Selection, request: Request) 
     """Add the formula's random effects to the dataset of the model without them."""
     assert isinstance(pooled, SampleDataset)
     formula, sample = selection.formula, selection.sample
-    groupers = {e.code: Factor(e) for grouping, _ in selection.groups.values() for e in grouping.expressions}
+    groupings = tuple(grouping for grouping, _ in selection.groups.values())
     designs = tuple(Design.build(term.right, selection.factors, cuts=False) for term in formula.random)
-    schema = replace(pooled.schema, formula=formula, random=designs, groupers=groupers)
+    schema = replace(pooled.schema, formula=formula, random=designs, groupings=groupings)
     schema.check(ordered=request.ordered)
     columns = Design.joined(designs).assemble(selection.values, len(selection))
     names = [selection.groups[term.group][0].name for term in formula.random]
@@ -151,10 +157,11 @@ def multilevel_dataset(pooled: Dataset, selection: Selection, request: Request) 
         groups={factor.name: factor.size for factor in factors},
     )
     order = np.concatenate([factor.columns for factor in arrangement.factors])
-    term = GroupedRows(pooled.representative.take(arrangement.rows), take_rows(columns, arrangement.rows).T, order, arrangement.groups)
-    labels = {grouping.name: grouping.labels for grouping, _ in selection.groups.values()}
+    term = GroupedRows(
+        pooled.representative.take(arrangement.rows), take_rows(columns, arrangement.rows).T, order, arrangement.groups
+    )
     kept = arrangement._replace(rows=arrangement.rows[: 0 if pooled.exact_rows is not None else None].copy())
-    return MultilevelDataset(schema, facts, sample, pooled.variables, pooled, term, terms, kept, labels, request.quadrature)
+    return MultilevelDataset(schema, facts, sample, pooled.variables, pooled, term, terms, kept, request.quadrature)
 
 
 def _mean_squares(columns: FloatArray, weights: FloatArray | None) -> FloatArray:
@@ -169,7 +176,9 @@ def _check_identified(factors: list[RandomFactor], names: Sequence[str], squares
         if not factor.columns.size:
             raise ValueError(f"The random term of {factor.name!r} has no effects. Write (1 | {factor.name}).")
         if factor.size < 2:
-            raise CollinearityError(f"{factor.name!r} has one group in the rows used, so it has no variance to estimate.")
+            raise CollinearityError(
+                f"{factor.name!r} has one group in the rows used, so it has no variance to estimate."
+            )
         if factor.size >= nobs:
             raise CollinearityError(
                 f"Every group of {factor.name!r} has one observation, so its effects cannot be told from the "
@@ -187,7 +196,9 @@ def _check_identified(factors: list[RandomFactor], names: Sequence[str], squares
 
 def _checked_points(points: Any, arrangement: Arrangement) -> int | None:
     """Return the points per effect, or None if they are to be found."""
-    if points is not None and (isinstance(points, bool) or not isinstance(points, Integral) or not 1 <= points <= MAX_QUADRATURE_POINTS):
+    if points is not None and (
+        isinstance(points, bool) or not isinstance(points, Integral) or not 1 <= points <= MAX_QUADRATURE_POINTS
+    ):
         raise ValueError(f"quadrature must be a whole number from 1 to {MAX_QUADRATURE_POINTS}, not {points!r}.")
     width = sum(arrangement.groups.widths)
     if isinstance(arrangement.groups, Crossing):
@@ -209,7 +220,6 @@ class GroupEffects(NamedTuple):
     """One factor's conditional modes and their standard errors, with a row per label and a column per effect."""
 
     name: str
-    labels: Any
     columns: IntArray
     modes: FloatArray
     errors: FloatArray
@@ -231,7 +241,6 @@ class MultilevelDataset(SampleDataset):
     grouped: GroupedRows
     terms: tuple[RandomEffects, ...]
     arrangement: Arrangement
-    labels: Mapping[str, Any]
     quadrature: int | None
     #: By the parameters' names: the points at which a fit settled, and the fit without random effects.
     _points: dict[tuple[str, ...], int] = field(default_factory=dict, repr=False)
@@ -245,6 +254,10 @@ class MultilevelDataset(SampleDataset):
     @property
     def representative(self) -> Rows:
         return self.pooled.representative
+
+    @property
+    def exact_rows(self) -> Rows | None:
+        return self.pooled.exact_rows
 
     @property
     def is_crossed(self) -> bool:
@@ -266,7 +279,11 @@ class MultilevelDataset(SampleDataset):
         if not isinstance(family, Multilevel):
             raise UnsupportedError("This calculation would ignore the random effects, so a multilevel fit refuses it.")
         ample = [points for points in multilevel.rules(self.grouped.order.size) if points <= 15][-1]
-        points = 1 if self.is_crossed else self.quadrature or self._points.get(family.names, ample)
+        points = (
+            1
+            if self.is_crossed
+            else self.quadrature or self._points.get(family.names, max(self._points.values(), default=ample))
+        )
         return MarginalLikelihood.of(family, self.grouped, points)
 
     def pooled_fit(self, family: Multilevel) -> Estimate:
@@ -275,7 +292,9 @@ class MultilevelDataset(SampleDataset):
             try:
                 self._pooled_fits[family.names] = self.pooled.maximise(family.fixed, None, with_centred_scale())
             except SeparationError as error:
-                raise SeparationError(str(error).partition(", or use fit(")[0].rstrip(".") + ".", error.parameters) from None
+                raise SeparationError(
+                    str(error).partition(", or use fit(")[0].rstrip(".") + ".", error.parameters
+                ) from None
         return self._pooled_fits[family.names]
 
     @serial_blas()
@@ -298,17 +317,19 @@ class MultilevelDataset(SampleDataset):
 
     @cached_property
     def _varies_within_groups(self) -> bool:
-        y = self.representative.y
-        outcome = RandomFactor("", y, 0, y[:0])
-        some = slice(1000)
-        for factor in self.arrangement.factors:
-            early = factor._replace(codes=self._sorted_codes(factor)[some]).parents(outcome._replace(codes=self.grouped.rows.y[some]))
-            if early is not None and factor.parents(outcome) is not None:
-                return False
-        return True
+        outcome = RandomFactor("", self.representative.y, 0, np.zeros(0, dtype=np.intp))
+        return all(factor.parents(outcome) is None for factor in self.arrangement.factors)
 
-    def _sorted_codes(self, factor: RandomFactor) -> IntArray:
-        raise NotImplementedError
+    def check_test(self, method: str, restricted: Estimate) -> None:
+        if method == "brant":
+            raise UnsupportedError("Its binary models would ignore the random effects. Use the Wald or LR test.")
+
+    def has_limit(self, method: str, tested: BoolArray, freed: BoolArray) -> bool:
+        """Judge the levels' counts as for independent rows, at the probabilities that the pooled model gives them."""
+        pooled = min(self._pooled_fits.values(), key=lambda fit: fit.theta.size)
+        rows = self.representative
+        counts = ExpectedCounts(pooled.objective.family, pooled.theta, rows, rows.unit_weights, None)
+        return counts.supports(tested, freed, sandwich=False, wald=method == "wald")
 
     def null_value(self, family: Family) -> float:
         raise UnsupportedError("A multilevel model has no one null model.")
@@ -343,13 +364,13 @@ class MultilevelDataset(SampleDataset):
             errors = np.sqrt(np.einsum("ij,ik,jkg->gi", own, own, joined[len(factors) + i]))
             within = tuple(other.name for other in factors if other is not factor and factor.parents(other) is not None)
             modes = joined[i].T @ own.T
-            found[factor.name] = GroupEffects(factor.name, self.labels[factor.name], factor.columns, modes[back], errors[back], within)
+            found[factor.name] = GroupEffects(factor.name, factor.columns, modes[back], errors[back], within)
         return [found[name] for name in self.facts.groups]
 
     def assess(self, estimate: Estimate) -> Assessment:
         assert isinstance(estimate, multilevel.MarginalEstimate)
         points = estimate.objective.points
-        figures = {"quadrature": float(points)}
+        figures = {"quadrature": float(points), "settled": float(self.quadrature is None and not self.is_crossed)}
         if self.is_crossed:
             figures["laplace_error"], note = self._judge_laplace(estimate)
         elif points == 1:
@@ -373,16 +394,20 @@ class MultilevelDataset(SampleDataset):
         """
         family, theta, term = estimate.objective.family, estimate.theta, self.grouped
         groups, pull, small = term.groups, np.zeros(theta.size), []
-        ((modes,),) = [estimate.objective.at_modes(theta, lambda groups, _, modes: groups.spread(modes))]
+        (modes,) = estimate.objective.at_modes(theta, lambda groups, _, modes: groups.spread(modes))
         shifts = (family.root(theta)[:, term.order].T @ term.columns) * modes
         for factor, last in zip(self.arrangement.factors, np.cumsum(groups.widths), strict=True):
             own = slice(last - factor.columns.size, last)
             if (size := self.facts.nobs / factor.size) < _SMALL_GROUPS:
-                small.append(f"{factor.name!r} has {size:.2g}")
+                small.append(f"{factor.name!r} has {size:.2g} rows each")
             codes = np.unique(groups.codes[own.start], return_inverse=True)[1].astype(np.int32)
             order, hierarchy, *_ = arrange([factor._replace(codes=codes)])
-            offset = shifts.sum(axis=0) - shifts[own].sum(axis=0) + (0.0 if term.rows.offset is None else term.rows.offset)
-            alone = GroupedRows(replace(term.rows, offset=offset).take(order), term.columns[:, order], factor.columns, hierarchy)
+            offset = (
+                shifts.sum(axis=0) - shifts[own].sum(axis=0) + (0.0 if term.rows.offset is None else term.rows.offset)
+            )
+            alone = GroupedRows(
+                replace(term.rows, offset=offset).take(order), term.columns[:, order], factor.columns, hierarchy
+            )
             laplace = MarginalLikelihood.of(family, alone, 1)
             pull -= laplace.evaluate(theta, 1).score
             points = {1: 11, 2: 7, 3: 5}.get(factor.columns.size, 3 if factor.columns.size < 7 else 1)
@@ -394,7 +419,7 @@ class MultilevelDataset(SampleDataset):
         misleading = error > _MISLEADING or (moves[family.positions("slope")] > _MISLEADING_SLOPE).any()
         if small and misleading and self.quadrature is None:
             raise UnsupportedError(
-                f"Crossed factors need Laplace's approximation, and with so few observations per group ({', '.join(small)}) "
+                f"Crossed factors need Laplace's approximation, and in groups this small ({', '.join(small)}) "
                 f"it would put {worst!r} about {error:.1f} standard errors off. Keep one factor random and give the "
                 "others dummies with C(), or accept the approximation with quadrature=1."
             )

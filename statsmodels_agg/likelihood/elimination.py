@@ -318,6 +318,13 @@ class GroupInformation:
         blocks, _, corner = self._inverse
         return np.concatenate([np.einsum("gaa->ga", blocks).ravel(), corner.diagonal()])
 
+    def inverse_blocks(self) -> list[FloatArray]:
+        """Return for each factor the blocks on the diagonal of H^-1, by group."""
+        (blocks, _, corner), layout = self._inverse, self.layout
+        places = np.split(np.arange(layout.n_others), layout.bounds[2:-1] - layout.n_leading)
+        by_group = (own.reshape(-1, width) for own, width in zip(places, layout.widths[1:], strict=False))
+        return [blocks, *(corner[own[:, :, None], own[:, None]] for own in by_group)]
+
     def inverse_at_rows(self) -> FloatArray:
         """Return H^-1 z at each row's own entries, by entry and row. Its product with z is the row's leverage."""
         (blocks, cross, corner), layout, q = self._inverse, self.layout, self.layout.widths[0]

@@ -37,6 +37,7 @@ from statsmodels_agg.results import prediction
 from statsmodels_agg.results.absorbed import AbsorbedResults
 from statsmodels_agg.results.base import LikelihoodRecord, LogitResults, LogitResultsWrapper
 from statsmodels_agg.results.labels import Labels, RepeatedScores
+from statsmodels_agg.results.multilevel import MultilevelResults
 
 Self = TypeVar("Self", bound="LogitModel")
 
@@ -104,11 +105,16 @@ class LogitModel(Saveable, GenericLikelihoodModel):
         bias_correction : bool
             Whether a fit with absorbed effects, ``y ~ x | person + year``, is corrected for the bias that they cause.
             False gives the plain maximum-likelihood fit, as with a dummy for every group.
+        quadrature : int, optional
+            The adaptive Gauss-Hermite points for each random effect, as in ``y ~ x + (1 | id)``; 1 is Laplace's
+            approximation. The default adds points until the answer settles, and is Laplace's for crossed factors.
         **options
             As for the class.
         """
         names = Lookups(capture_namespace(eval_env))
-        request, family_options = cls._split(formula, names, options, ("within", "omitted", "bias_correction"))
+        request, family_options = cls._split(
+            formula, names, options, ("within", "omitted", "bias_correction", "quadrature")
+        )
         model = cls.from_dataset(cls._to_dataset(data, request), **family_options)
         model.holding.call = Call.of(formula, data, model.dataset, names.found, options)
         return model
@@ -143,7 +149,7 @@ class LogitModel(Saveable, GenericLikelihoodModel):
             family = replace(family, typical_offset=float(np.median(offset[:: 1 + offset.size // 10_000])))
         dataset = dataset.for_family(family)
         self._describe(dataset.schema, dataset.facts, Holding(dataset))
-        self._set_family(family)
+        self._set_family(dataset.extended(family))
 
     def _describe(self, schema: Schema, facts: Facts, holding: Holding) -> None:
         self.schema, self.facts, self.holding = schema, facts, holding
@@ -171,6 +177,7 @@ class LogitModel(Saveable, GenericLikelihoodModel):
         self.nparams, self.k_extra = family.size, 0
         self.k_constant = int(family.positions("intercept").size > 0)
         constants = family.positions("cut").size if family.ordered else len(family.equations)
+        constants += family.positions("sd", "corr").size
         self.df_model, self.df_resid = max(family.size - constants, 0), self.facts.nobs - family.size
         self._data_attr: list[str] = []
         self._init_keys: list[str] = []
@@ -434,7 +441,7 @@ class LogitModel(Saveable, GenericLikelihoodModel):
         return LogitResultsWrapper(self._results_class().of(self._as_fitted(), record, estimate))
 
     def _results_class(self) -> type[LogitResults]:
-        return AbsorbedResults if self._absorbs else LogitResults
+        return AbsorbedResults if self._absorbs else MultilevelResults if self.schema.random else LogitResults
 
     @property
     def _absorbs(self) -> bool:

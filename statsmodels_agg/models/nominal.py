@@ -13,7 +13,7 @@ from statsmodels_agg.models.base import LogitModel, centre_of
 
 class _NominalLogit(LogitModel):
     _family_class: ClassVar[type[Multinomial | OneVsRest]]
-    _accepts = ("absorbed",)
+    _accepts = ("absorbed", "random")
 
     def _family(self, dataset: Dataset, **_: Any) -> Nominal:
         design = dataset.schema.design

@@ -122,7 +122,7 @@ class CumulativeLogit(_OrderedLogit):
     _family_options = ("link", "nonparallel", "cuts")
     _family_class = Cumulative
     _request_options = ("scale",)
-    _accepts = ("absorbed",)
+    _accepts = ("absorbed", "random")
 
 
 class AdjacentCategoryLogit(_OrderedLogit):

@@ -284,7 +284,7 @@ class LogitResults(FitResults, GenericLikelihoodModelResults):
 
     def remove_data(self) -> None:
         """Drop the data, keeping all that tables, Wald tests and predictions from new data need."""
-        _ = self.llnull
+        self.statistic("llnull")
         self._estimate = None
         self.cov_spec = self.cov_spec.without_columns()
         self._cache.pop("score_obsv", None)

@@ -132,12 +132,9 @@ def compare_lr_test(self: "LogitResults", restricted: Any) -> tuple[float, float
 
     Both must be converged fits of the same likelihood to the same observations.
     """
-    _check_comparable(self, restricted)
-    df, baseline = self.family.size - restricted.family.size, restricted.llf
-    if df <= 0:
-        raise ValueError("The restricted model must have fewer parameters: call full.compare_lr_test(restricted).")
-    if stray := _not_spanned(self, restricted):
-        raise UnsupportedError(f"The full model cannot reproduce the other's {listing(stray)}, so they are not nested.")
+    df, baseline = nested_df(self, restricted), restricted.llf
+    if restricted.schema.random:
+        raise UnsupportedError("The restricted model has random effects that the full one lacks, so it is not nested.")
     if self.facts.likelihood != restricted.facts.likelihood or not self.schema.shares_density(restricted.schema):
         nested = self.model.dataset.nested(restricted.model.dataset)
         baseline = nested.maximise(restricted.family, restricted.theta).value
@@ -146,6 +143,16 @@ def compare_lr_test(self: "LogitResults", restricted: Any) -> tuple[float, float
         raise UnsupportedError("The restricted model fits better than the full one, so it is not nested in it.")
     verdict = chi_squared(max(statistic, 0.0), df)
     return verdict.statistic, verdict.pvalue, df
+
+
+def nested_df(full: "LogitResults", restricted: Any) -> int:
+    """Return the number of restrictions, or refuse two fits that are seen not to be nested."""
+    _check_comparable(full, restricted)
+    if (df := full.family.size - restricted.family.size) <= 0:
+        raise ValueError("The restricted model must have fewer parameters: call full.compare_lr_test(restricted).")
+    if stray := _not_spanned(full, restricted):
+        raise UnsupportedError(f"The full model cannot reproduce the other's {listing(stray)}, so they are not nested.")
+    return df
 
 
 def _check_comparable(full: "LogitResults", restricted: Any) -> None:

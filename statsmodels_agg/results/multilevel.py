@@ -52,20 +52,21 @@ class RandomEffectsByGroup(Mapping[Any, Any]):
     gives that mapping for the factor, and with several factors those names are the keys.
     """
 
-    def __init__(self, effects: tuple[GroupEffects, ...], names: list[str]) -> None:
+    def __init__(self, effects: tuple[GroupEffects, ...], names: list[str], groupings: Mapping[str, Grouping]) -> None:
         self._effects, self._names = {own.name: own for own in effects}, np.array(names, dtype=object)
+        self._groupings = groupings
         self._only = effects[0] if len(effects) == 1 else None
 
     def __getitem__(self, key: Any) -> Any:
-        if (own := self._only) is not None and key in own.labels:
-            return pd.Series(own.modes[own.labels.get_loc(key)], self._names[own.columns], name=key)
-        return RandomEffectsByGroup((self._effects[key],), list(self._names))
+        if (own := self._only) is not None and key in (labels := self._groupings[own.name].labels):
+            return pd.Series(own.modes[labels.get_loc(key)], self._names[own.columns], name=key)
+        return RandomEffectsByGroup((self._effects[key],), list(self._names), self._groupings)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._effects if self._only is None else self._only.labels)
+        return iter(self._effects if self._only is None else self._groupings[self._only.name].labels)
 
     def __len__(self) -> int:
-        return len(self._effects if self._only is None else self._only.labels)
+        return len(self._effects if self._only is None else self._only.modes)
 
     def to_frame(self) -> pd.DataFrame:
         """Return a row per effect and group: `factor`, `group`, `effect`, `estimate` and `std_err`.
@@ -74,7 +75,13 @@ class RandomEffectsByGroup(Mapping[Any, Any]):
         """
         frames = [
             pd.DataFrame(
-                {"factor": name, "group": own.labels.to_flat_index(), "effect": effect, "estimate": modes, "std_err": errors}
+                {
+                    "factor": name,
+                    "group": self._groupings[name].labels.to_flat_index(),
+                    "effect": effect,
+                    "estimate": modes,
+                    "std_err": errors,
+                }
             )
             for name, own in self._effects.items()
             for effect, modes, errors in zip(self._names[own.columns], own.modes.T, own.errors.T, strict=True)
@@ -170,8 +177,12 @@ class MultilevelResults(LogitResults):
         errors = np.sqrt(np.einsum("jrc,jk,krc->r", slopes, self.covariance.matrix[spreads, spreads], slopes))
         for position, error in zip(sds, np.where(self._at_boundary[sds], errors, self.bse[sds]), strict=True):
             if error > params[position]:
-                limits[position] = 0.0, params[position] + np.e * 0 + sides[1] * error
+                limits[position] = 0.0, params[position] + sides[1] * error
         return limits
+
+    @property
+    def _groupings(self) -> dict[str, Grouping]:
+        return {grouping.name: grouping for grouping in self.schema.groupings}
 
     @property
     def _columns(self) -> list[str]:
@@ -180,7 +191,7 @@ class MultilevelResults(LogitResults):
     @property
     def random_effects(self) -> RandomEffectsByGroup:
         """The groups' effects; ``to_frame()`` has them with their standard errors."""
-        return RandomEffectsByGroup(self.record.effects, self._columns)
+        return RandomEffectsByGroup(self.record.effects, self._columns, self._groupings)
 
     @property
     def cov_re(self) -> Any:
@@ -253,7 +264,9 @@ class MultilevelResults(LogitResults):
         df, other = hypotheses.nested_df(self, restricted), unwrapped(restricted)
         ours, theirs = ({fit.family.names[i] for i in fit.family.positions("sd", "corr")} for fit in (self, other))
         if stray := {_unordered(name): name for name in theirs if _unordered(name) not in set(map(_unordered, ours))}:
-            raise UnsupportedError(f"The full model has no {listing(stray.values())}, so the other is not nested in it.")
+            raise UnsupportedError(
+                f"The full model has no {listing(stray.values())}, so the other is not nested in it."
+            )
         if any(self.facts.groups.get(name) != size for name, size in other.facts.groups.items()):
             raise UnsupportedError("The two fits have different groups, so they are not nested.")
         statistic = 2 * (self.llf - self._baseline(other))
@@ -269,7 +282,10 @@ class MultilevelResults(LogitResults):
             raise UnsupportedError("Each fit has its own density inside the brackets. Use a Wald test.")
         if not isinstance(other, MultilevelResults):
             return other.llf
-        rules = [(fit.facts.likelihood, fit.diagnostics.get("quadrature"), fit.diagnostics.get("settled")) for fit in (self, other)]
+        rules = [
+            (fit.facts.likelihood, fit.diagnostics.get("quadrature"), fit.diagnostics.get("settled"))
+            for fit in (self, other)
+        ]
         if rules[0][:2] == rules[1][:2] or (rules[0][2] and rules[1][2]):
             return other.llf
         if rules[0][1] != 1:
@@ -300,7 +316,9 @@ class MultilevelResults(LogitResults):
         return view
 
     @strict_keywords
-    def predict(self, exog: Any = None, *, offset: Any = None, which: str = "prob", random: str = "average") -> pd.DataFrame:
+    def predict(
+        self, exog: Any = None, *, offset: Any = None, which: str = "prob", random: str = "average"
+    ) -> pd.DataFrame:
         """Return probabilities with a column per level; the other options are as without random effects.
 
         Parameters
@@ -336,7 +354,7 @@ class MultilevelResults(LogitResults):
             yield replace(batch, offset=np.asarray(shift))
 
     def _locate(self, own: GroupEffects, frame: pd.DataFrame) -> Any:
-        grouping = Grouping(tuple(self.schema.groupers[code].expression for code in own.labels.names), own.labels)
+        grouping = self._groupings[own.name]
         codes, missing = grouping.locate(frame)
         if (unseen := (codes < 0) & ~missing).any():
             variables = list(dict.fromkeys(name for e in grouping.expressions for name in e.variables))
@@ -368,16 +386,20 @@ class MultilevelResults(LogitResults):
             panel.plot(modes, ranks + 1, "o", color="k", markersize=4 if ranks.size <= _LABELLED else 1.5)
             panel.axvline(0.0, color="0.45", linewidth=0.8, zorder=0)
             if labelled := ranks.size <= _LABELLED:
-                names = (":".join(map(str, label)) if isinstance(label, tuple) else label for label in own.labels[order])
+                names = (
+                    ":".join(map(str, label)) if isinstance(label, tuple) else label
+                    for label in self._groupings[own.name].labels[order]
+                )
                 panel.set_yticks(ranks + 1, list(map(plain, names)))
             panel.set_ylabel(plain(own.name) + ", by rank" * (not labelled))
             panel.set_xlabel(f"{plain(self._columns[own.columns[j]])}, with {100 * (1 - alpha):g}% interval")
         return panel.figure
 
 
-def _unordered(name: str) -> str:
+def _unordered(name: str) -> tuple[frozenset[str], ...]:
     """Return what is left of a parameter's name whichever of its effects or factors is written first."""
-    return "".join(sorted(name))
+    effects, _, group = name.partition("[")[2][:-1].rpartition("|")
+    return frozenset(effects.split(",")), frozenset(group.split(":"))
 
 
 def _boundary_test(statistic: float, df: int) -> tuple[float, float, int]:

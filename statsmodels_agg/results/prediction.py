@@ -116,10 +116,16 @@ def predict(
     which: str = "prob",
 ) -> pd.DataFrame:
     """Return the frame that every kind of result's `predict` gives: the mean over `theta`'s rows, if it has rows."""
+    return predict_batches(schema, family, theta, batches(schema, dataset, exog, offset), which)
+
+
+def predict_batches(
+    schema: Schema, family: Family, theta: FloatArray, rows: Iterator[Batch], which: str
+) -> pd.DataFrame:
     check_which(family, which)
     draws = np.atleast_2d(theta)
     indexes, pieces, crossed = [], [], 0
-    for batch in batches(schema, dataset, exog, offset):
+    for batch in rows:
         values, count = predict_nodes(family, draws[0], batch, which)
         for draw in draws[1:]:
             further, crossings = predict_nodes(family, draw, batch, which)

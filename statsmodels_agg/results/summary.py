@@ -154,7 +154,7 @@ def estimates_table(frame: pd.DataFrame, blocks: Sequence[Any] | None = None, **
 
 def parameter_blocks(family: Family) -> list[Any]:
     """Return each parameter's block in a summary: its role in a cumulative model, otherwise its equation."""
-    return [p.role if family.ordered else p.equation for p in family.parameters]
+    return ["sd" if p.role in ("sd", "corr") else p.role if family.ordered else p.equation for p in family.parameters]
 
 
 def inference_columns(use_t: bool, alpha: float) -> list[str]:
@@ -199,9 +199,9 @@ def _statistics(results: "LogitResults") -> Entries:
         "Df Model": count(results.df_model),
         "Df of t": count(results.df_resid_inference) if results.use_t else "",
         "Log-Likelihood" if results.is_likelihood else "Log pseudo-likelihood": fixed(results.llf),
-        "LL-Null": fixed(results.llnull),
-        "Pseudo R-squ.": number(results.prsquared),
-        "LLR p-value": fixed(results.llr_pvalue, 4),
+        "LL-Null": fixed(results.statistic("llnull")),
+        "Pseudo R-squ.": number(results.statistic("prsquared")),
+        "LLR p-value": fixed(results.statistic("llr_pvalue"), 4),
         "Wald p-value": fixed(_overall_wald_pvalue(results), 4),
         "AIC": fixed(results.aic),
         "BIC": fixed(results.bic),
@@ -212,7 +212,9 @@ def _overall_wald_pvalue(results: "LogitResults") -> float:
     """Test all the slopes at once, where a sandwich rules out the likelihood-ratio test; NaN if that fails too."""
     tested = results.family.positions("slope", "scale")
     wanted = (
-        (results.cov_type != "nonrobust" or not results.is_maximum) and np.isnan(results.llr_pvalue) and tested.size
+        (results.cov_type != "nonrobust" or not results.is_maximum or results.schema.random)
+        and np.isnan(results.statistic("llr_pvalue"))
+        and tested.size
     )
     if not (wanted and results.converged and results.model.has_constant):
         return np.nan

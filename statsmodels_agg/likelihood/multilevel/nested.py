@@ -8,39 +8,36 @@ of the innermost factor: a leaf has a column with the effects of all the groups 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import product
-from typing import NamedTuple
+from itertools import pairwise, product
 
 import numpy as np
 from scipy import special
 
 from statsmodels_agg._typing import FloatArray, IntArray
-from statsmodels_agg.likelihood.multilevel.rows import Adjoints, RowDerivatives, RowModel, Runs, inner, through_mode
+from statsmodels_agg.likelihood.multilevel.rows import (
+    MODE_ITERATIONS,
+    ROUNDING,
+    Groups,
+    Integral,
+    RowDerivatives,
+    RowModel,
+    Runs,
+    inner,
+    through_mode,
+)
 
-MODE_ITERATIONS = 200
 #: The least curvature that is believed. Only the cauchit's can fall below one.
 _LEAST_PIVOT = 0.01
-#: A loss of this share of the value is rounding.
-ROUNDING = 1e-10
-
-
-class Integral(NamedTuple):
-    """The log-likelihood of each independent group, and if they were asked for the derivatives of their sum."""
-
-    values: FloatArray
-    adjoints: Adjoints | None
 
 
 @dataclass(frozen=True, eq=False)
-class Hierarchy:
+class Hierarchy(Groups):
     """Rows that are sorted by nested factors.
 
     Attributes
     ----------
     starts : tuple of int arrays
         For each factor, outermost first, where its groups start among the next factor's, or last among the rows.
-    widths : tuple of int
-        The number of effects that each factor's groups have.
     """
 
     starts: tuple[IntArray, ...]
@@ -92,7 +89,6 @@ class Hierarchy:
 
     @property
     def codes(self) -> list[IntArray]:
-        """For each effect, the rows' positions among its values."""
         return [self.runs[-1].codes] * sum(self.widths)
 
     def zeros(self) -> FloatArray:
@@ -102,10 +98,9 @@ class Hierarchy:
         return self.runs[-1].spread(effects)
 
     def pieces(self, size: int) -> Iterator[tuple["Hierarchy", slice, slice]]:
-        """Yield runs of whole groups with about `size` rows, each with its places among the rows and the effects."""
         firsts = self._firsts(0)
         cuts = np.unique(np.searchsorted(firsts, np.linspace(0, firsts[-1], 2 + (firsts[-1] - 1) // size)))
-        for first, last in zip(cuts[:-1], cuts[1:], strict=True):  # noqa: RUF007
+        for first, last in pairwise(cuts):
             own = []
             for starts in self.starts:
                 leaves = slice(first, last)
@@ -114,12 +109,10 @@ class Hierarchy:
             yield Hierarchy(tuple(own), self.widths), slice(first, last), leaves
 
     def by_group(self, effects: FloatArray) -> list[FloatArray]:
-        """Return each factor's own rows of `effects`, with a column for each of its groups."""
         parts = np.split(effects, np.cumsum(self.widths)[:-1])
         return [part[..., self._firsts(level, -1)[:-1]] for level, part in enumerate(parts)]
 
     def modes(self, model: RowModel, effects: FloatArray, tolerance: float) -> FloatArray | None:
-        """Climb by Newton's method, with a last step below `tolerance`; None if that fails."""
         rows, loads = self.runs[-1], model.loads
         step, here, reached = np.zeros_like(effects), None, -np.inf
         for _ in range(MODE_ITERATIONS):
@@ -182,8 +175,10 @@ class Hierarchy:
             adjoints.loads[:] += inner(root_by_row.swapaxes(0, 1), by_rates[:, None])
         return Integral(values, adjoints)
 
+    def quadratic(self, model: RowModel, at: RowDerivatives, sides: Sequence[FloatArray]) -> FloatArray:
+        return np.tensordot(sides, self.factor(model.loads, at.second).solve(sides), ((0, 2), (0, 2)))
+
     def covariances(self, model: RowModel, at: RowDerivatives) -> list[FloatArray]:
-        """Return for each factor the inverse curvature of its groups' effects, with the group last."""
         inverse, ends = -2 * self.factor(model.loads, at.second).adjoint(None), np.cumsum(self.widths)
         return [part[:, end - len(part) : end] for part, end in zip(self.by_group(inverse), ends, strict=True)]
 

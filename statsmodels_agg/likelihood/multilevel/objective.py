@@ -14,8 +14,7 @@ from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.families import Family, ParameterMap
 from statsmodels_agg.families.laws import Law
 from statsmodels_agg.families.multilevel import Multilevel
-from statsmodels_agg.likelihood.multilevel.nested import Hierarchy
-from statsmodels_agg.likelihood.multilevel.rows import Adjoints, RowModel, inner
+from statsmodels_agg.likelihood.multilevel.rows import Adjoints, Groups, RowModel, inner
 from statsmodels_agg.likelihood.objective import Derived, Likelihood, Objective
 from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.likelihood.term import Evaluation, Term
@@ -35,7 +34,7 @@ _UNMOVED = 1e-4
 class Piece(NamedTuple):
     """Some independent groups, and their places among all the rows and all the effects."""
 
-    groups: Hierarchy
+    groups: Groups
     rows: slice
     effects: slice
 
@@ -53,16 +52,16 @@ class GroupedRows(Term):
     rows: Rows
     columns: FloatArray
     order: IntArray
-    groups: Hierarchy
+    groups: Groups
     _pieces: dict[int, list[Piece]] = field(default_factory=dict, repr=False)
 
     @cached_property
     def total_weight(self) -> float:  # type: ignore[override]
         return self.rows.total_weight
 
-    @property
-    def unit_weights(self) -> FloatArray:
-        return np.ones(self.groups.starts[0].size - 1)
+    @cached_property
+    def unit_weights(self) -> FloatArray:  # type: ignore[override]
+        return np.ones(self.groups.top_codes[-1] + 1)
 
     def evaluate(self, law: Law, coefficients: FloatArray, order: int) -> Evaluation:
         raise UnsupportedError("This calculation would ignore the random effects, so a multilevel fit refuses it.")
@@ -117,7 +116,7 @@ class MarginalLikelihood(Likelihood):
     def over_pieces(
         self,
         theta: FloatArray,
-        function: Callable[[Hierarchy, RowModel, FloatArray], Result],
+        function: Callable[[Groups, RowModel, FloatArray], Result],
         tolerance: float = _MODE_STEP,
     ) -> tuple[list[Result], FloatArray] | None:
         """Return the function's value for each piece, and all the modes; None if theta is impossible."""
@@ -150,7 +149,7 @@ class MarginalLikelihood(Likelihood):
         return ParameterMap(inverse, theta.size)
 
     def evaluate(self, theta: FloatArray, order: int = 2) -> Evaluation:
-        def evaluate_piece(groups: Hierarchy, model: RowModel, modes: FloatArray) -> Evaluation:
+        def evaluate_piece(groups: Groups, model: RowModel, modes: FloatArray) -> Evaluation:
             values, adjoints = groups.integrate(model, modes, self.points, order)
             empty = Evaluation.zeros(theta.size, min(order, 1), float(values.sum()))
             return empty if adjoints is None else replace(empty, score=model.score(adjoints)[0])
@@ -210,7 +209,7 @@ class MarginalLikelihood(Likelihood):
         family, size = self.family, self.family.fixed.size
         own = family.working(theta)[:size]
 
-        def piece_hessian(groups: Hierarchy, model: RowModel, modes: FloatArray) -> FloatArray:
+        def piece_hessian(groups: Groups, model: RowModel, modes: FloatArray) -> FloatArray:
             effects, hessian = groups.spread(modes), np.zeros((theta.size, theta.size))
             shift = inner(model.loads, effects)
             at = model.intervals.derivatives(shift)
@@ -225,8 +224,7 @@ class MarginalLikelihood(Likelihood):
                 model.score(along(load), codes, int(codes.max()) + 1).T
                 for load, codes in zip(model.loads, groups.codes, strict=True)
             ]
-            solved = groups.factor(model.loads, at.second).solve(cross)
-            return sum((left @ right.T for left, right in zip(cross, solved, strict=True)), hessian)
+            return hessian + groups.quadratic(model, at, cross)
 
         if (found := self.over_pieces(theta, piece_hessian, 0.05)) is None:
             return None
@@ -242,11 +240,15 @@ class MarginalLikelihood(Likelihood):
         return hessian
 
     def _by_unit(self, theta: FloatArray, order: int) -> list[FloatArray]:
-        def run(groups: Hierarchy, model: RowModel, modes: FloatArray) -> FloatArray:
+        def run(groups: Groups, model: RowModel, modes: FloatArray) -> FloatArray:
             values, adjoints = groups.integrate(model, modes, self.points, order)
             return values if adjoints is None else model.score(adjoints, groups.top_codes, values.size)
 
-        if (found := self.over_pieces(theta, run)) is None:
+        return self.at_modes(theta, run)
+
+    def at_modes(self, theta: FloatArray, function: Callable[[Groups, RowModel, FloatArray], Result]) -> list[Result]:
+        """Return `over_pieces` for a theta that should be possible."""
+        if (found := self.over_pieces(theta, function)) is None:
             raise ValueError("These parameters give some rows no positive probability.")
         return found[0]
 

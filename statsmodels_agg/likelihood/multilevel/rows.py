@@ -5,7 +5,8 @@ effects u of its groups. Theta enters only through the two ends and the loads, s
 derivatives in those.
 """
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -17,6 +18,10 @@ from statsmodels_agg.families.laws import ThresholdLaw
 from statsmodels_agg.families.multilevel import Multilevel
 from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.likelihood.term import Term
+
+MODE_ITERATIONS = 200
+#: A loss of this share of a value is rounding.
+ROUNDING = 1e-10
 
 
 class RowDerivatives(NamedTuple):
@@ -39,6 +44,13 @@ class Adjoints(NamedTuple):
     upper: FloatArray
     lower: FloatArray
     loads: FloatArray
+
+
+class Integral(NamedTuple):
+    """The log-likelihood of each independent group, and if they were asked for the derivatives of their sum."""
+
+    values: FloatArray
+    adjoints: Adjoints | None
 
 
 class Runs(NamedTuple):
@@ -211,6 +223,54 @@ class RowModel:
             spread += _totals(self.columns.T, load, codes, size) @ self.root_slopes[:, :, d].T
         cuts = (above[:, :-1] + below[:, 1:]).reshape(size, -1)
         return np.hstack([self.coefficients.pull(np.hstack([common, scales, cuts])), spread])
+
+
+class Groups(ABC):
+    """How rows share effects. H is the curvature of the effects' log-posterior, with its sign changed."""
+
+    #: The number of effects that each factor's groups have.
+    widths: tuple[int, ...]
+
+    @property
+    @abstractmethod
+    def codes(self) -> list[IntArray]:
+        """For each of the loads, the rows' positions along the last axis of the effects."""
+
+    @property
+    def top_codes(self) -> IntArray:
+        """Each row's independent group."""
+        return np.zeros_like(self.codes[0])
+
+    @abstractmethod
+    def zeros(self) -> FloatArray:
+        """Return effects of zero."""
+
+    @abstractmethod
+    def spread(self, effects: FloatArray) -> FloatArray:
+        """Return each row's effects, laid out as its loads."""
+
+    @abstractmethod
+    def by_group(self, effects: FloatArray) -> list[FloatArray]:
+        """Return each factor's effects, with a column per group."""
+
+    @abstractmethod
+    def pieces(self, size: int) -> Iterator[tuple["Groups", slice, slice]]:
+        """Yield independent parts with about `size` rows, each with its places among the rows and the effects."""
+
+    @abstractmethod
+    def modes(self, model: RowModel, effects: FloatArray, tolerance: float) -> FloatArray | None:
+        """Climb from these effects by Newton's method, to a last step below `tolerance`; None if that fails."""
+
+    @abstractmethod
+    def integrate(self, model: RowModel, modes: FloatArray, points: int, order: int) -> Integral: ...
+
+    @abstractmethod
+    def quadratic(self, model: RowModel, at: RowDerivatives, sides: Sequence[FloatArray]) -> FloatArray:
+        """Return B' H^-1 B, where B' is given as totals by each of the `codes`."""
+
+    @abstractmethod
+    def covariances(self, model: RowModel, at: RowDerivatives) -> list[FloatArray]:
+        """Return for each factor its groups' blocks of H^-1, with the group last."""
 
 
 def _totals(matrix: FloatArray, weights: FloatArray, codes: IntArray | None, size: int) -> FloatArray:
