@@ -28,7 +28,7 @@ class RowMask:
     labelled : bool
         Whether the index is the user's own, so that a Series is aligned by it and not by position.
     kept : int array or None
-        The positions of the rows in use; None for all.
+        The positions of the rows in use; None for all. A row of ``counts()`` is there once for each of its cells.
     """
 
     table: pd.DataFrame
@@ -47,8 +47,15 @@ class RowMask:
     def index(self) -> pd.Index:
         return self.table.index if self.kept is None else self.table.index[self.kept]
 
-    def narrowed(self, keep: BoolArray) -> "RowMask":
-        return replace(self, kept=np.flatnonzero(keep) if self.kept is None else self.kept[keep])
+    def narrowed(self, keep: BoolArray | IntArray) -> "RowMask":
+        positions = np.flatnonzero(keep) if keep.dtype == bool else keep
+        return replace(self, kept=positions if self.kept is None else self.kept[positions])
+
+    def spread(self, values: IntArray) -> IntArray:
+        """Return codes of the rows in use as a column of the whole table, with -1 elsewhere."""
+        column = np.full(len(self.table), -1)
+        column[slice(None) if self.kept is None else self.kept] = values
+        return column
 
     def first(self, flags: BoolArray) -> str:
         """Name the first flagged row, for a message."""
@@ -138,21 +145,24 @@ class Sample:
 
     Attributes
     ----------
-    keep : bool array or None
-        Which of the rows that were examined are in use; None for all.
+    keep : int array or None
+        The positions of the rows in use among those that were examined; None for all.
     n_dropped : int
         How many were left out for missing values.
     weight_options : tuple
         `freq_weights` and `sampling_weights` as the user gave them, which also covers the rows left out.
+    counted_by : str or None
+        The ``counts(...)`` that gave the frequency weights.
     """
 
     mask: RowMask
-    keep: BoolArray | None
+    keep: IntArray | None
     n_dropped: int
     weight_options: tuple[Any, Any]
     freq_weights: FloatArray | None = None
     sampling_weights: FloatArray | None = None
     offset: FloatArray | None = None
+    counted_by: str | None = None
 
     @classmethod
     def of(cls, mask: RowMask, request: Request, missing: list[tuple[str, BoolArray]]) -> "Sample":
@@ -182,11 +192,11 @@ class Sample:
         options = request.freq_weights, request.sampling_weights
         if not incomplete.any() and np.all(counted):
             return cls(mask, None, 0, options, **{option: np.array(values) for option, values in numbers.items()})
-        keep = ~incomplete & counted
+        keep = np.flatnonzero(~incomplete & counted)
         kept = {option: values[keep] for option, values in numbers.items()}
         return cls(mask.narrowed(keep), keep, int(incomplete.sum()), options, **kept)
 
-    def narrowed(self, keep: BoolArray) -> "Sample":
+    def narrowed(self, keep: BoolArray | IntArray) -> "Sample":
         """Return some of the rows in use."""
         kept = {name: values[keep] for name in _NUMERIC_OPTIONS if (values := getattr(self, name)) is not None}
         return replace(self, mask=self.mask.narrowed(keep), keep=None, **kept)
@@ -202,7 +212,7 @@ class Sample:
     def weight_columns(self) -> tuple[str, ...]:
         """The columns whose product is `weights`; none if a weight is no column of the table."""
         names, table = [], self.mask.table
-        for given in self.weight_options:
+        for given in (self.counted_by or self.weight_options[0], self.weight_options[1]):
             if isinstance(given, pd.Series) and isinstance(given.name, str) and given.equals(table.get(given.name)):
                 given = given.name
             names += [] if given is None else [given]

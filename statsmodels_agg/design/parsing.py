@@ -29,7 +29,6 @@ _UNAVAILABLE = {
     "the groups, or give them dummies with C(id). A logical or is written I(a | b).",
     "absorbed": "Absorbed fixed effects, as in 'y ~ x | id', need rows, and ologit or a binary logit. Here, give the "
     "groups dummies with C(id). A logical or is written I(a | b).",
-    "counts": "counts() is not available here. Give a row for each level, with its count as freq_weights.",
     "binned": "An outcome in binned() is not available here. Fit the brackets as the ordered levels of an outcome.",
 }
 
@@ -134,8 +133,8 @@ class Formula:
         return _count_columns(self.outcome) if self.outcome.startswith("counts(") else None
 
     def check_parts(self, accepted: Collection[str]) -> None:
-        """Refuse the parts, of "random", "absorbed", "counts" and "binned", that the caller does not handle."""
-        found = self.random, self.absorbed, self.counts, self.outcome.startswith("binned(")
+        """Refuse the parts, of "random", "absorbed" and "binned", that the caller does not handle."""
+        found = self.random, self.absorbed, self.outcome.startswith("binned(")
         for (part, message), present in zip(_UNAVAILABLE.items(), found, strict=True):
             if present and part not in accepted:
                 raise UnsupportedError(message)

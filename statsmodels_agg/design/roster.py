@@ -111,15 +111,18 @@ class Roster:
     def of(cls, spec: CovarianceSpec, mask: RowMask, frequencies: FloatArray | None, freq_weights: Any) -> "Roster":
         """List a table's rows, given those in use with their frequencies, and the option that those came from."""
         given = design_columns(spec)
-        if spec.kind != "survey" or len(mask) == len(mask.table):
+        if spec.kind != "survey" or mask.kept is None:
             columns = {role: _factorised(value, role, mask, mask, None) for role, value in given.items()}
             return cls(columns, np.broadcast_to(1.0, len(mask)) if frequencies is None else frequencies)
-        rows, used = replace(mask, kept=None), np.zeros(len(mask.table), dtype=bool)
-        used[mask.kept] = True
+        left_out = np.flatnonzero(np.bincount(mask.kept, minlength=len(mask.table)) == 0)
+        # A row of counts() is in use once for each of its cells.
+        order = np.argsort(positions := np.concatenate([mask.kept, left_out]), kind="stable")
+        rows, used = replace(mask, kept=positions[order]), order < len(mask)
         columns = {role: _factorised(value, role, rows, mask, used) for role, value in given.items()}
         counts = np.ones(len(rows))
         if freq_weights is not None:
             counts = np.nan_to_num(rows.numbers(freq_weights, "freq_weights"), nan=1.0, posinf=1.0)
+            counts[used] = frequencies
         # A count of zero stands for no observation, and a row without its labels is in no known unit.
         listed = np.logical_and.reduce([counts > 0, *(c[0] >= 0 for role, c in columns.items() if role != "fpc")])
         roster = cls(columns, counts, used)
@@ -225,14 +228,14 @@ def _concatenated(parts: list[Any]) -> pd.Series:
 def _factorised(value: Any, role: str, rows: RowMask, mask: RowMask, used: BoolArray | None) -> Factorised:
     """Read a column on `rows`: those of `mask`, or all, of which `used` are the mask's."""
     option = role.partition("[")[0]
-    if isinstance(value, str | pd.Series) or np.shape(value) != (len(mask),):
+    if isinstance(value, str | pd.Series) or np.shape(value) != (len(mask),) or len(mask) == len(mask.table):
         column = rows.several([value], option)[0] if role == "fpc" else rows.vector(value, option)
     elif used is None:
         column = value if isinstance(value, np.ndarray) else pd.Series(value)
     else:
         raise ValueError(
             f"{option} has values only for the {len(mask):,} rows in use. A survey's errors also depend on the rows "
-            f"that are left out, so give a column name or a value for each of the {len(rows):,} rows."
+            f"that are left out, so give a column name or a value for each of the {len(rows.table):,} rows."
         )
     codes, labels = _factorize(column)
     if (absent := (codes if used is None else codes[used]) < 0).any():

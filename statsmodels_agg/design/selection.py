@@ -11,6 +11,7 @@ from statsmodels_agg._threads import ordered_map
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.design import Bracket, Coded, Expression, Factor, Formula, Value, missing_rows, take, to_coded
 from statsmodels_agg.design.binned import check_limits
+from statsmodels_agg.design.counts import CountTable
 from statsmodels_agg.design.factor import interaction_cells, with_cells
 from statsmodels_agg.design.frames import standard_column
 from statsmodels_agg.design.groups import Grouping, label_column
@@ -69,46 +70,39 @@ class CompleteRows:
         mask, conditions = subset_rows(RowMask(frame.copy(deep=False)), request)
         variables = _variables(mask, formula.names, request.namespace)
         columns = {*frame.columns, *variables}
-        response = Expression.parse(formula.outcome, request.namespace, columns)
         expressions = {code: Expression.parse(code, request.namespace, columns) for code in formula.codes}
-        if response.passes:
-            raise ValueError(f"The outcome {response.code!r} cannot use a stateful transform.")
-
-        # An outcome that is a plain column is coded from its own type, so that integer levels stay integers.
-        y = to_coded(variables[response.code]) if response.program is None else response.evaluate(variables)
+        y, responses, missing = _response(formula, mask, variables, request)
         values = {code: e.evaluate(variables) for code, e in expressions.items() if not e.passes}
         groupers = [Expression.parse(code, request.namespace, columns) for code in formula.group_codes]
         labels = {e.code: label_column(e, variables) for e in groupers}
-        everything = (response, *expressions.values(), *groupers)
-        missing = [(repr(e.code), flags) for e in everything for flags in e.missing_inputs(variables)]
+        everything = (*expressions.values(), *groupers)
+        missing += [(repr(e.code), flags) for e in everything for flags in e.missing_inputs(variables)]
         missing += [(repr(code), column.isna().to_numpy()) for code, column in labels.items()]
         looks = (ordered_map if len(mask) > _THREADED_ROWS else map)(surely_finite, values.values())
         finite = {code for code, sure in zip(values, looks, strict=True) if sure}
-        for code, value in [(response.code, y), *values.items()]:
-            if len(value) != len(mask):
-                raise ValueError(f"{code!r} in the formula has {len(value):,} values for {len(mask):,} rows.")
-            if value is y or code not in finite:
+        for code, value in values.items():
+            _check_length(code, value, mask)
+            if code not in finite:
                 missing.append((repr(code), missing_rows(value)))
 
         expressions |= {code: judged(expressions[code], variables, value) for code, value in values.items()}
-        others = [judged(response, variables, y), *conditions]
+        others = [*responses, *conditions]
         groupers = [judged(e, variables) for e in groupers]
 
-        sample = Sample.of(mask, request, missing)
-        if sample.keep is not None:
-            rows = np.flatnonzero(sample.keep)
+        sample, y = sample_of(y, mask, request, missing)
+        if (rows := sample.keep) is not None:
             variables = {name: column.take(rows, axis=0) for name, column in variables.items()}
-            values, y = {code: take(value, rows) for code, value in values.items()}, take(y, rows)
+            values = {code: take(value, rows) for code, value in values.items()}
             labels = {code: column.take(rows) for code, column in labels.items()}
         for expression in expressions.values():
             _check_learnable(expression, variables, sample.mask)
         groups = {e.code: (e, labels[e.code]) for e in groupers}
         found = expressions, variables, values, missing, finite, groups, others
         if isinstance(y, Bracket) and "binned" in request.accepts:
-            check_limits(response.code, y, sample.mask.first)
+            check_limits(formula.outcome, y, sample.mask.first)
             outcome, bounds = code_brackets(y)
             return cls(formula, sample, outcome, *found, bracket=y, bounds=bounds)
-        return cls(formula, sample, code_outcome(y, response.code, request.levels), *found)
+        return cls(formula, sample, code_outcome(y, formula.outcome, request.levels), *found)
 
     def described(self, outcome: Outcome) -> Outcome:
         """Add what an outcome in brackets needs in order to read new rows."""
@@ -185,6 +179,40 @@ def select(frame: pd.DataFrame, request: Request) -> Selection:
     y, totals = outcome.codes(rows.outcome), totals[totals > 0]
     found = y, totals, factors, values, rows.variables, rows.finite, groups
     return Selection(rows.formula, sample, rows.described(outcome), *found, bounds=rows.bounds)
+
+
+def sample_of(
+    y: Value | CountTable, mask: RowMask, request: Request, missing: list[tuple[str, BoolArray]]
+) -> tuple[Sample, Value]:
+    """Return the rows in use and their outcome. Each cell of a table of counts becomes a row."""
+    if isinstance(y, CountTable):
+        return y.cells(mask, request, missing)
+    sample = Sample.of(mask, request, missing)
+    return sample, y if sample.keep is None else take(y, sample.keep)
+
+
+def _response(
+    formula: Formula, mask: RowMask, variables: dict[str, Any], request: Request
+) -> tuple[Value | CountTable, list[Expression], list[tuple[str, BoolArray]]]:
+    """Evaluate the left side. Also return its expressions, and the flags of its missing values."""
+    if formula.counts:
+        # A survey's design also needs the sizes of the rows outside the subset.
+        variables = _variables(replace(mask, kept=None), names_read(formula.counts.codes), request.namespace)
+        table, expressions = CountTable.of_formula(formula, variables, request.namespace, mask.table.columns)
+        return table, [judged(e, variables) for e in expressions], []
+    response = Expression.parse(formula.outcome, request.namespace, {*mask.table.columns, *variables})
+    if response.passes:
+        raise ValueError(f"The outcome {response.code!r} cannot use a stateful transform.")
+    # An outcome that is a plain column is coded from its own type, so that integer levels stay integers.
+    y = to_coded(variables[response.code]) if response.program is None else response.evaluate(variables)
+    _check_length(response.code, y, mask)
+    missing = [(repr(response.code), flags) for flags in (*response.missing_inputs(variables), missing_rows(y))]
+    return y, [judged(response, variables, y)], missing
+
+
+def _check_length(code: str, value: Value, mask: RowMask) -> None:
+    if len(value) != len(mask):
+        raise ValueError(f"{code!r} in the formula has {len(value):,} values for {len(mask):,} rows.")
 
 
 def subset_rows(mask: RowMask, request: Request) -> tuple[RowMask, list[Expression]]:

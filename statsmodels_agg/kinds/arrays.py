@@ -1,18 +1,20 @@
 """Rows given as ``(endog, exog)``. A float matrix is used where it lies, in any layout."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from statsmodels_agg._typing import BoolArray, FloatArray
-from statsmodels_agg.design import Design, RightSide, missing_rows, take, to_coded
+from statsmodels_agg.design import Coded, Design, RightSide, missing_rows, to_coded
+from statsmodels_agg.design.counts import CountTable
 from statsmodels_agg.design.frames import to_pandas
-from statsmodels_agg.design.mask import RowMask, Sample
+from statsmodels_agg.design.mask import RowMask
 from statsmodels_agg.design.outcome import Outcome, code_outcome
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.schema import Schema, offset_source
-from statsmodels_agg.design.selection import subset_rows
+from statsmodels_agg.design.selection import sample_of, subset_rows
 from statsmodels_agg.design.values import counts_as_numbers, to_numbers
 from statsmodels_agg.errors import listing
 from statsmodels_agg.kinds.rows import RowDataset
@@ -30,21 +32,27 @@ def array_dataset(endog: Any, exog: Any, request: Request) -> RowDataset:
     table = exog if labelled is exog else pd.DataFrame(np.empty((len(index), 0)), index, copy=False)
     mask = subset_rows(RowMask(table, labelled is not None), request)[0]
 
-    name = "y" if getattr(endog, "name", None) in (None, "") else str(endog.name)
-    y = to_coded(mask.vector(endog, "endog"))
+    wide = np.shape(endog)[1:] > (1,)
+    name = "y" if wide or getattr(endog, "name", None) in (None, "") else str(endog.name)
+    y: Coded | CountTable
+    if wide:
+        y, missing = CountTable.of_matrix(replace(mask, kept=None).column(_table(endog), "endog")), []
+    else:
+        y = to_coded(mask.vector(endog, "endog"))
+        missing = [(repr(name), missing_rows(y))]
     x = to_matrix(mask.column(exog, "exog"), "exog")
     ranges = column_ranges(x)
     columns = _column_names(exog, "x", ranges)
-    missing = [(repr(name), missing_rows(y)), *_missing(x, columns, ranges)]
+    missing += _missing(x, columns, ranges)
     z, scale = None, None
     if request.scale is not None:
         z, scale = _scale(request.scale, mask, x, columns)
         missing += _missing(z, scale.columns, column_ranges(z))
 
-    sample = Sample.of(mask, request, missing)
+    sample, values = sample_of(y, mask, request, missing)
     sample.check_rows_left(missing)
     keep = sample.keep
-    coded = code_outcome(y if keep is None else take(y, keep), name, request.levels)
+    coded = code_outcome(values, name, request.levels)
     totals = coded.counts(sample.weights)
     outcome = Outcome.of(name, coded, totals, counted=sample.freq_weights is not None)
     if keep is not None:

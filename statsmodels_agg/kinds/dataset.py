@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from statsmodels_agg._typing import BoolArray, FloatArray
+from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.design.schema import Node, Schema
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.estimation.moments import ColumnMoments, column_moments
@@ -277,6 +277,10 @@ class Dataset(ABC):
     def frame(self) -> pd.DataFrame:
         """Return the formula's variables on the fitted rows, as ``model.data.frame``."""
         raise AttributeError("These data are not a frame in memory.")
+
+    def table_positions(self) -> IntArray | None:
+        """Return where each of `fitted_rows` stands in the table, if ``counts()`` may have repeated some."""
+        return None
 
     def fitted_rows(self, schema: Schema) -> Iterator[tuple[pd.Index, list[Node], FloatArray | None]]:
         """Yield (index, `Schema.nodes`, offset) of the fitted rows in bounded chunks, for `predict()` with no data."""

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from statsmodels_agg._threads import slices
-from statsmodels_agg._typing import FloatArray
+from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.design import Value
 from statsmodels_agg.design.mask import RowMask, Sample
 from statsmodels_agg.design.request import Request
@@ -58,6 +58,9 @@ class SampleDataset(Dataset):
     def fitted_rows(self, schema: Schema) -> Iterator[tuple[pd.Index, list[Node], FloatArray | None]]:
         for frame, _, offset in self.covariates():
             yield frame.index, list(schema.nodes(frame, offset)), offset
+
+    def table_positions(self) -> IntArray | None:
+        return self.sample.mask.kept
 
     def frame(self) -> pd.DataFrame:
         if self.variables is None:

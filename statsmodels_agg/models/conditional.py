@@ -89,7 +89,7 @@ class FixedEffectsOrderedLogit(LogitModel):
         """
         dataset, cov_type = self.dataset, "cluster" if cov_type is None else cov_type
         if str(cov_type).lower() == "cluster" and isinstance(dataset, ConditionalDataset):
-            cov_kwds = {"groups": dataset.codes, **(cov_kwds or {})}
+            cov_kwds = {"groups": dataset.sample.mask.spread(dataset.codes), **(cov_kwds or {})}
         return super().fit(*args, cov_type=cov_type, cov_kwds=cov_kwds, **options)
 
     def _refuse(self, *args: Any, **options: Any) -> NoReturn:

@@ -11,10 +11,10 @@ import pandas as pd
 
 from statsmodels_agg._keywords import check_choice
 from statsmodels_agg._threads import slices
-from statsmodels_agg._typing import FloatArray
+from statsmodels_agg._typing import BoolArray, FloatArray
 from statsmodels_agg.design.frames import to_pandas
 from statsmodels_agg.design.mask import RowMask
-from statsmodels_agg.design.schema import Node, Schema
+from statsmodels_agg.design.schema import Arrays, Node, Schema
 from statsmodels_agg.errors import UnsupportedError, warn
 from statsmodels_agg.families import Family
 from statsmodels_agg.kinds.dataset import CHUNK_ROWS, Dataset
@@ -28,6 +28,13 @@ class Batch:
     nodes: list[Node]
     offset: FloatArray | None
 
+    def take(self, rows: slice | BoolArray) -> "Batch":
+        nodes: list[Node] = [
+            (share if isinstance(share, float) else share[rows], Arrays(x[rows], None if z is None else z[rows]))
+            for share, (x, z) in self.nodes
+        ]
+        return Batch(self.index[rows], nodes, None if self.offset is None else self.offset[rows])
+
 
 def batches(schema: Schema, dataset: Dataset | None, exog: Any, offset: Any = None) -> Iterator[Batch]:
     """Yield new data, or with `exog=None` the rows that were fitted, in pieces of bounded size."""
@@ -36,7 +43,11 @@ def batches(schema: Schema, dataset: Dataset | None, exog: Any, offset: Any = No
             raise ValueError("offset= goes with new data; the fitted rows keep their own.")
         if dataset is None:
             raise UnsupportedError("The data were removed from these results, so give new data to predict for.")
-        yield from starmap(Batch, dataset.fitted_rows(schema))
+        positions, start = dataset.table_positions(), 0
+        first = np.ones(0, dtype=bool) if positions is None else np.diff(positions, prepend=-1) != 0
+        for batch in starmap(Batch, dataset.fitted_rows(schema)):
+            own, start = first[start : start + len(batch.index)], start + len(batch.index)
+            yield batch if own.all() else batch.take(own)
         return
     frame, offsets = new_rows(schema, exog, offset)
     for piece in slices(len(frame), CHUNK_ROWS):

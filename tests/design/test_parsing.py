@@ -107,7 +107,7 @@ def test_dotted_names_need_quoting(name, source, people):
     assert_allclose(smaf.ologit(f"y ~ Q('{name}')", data).fit().params, smaf.ologit("y ~ x", people).fit().params)
 
 
-@pytest.mark.parametrize("left", ["a + b", "cbind(a, b)", "(a + b)", "a / k", "I(a / k)", "share", "counts(a, b)"])
+@pytest.mark.parametrize("left", ["a + b", "cbind(a, b)", "(a + b)", "a / k", "I(a / k)", "share"])
 def test_counts_and_proportions_point_to_counts(left, source, people):
     with pytest.raises(ValueError, match=re.escape("counts(")):
         smaf.ologit(f"{left} ~ x", source(people.assign(share=people.y / 2)), freq_weights="age")

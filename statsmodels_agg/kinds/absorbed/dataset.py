@@ -173,6 +173,9 @@ class AbsorbedDataset(SampleDataset):
         effects = np.concatenate([by_label[f][np.isfinite(by_label[f])] for f in self.factors])
         return replace(self, data=replace(self.data, rows=self.data.with_effects(effects)))
 
+    def table_positions(self) -> IntArray | None:
+        return None if (kept := self.sample.mask.kept) is None else kept[self.connection.used]
+
     def fitted_rows(self, schema: Schema) -> Iterator[tuple[pd.Index, list[Node], FloatArray | None]]:
         index, positions = self.index[self.connection.used], self.data.positions
         for piece in slices(len(index), CHUNK_ROWS):

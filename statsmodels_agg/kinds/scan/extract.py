@@ -48,7 +48,8 @@ def request_columns(request: Request) -> Columns:
         text.add(formula.outcome)
     labels |= set(names_read(formula.group_codes)) - set(formula.codes)
     names = tuple(dict.fromkeys([*request.names, *options]))
-    return Columns(names, labels | text, text, set(options) - set(formula.names) - labels - text)
+    numbers = (set(options) - set(formula.names)) | set(names_read(formula.counts.codes if formula.counts else ()))
+    return Columns(names, labels | text, text, numbers - labels - text)
 
 
 @dataclass(frozen=True, eq=False)

@@ -65,8 +65,8 @@ def first_pass(extract: Extract, sample_rows: int, offset: Any) -> FirstPass:
     factors = {code: _factor(e, rows.value(e), findings.levels.get(code)) for code, e in expressions.items()}
     factors = with_cells(factors, findings.cells)
     coded, weights = findings.totals.coded()
-    outcome = Outcome.of(rows.formula.outcome, coded, weights, counted=request.freq_weights is not None)
-    weighting = request.freq_weights is not None, request.sampling_weights is not None
+    weighting = rows.sample.freq_weights is not None, request.sampling_weights is not None
+    outcome = Outcome.of(rows.formula.outcome, coded, weights, counted=weighting[0])
     totals = weights[weights > 0], findings.nobs, findings.n_dropped
     named = () if set(rows.sample.weight_columns) & set(extract.arrays) else rows.sample.weight_columns
     header = Header(rows.formula, rows.described(outcome), factors, *totals, *weighting, offset_source(offset), named)

@@ -15,6 +15,7 @@ from statsmodels_agg._progress import progress_bar
 from statsmodels_agg._threads import ordered_map, slices
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design import Factor, Formula
+from statsmodels_agg.design.counts import row_totals
 from statsmodels_agg.design.frames import to_pandas
 from statsmodels_agg.design.mask import describe
 from statsmodels_agg.design.request import Request
@@ -145,7 +146,13 @@ class Coder:
                 raise ValueError(
                     f"{option} has a missing value in {mask.first(absent)}. Leave such rows out with subset=."
                 )
-        return Chunk.of(y, values, rows.sample, variables, index[0] if len(index) else 0, rows.bounds), index
+        per_row = len(rows.formula.counts.codes) if rows.formula.counts else 1
+        return Chunk.of(y, values, rows.sample, variables, index[0] * per_row if len(index) else 0, rows.bounds), index
+
+    def frequencies(self, frame: pd.DataFrame) -> Any:
+        """Return the frequency weights of all of a frame's rows, as an option."""
+        formula, request = self.header.formula, self.request
+        return row_totals(formula, frame, request.namespace) if formula.counts else request.freq_weights
 
     def chunks(self, frame: pd.DataFrame) -> Iterator[tuple[Chunk, pd.Index]]:
         whole, index = self.whole(frame)

@@ -88,8 +88,12 @@ class StreamedDataset(Dataset):
             yield frame, np.ones(len(chunk)) if chunk.weights is None else chunk.weights, chunk.offset
 
     def fitted_rows(self, schema: Schema) -> Iterator[tuple[pd.Index, list[Node], FloatArray | None]]:
+        last = -1
         for chunk, index in self._chunks():
-            yield index, [(1.0, self.schema.assemble(chunk.values, len(chunk)))], chunk.offset
+            # A row of counts() is there once for each of its cells.
+            first, last = np.flatnonzero(np.diff(index, prepend=last)), index[-1]
+            rows = chunk if first.size == len(chunk) else chunk.take(first)
+            yield index[first], [(1.0, self.schema.assemble(rows.values, len(rows)))], rows.offset
 
     def _chunks(self) -> Iterator[tuple[Chunk, pd.Index]]:
         for chunk, index in self.rows.scan.chunks("Reading"):

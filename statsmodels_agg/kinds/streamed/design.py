@@ -66,7 +66,7 @@ class _Lister:
     def __call__(self, frame: pd.DataFrame) -> _Merged:
         chunk, index = self.coder.whole(frame)
         mask = RowMask(frame, kept=frame.index.get_indexer(index))
-        roster, cells = Roster.of(self.spec, mask, chunk.frequencies, self.coder.request.freq_weights).merged()
+        roster, cells = Roster.of(self.spec, mask, chunk.frequencies, self.coder.frequencies(frame)).merged()
         n_cells, size = int(cells.max(initial=-1)) + 1, 0 if self.model is None else self.model[1].size
         sums = ScoreSums(np.zeros((n_cells, size)), np.zeros((size, size)))
         if self.model is not None and len(chunk):

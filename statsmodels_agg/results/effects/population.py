@@ -13,6 +13,7 @@ from statsmodels_agg._keywords import suggestion
 from statsmodels_agg._threads import slices
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design import Bracket, Factor, to_coded
+from statsmodels_agg.design.counts import with_row_totals
 from statsmodels_agg.design.mask import RowMask
 from statsmodels_agg.design.schema import Schema
 from statsmodels_agg.design.values import is_numeric, missing_rows, sort_order, to_numbers
@@ -262,6 +263,7 @@ def given_weights(facts: Facts, weights: Any, frame: pd.DataFrame) -> FloatArray
     """Return the weights of the user's rows: `agg_weights`, or else the columns that weighted the fit."""
     if weights is None and (facts.weighting == "none" or len(frame) == 1):
         return np.ones(len(frame))
+    frame = with_row_totals(frame, facts.weight_columns) if weights is None else frame
     mask, absent = RowMask(frame), [name for name in facts.weight_columns if name not in frame.columns]
     if weights is not None:
         name = "agg_weights"

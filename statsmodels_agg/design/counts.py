@@ -1,0 +1,127 @@
+"""A table with a column of counts for each level of the outcome. It becomes a row for each cell that is not zero."""
+
+import ast
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.design import Coded, Expression, Formula
+from statsmodels_agg.design.frames import standard_column
+from statsmodels_agg.design.mask import RowMask, Sample
+from statsmodels_agg.design.request import Request
+from statsmodels_agg.design.syntax import function_of, tree
+from statsmodels_agg.design.trust import restricted
+from statsmodels_agg.design.values import counts_as_numbers, to_numbers
+
+
+@dataclass(frozen=True, eq=False)
+class CountTable:
+    """The counts of all the rows of a table, with a column for each of the `levels`. An empty cell is NaN.
+
+    `name` is the formula's left side, or None for a matrix.
+    """
+
+    levels: tuple[Any, ...]
+    counts: FloatArray
+    name: str | None = None
+
+    @classmethod
+    def of(cls, columns: Mapping[Any, Any], name: str | None = None) -> "CountTable":
+        for level, column in columns.items():
+            if np.ndim(column) != 1:
+                raise ValueError(f"The counts of {level!r} must be one column.")
+            if not counts_as_numbers(column) and not pd.isna(column).all():
+                raise ValueError(_not_numbers(level, pd.Series(column)))
+        return cls(tuple(columns), np.column_stack([to_numbers(column) for column in columns.values()]), name)
+
+    @classmethod
+    def of_formula(
+        cls, formula: Formula, variables: Mapping[str, Any], namespace: Mapping[str, Any], names: Iterable[Any]
+    ) -> tuple["CountTable", list[Expression]]:
+        """Evaluate ``counts(...)`` on the columns that it reads, among `names`. Also return its expressions."""
+        assert formula.counts is not None
+        expressions = [Expression.parse(code, namespace, {*names, *variables}) for code in formula.counts.codes]
+        for expression in expressions:
+            if expression.passes:
+                raise ValueError(f"The count {expression.code!r} cannot use a stateful transform.")
+        columns = {
+            _level(e.code): variables[e.variables[0]] if e.is_plain else pd.Series(e.result(variables))
+            for e in expressions
+        }
+        if len(columns) < len(expressions):
+            raise ValueError(f"{formula.outcome} names one column twice.")
+        return cls.of(columns, formula.outcome), expressions
+
+    @classmethod
+    def of_matrix(cls, matrix: Any) -> "CountTable":
+        """Read a two-dimensional `endog`. The levels are a frame's column names, or else 0, 1, 2, ..."""
+        frame = pd.DataFrame(matrix)
+        if frame.columns.has_duplicates:
+            raise ValueError("The columns of counts in endog must have different names.")
+        return cls.of({level: standard_column(column) for level, column in frame.items()})
+
+    def totals(self) -> FloatArray:
+        """Return the observations in each row. An empty cell counts as one, which is enough to list its row."""
+        return np.nan_to_num(self.counts, nan=1.0, posinf=1.0).clip(0).sum(axis=1)
+
+    def cells(self, mask: RowMask, request: Request, missing: list[tuple[str, Any]]) -> tuple[Sample, Coded]:
+        """Return the cells of the complete rows as a sample with frequency weights, and the level of each."""
+        request.refuse("freq_weights", because="the columns of counts already say how many each row stands for")
+        counts = mask.take(self.counts)
+        self._refuse(np.isinf(counts) | (counts < 0), mask, "is negative or infinite in {}.")
+        totals = pd.Series(self.totals(), mask.table.index, name=self.name)
+        rows = Sample.of(mask, replace(request, freq_weights=totals), missing)
+        counts = rows.mask.take(self.counts)
+        self._refuse(
+            np.isnan(counts),
+            rows.mask,
+            "is empty in {}. If small counts were withheld, give their range, as in suppressed=(1, 4). If an empty "
+            "cell means that there was nobody, fill it with 0.",
+        )
+        row, level = np.nonzero(counts)
+        keep = row if rows.keep is None else rows.keep[row]
+        sample = replace(rows.narrowed(row), keep=keep, freq_weights=counts[row, level], counted_by=self.name)
+        return sample, Coded(level.astype(np.int32), self.levels, declared=True, ordered=True)
+
+    def _refuse(self, cells: np.ndarray, mask: RowMask, fault: str) -> None:
+        if cells.any():
+            level = self.levels[np.argwhere(cells)[0, 1]]
+            raise ValueError(f"The count of {level!r} " + fault.format(mask.first(cells.any(axis=1))))
+
+
+def row_totals(formula: Formula, frame: pd.DataFrame, namespace: Mapping[str, Any]) -> FloatArray:
+    """Return the sum of a formula's counts in each row of a frame."""
+    variables = {name: standard_column(frame[name]) for name in formula.names if name in frame.columns}
+    return CountTable.of_formula(formula, variables, namespace, frame.columns)[0].totals()
+
+
+def with_row_totals(frame: pd.DataFrame, weight_columns: Iterable[str]) -> pd.DataFrame:
+    """Add the weight column called ``counts(...)`` to new rows, if they have the counts that it sums."""
+    for name in weight_columns:
+        if name.startswith("counts(") and name not in frame.columns:
+            formula = Formula.parse(f"{name} ~ 1")
+            if set(formula.names) <= set(frame.columns):
+                with restricted(True):  # the name may come from a saved fit
+                    return frame.assign(**{name: row_totals(formula, frame, {})})
+    return frame
+
+
+def _level(code: str) -> str:
+    """Return the name of a column, without any ``Q("...")`` around it."""
+    call = tree(code)
+    quoted = isinstance(call, ast.Call) and function_of(call) == "Q" and call.args and call.args[0]
+    return str(quoted.value) if isinstance(quoted, ast.Constant) else code
+
+
+def _not_numbers(level: Any, column: pd.Series) -> str:
+    text = column.dropna().astype(str)
+    marks = text[pd.to_numeric(text, errors="coerce").isna()]
+    return (
+        f"The counts of {level!r} must be numbers, but they are {column.dtype}"
+        + (f", with cells such as {marks.iloc[0]!r}" if len(marks) else "")
+        + ". Write 0 where a mark means nobody; where it hides a count, leave the cell empty and give suppressed=."
+    )

@@ -1,0 +1,129 @@
+"""A table with a column of counts for each level equals the long table with frequency weights."""
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import statsmodels_agg as sma
+import statsmodels_agg.formula as smaf
+from tests.shared import calls, check_call
+
+LEVELS = ["poor", "fair", "very good"]
+LEFT = 'counts(poor, fair, Q("very good"))'
+
+
+@pytest.fixture
+def table():
+    rng, n = np.random.default_rng(3), 1500
+    table = pd.DataFrame({"x": rng.normal(size=n), "g": rng.choice(list("abc"), n), "sw": rng.uniform(1, 2, n)})
+    table = table.assign(psu=rng.integers(40, size=n), stratum=rng.integers(3, size=n), off=rng.normal(0, 0.2, n))
+    below = 1 / (1 + np.exp((0.7 * table.x + 0.4 * (table.g == "b")).to_numpy()[:, None] - [-1, 1]))
+    table[LEVELS] = rng.multinomial(rng.integers(1, 7, n), np.diff(below, prepend=0, append=1))
+    return table.assign(lo=np.floor(table.x), hi=np.floor(table.x) + 1)
+
+
+def melted(table):
+    long = table.melt(table.columns.difference(LEVELS), LEVELS, "y", "n", ignore_index=False).sort_index(kind="stable")
+    return long.assign(y=pd.Categorical(long.y, LEVELS, ordered=True)).reset_index(drop=True)
+
+
+def assert_same(wide, long):
+    pd.testing.assert_series_equal(wide.params, long.params, atol=1e-7)
+    assert_allclose(wide.bse, long.bse, rtol=1e-6)
+    assert_allclose([wide.llf, wide.nobs], [long.llf, long.nobs], rtol=1e-9)
+
+
+@pytest.mark.parametrize("case", [case for case in calls("grouped") if "counts(" in case.values[0]["formula"]])
+def test_r(case):
+    assert check_call(case).nobs == case["extras"]["nobs"]
+
+
+@pytest.mark.parametrize(
+    ("model", "right", "options"),
+    [
+        *((name, "center(x) + g", {"offset": "off"}) for name in ("ologit", "aclogit", "crlogit")),
+        *((name, "x + g", {"subset": "psu > 3"}) for name in ("mnlogit", "ovrlogit")),
+        ("ologit", "binned(lo, hi) + g", {}),
+        ("ologit", "x | psu", {}),
+        ("feologit", "x", {"groups": "psu"}),
+    ],
+)
+def test_every_model(table, model, right, options):
+    build, table = getattr(smaf, model), table[:300].assign(x=lambda t: t.x.mask(t.index == 5))
+    wide = build(f"{LEFT} ~ {right}", table, **options).fit()
+    assert_same(wide, build(f"y ~ {right}", melted(table), freq_weights="n", **options).fit())
+    if model != "feologit":
+        predicted = wide.predict()
+        assert predicted.index.is_unique and list(predicted) == LEVELS and len(predicted) > 250
+        assert_allclose(predicted, wide.predict(table.loc[predicted.index]))
+
+
+@pytest.mark.parametrize(
+    "errors",
+    [
+        {"cov_type": "HC1"},
+        {"cov_type": "cluster", "cov_kwds": {"groups": "psu"}},
+        {"cov_type": "survey", "cov_kwds": {"strata": "stratum"}},
+        {"cov_type": "survey", "cov_kwds": {"strata": "stratum", "groups": "psu"}},
+    ],
+)
+def test_every_source(table, errors, either_path, tmp_path):
+    table.loc[9, "x"] = np.nan
+    options = {"sampling_weights": "sw", "subset": "psu > 3"}
+    long = smaf.ologit("y ~ x + g", melted(table), freq_weights="n", **options).fit(**errors)
+    table.to_csv(tmp_path / "table.csv", index=False)
+    for source in (table, tmp_path / "table.csv", dd.from_pandas(table, npartitions=2)):
+        wide = smaf.ologit(f"{LEFT} ~ x + g", source, **options).fit(**errors)
+        assert_same(wide, long)
+        assert wide.predict().index.equals(table.dropna().query("psu > 3").index)
+
+
+def test_an_array_has_a_value_for_each_printed_row():
+    # As many cells are occupied as the table has rows.
+    table = pd.DataFrame({"a": [3, 0, 0, 2, 0, 4, 0, 1], "b": [1, 2, 0, 0, 5, 2, 0, 0], "x": np.arange(8.0)})
+    model = smaf.ologit("counts(a, b) ~ x", table.assign(g=(groups := np.array([0, 1, 1, 2, 2, 3, 3, 0]))))
+    by_array, by_name = (model.fit(cov_type="cluster", cov_kwds={"groups": given}) for given in (groups, "g"))
+    assert_same(by_array, by_name)
+
+
+@pytest.mark.parametrize("builder", [sma.histogram, sma.marginal_histograms, sma.aggregate])
+def test_every_builder(table, builder):
+    wide = smaf.ovrlogit(f"{LEFT} ~ x + g", builder(f"{LEFT} ~ x + g", table)).fit()
+    assert_same(wide, smaf.ovrlogit("y ~ x + g", builder("y ~ x + g", melted(table), freq_weights="n")).fit())
+
+
+def test_what_follows_a_fit(table, tmp_path):
+    table = table[:200].set_axis(np.arange(200) // 2)
+    long_table = melted(table.reset_index(drop=True))
+    wide, long = smaf.ologit(f"{LEFT} ~ x", table).fit(), smaf.ologit("y ~ x", long_table, freq_weights="n").fit()
+    wide.save(tmp_path / "fit")
+    for fit in (wide, sma.load(tmp_path / "fit")):
+        assert fit.predict().index.equals(table.index) and len(fit.get_prediction().se) == 200
+        assert_allclose(fit.test_proportional_odds("lr").statistic, long.test_proportional_odds("lr").statistic)
+        assert_allclose(fit.get_margeff().margeff, long.get_margeff().margeff)
+        ours, theirs = fit.get_prediction(table, average=True), long.get_prediction(long_table, average=True)
+        assert_allclose(ours.predicted, theirs.predicted)
+        assert_allclose(fit.bootstrap(5, rng=1).bse, long.bootstrap(5, rng=1).bse, rtol=1e-6)
+
+
+def test_a_matrix_of_counts(table):
+    formula = smaf.ologit(f"{LEFT} ~ x", table).fit()
+    assert_same(sma.CumulativeLogit(table[LEVELS], table[["x"]]).fit(), formula)
+    arrays = sma.CumulativeLogit(table[LEVELS].to_numpy(), table.x.to_numpy()).fit()
+    assert_allclose(arrays.predict(), formula.predict())
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"), [(np.nan, r"'fair' is empty in row 4.*suppressed="), (-1, "negative"), ("<5", "such as '<5'")]
+)
+def test_bad_counts_are_named(table, cell, message):
+    table["fair"] = [cell if row == 4 else count for row, count in enumerate(table.fair)]
+    with pytest.raises(ValueError, match=message):
+        smaf.ologit(f"{LEFT} ~ x", table)
+
+
+def test_counts_are_not_weighted_twice(table):
+    with pytest.raises(sma.UnsupportedError, match="already say"):
+        smaf.ologit(f"{LEFT} ~ x", table, freq_weights="psu")
