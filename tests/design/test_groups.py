@@ -46,7 +46,7 @@ def test_absorbed_factors_and_left_sides():
 )
 def test_malformed_parts_are_refused(text):
     with pytest.raises(ValueError, match=r"cannot be read|counts\(\) takes"):
-        Request(text, accepts=("random", "absorbed"))
+        Request(text, accepts=("random", "absorbed")).codes()
 
 
 @pytest.mark.parametrize("kind", ["int", "float", "sparse", "text", "category", "long"])

@@ -47,6 +47,7 @@ def test_r(case):
         *((name, "x + g", {"subset": "psu > 3"}) for name in ("mnlogit", "ovrlogit")),
         ("ologit", "binned(lo, hi) + g", {}),
         ("ologit", "x | psu", {}),
+        ("ologit", "x + (1 | stratum:g)", {}),
         ("feologit", "x", {"groups": "psu"}),
     ],
 )
@@ -105,7 +106,7 @@ def test_what_follows_a_fit(table, tmp_path):
         assert_allclose(fit.get_margeff().margeff, long.get_margeff().margeff)
         ours, theirs = fit.get_prediction(table, average=True), long.get_prediction(long_table, average=True)
         assert_allclose(ours.predicted, theirs.predicted)
-        assert_allclose(fit.bootstrap(5, rng=1).bse, long.bootstrap(5, rng=1).bse, rtol=1e-6)
+        assert_allclose(fit.bootstrap(5, rng=1)[1], long.bootstrap(5, rng=1)[1], rtol=1e-6)
 
 
 def test_a_matrix_of_counts(table):
