@@ -25,7 +25,6 @@ _SETTLED = 0.05
 #: A direction with less than this share of its information left by the effects is absorbed by them.
 _ABSORBED = 1e-8
 _BLOCK_CELLS = 1 << 19
-OBS = False
 
 
 def constant_shift(family: Family) -> FloatArray:
@@ -182,21 +181,24 @@ class Profile(Objective):
         self._last = replace(point, theta=point.theta - mean * shift, effects=point.effects + effects - before)
         return theta - mean * shift, effects
 
+    def expected(self, theta: FloatArray) -> Point:
+        """Return the point at theta and its effects, with expected information."""
+        point = self.data.point(self.family, theta, self._effects(theta)[1], Curvature.EXPECTED)
+        if point is None:
+            raise EstimationError("The effects are too poorly determined for their bias to be corrected.")
+        return point
+
+    def linearised(self, theta: FloatArray) -> Point:
+        """Return the point whose information the bias rests on.
+
+        The logit's observed information is as steady as the expected, costs no pass, and leaves less bias.
+        """
+        return self._effects(theta)[0] if self.family.link == "logit" else self.expected(theta)
+
     def bias(self, theta: FloatArray) -> FloatArray:
         """Return the first-order bias of the maximum `theta` (Fernández-Val & Weidner 2016)."""
-        biased = self.expected(theta)
-        return inverse(self.information(biased)) @ biased.score
-
-    def expected(self, theta: FloatArray) -> Point:
-        """Return a point with expected information, and as its score the bias that the effects' errors give that."""
-        family, data, point = self.family, self.data, self._effects(theta)[0]
-        where = point.theta, point.effects, Curvature.EXPECTED
-        canonical = len(family.levels) == 2 and family.link == "logit"
-        like = point if canonical or OBS else data.point(family, *where)
-        biased = like and data.point(family, *where, noise=data.noise(like), like=like)
-        if biased is None:
-            raise EstimationError("The effects are too poorly determined for their bias to be corrected.")
-        return biased
+        point = self.linearised(theta)
+        return inverse(self.information(point)) @ self.data.score_bias(self.family, point)[0]
 
     def log_probabilities(self, theta: FloatArray) -> FloatArray:
         """Return each row's unweighted contribution to the value, in the data's order."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from statsmodels_agg import _kernels
 from statsmodels_agg._threads import ordered_map
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.families import Family, ParameterMap
-from statsmodels_agg.families.laws import ThresholdLaw
 from statsmodels_agg.likelihood.elimination import GroupInformation, GroupLayout, Reduced
 from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.limits import check_memory
@@ -28,6 +28,16 @@ class Curvature(IntEnum):
     """Which information a pass takes. "Concave" is the observed, less any part that is negative."""
 
     OBSERVED, CONCAVE, EXPECTED = range(3)
+
+
+class _Sums(NamedTuple):
+    """What a pass gives, in the law's coefficients. `by_effect` is laid out as `Point.reduced`."""
+
+    value: float
+    score: FloatArray
+    information: FloatArray
+    by_effect: FloatArray
+    row_information: FloatArray
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,15 +71,14 @@ class Point:
     coefficients: ParameterMap
     curvature: Curvature
 
-    def effects_step(self, step: FloatArray, *, own: bool = True) -> FloatArray:
-        """Return the move of the effects that follows a step in theta and, if `own`, approaches their maximum."""
+    def effects_step(self, step: FloatArray) -> FloatArray:
+        """Return the move of the effects that follows a step in theta, and approaches their maximum."""
         reduced, size = self.reduced, len(self.coefficients.table)
         combination = np.zeros(reduced.own.shape[1])
         combination[:size] = -self.coefficients(step)
         leading, others = np.einsum("ij,j->i", reduced.own, combination), reduced.others @ combination
-        if own:
-            leading += _damped(reduced.own[:, size])
-            others += _damped(reduced.others[:, size])
+        leading += _damped(reduced.own[:, size])
+        others += _damped(reduced.others[:, size])
         return np.concatenate([leading - reduced.information.follow(others[:, None])[:, 0], others])
 
 
@@ -112,6 +121,24 @@ class GroupedRows:
     def total_weight(self) -> float:
         return self.rows.total_weight
 
+    def _run(self, family: Family, theta: FloatArray, effects: FloatArray, curvature: Curvature, *noise: Any) -> _Sums:
+        (law, coefficients), layout = family.parts[0], self.layout
+        size, width, at = law.size, 8 * (law.size // 8 + 1), np.ascontiguousarray(coefficients(theta))
+        check_memory(32 * layout.size * width, "Absorbing these effects", "Use fewer terms, or fewer free slopes.")
+        sums, row_information = np.zeros((layout.size, width)), np.empty(len(self.rows))
+        kernel = _kernels.load("absorbed").absorbed_pass
+
+        def run(piece: tuple[int, int]) -> tuple[float, FloatArray, FloatArray, FloatArray]:
+            own = np.zeros(size), np.zeros((size, size)), np.zeros((layout.n_others, width))
+            outputs = *own[:2], sums[: layout.n_leading], own[2], row_information
+            return kernel(self.rows, layout, law, at, effects, curvature, *piece, *outputs, *noise), *own
+
+        value, score, information = 0.0, np.zeros(size), np.zeros((size, size))
+        for own_value, own_score, own_information, other_sums in ordered_map(run, self._pieces):
+            value, score, information = value + own_value, score + own_score, information + own_information
+            sums[layout.n_leading :] += other_sums
+        return _Sums(value, score, information, sums, row_information)
+
     def point(
         self,
         family: Family,
@@ -120,34 +147,13 @@ class GroupedRows:
         curvature: Curvature = Curvature.OBSERVED,
         *,
         least: float = -np.inf,
-        noise: tuple[FloatArray, FloatArray | None] | None = None,
-        like: Point | None = None,
     ) -> Point | None:
-        """Evaluate the rows; None unless the value is above `least`.
-
-        With expected information the value is zero, and the score is what the `noise` of the estimated effects makes
-        its expectation. `like` is a point whose effects are known to have the same information.
-        """
-        (law, coefficients), layout = family.parts[0], self.layout
-        assert isinstance(law, ThresholdLaw)
-        size, width, at = law.size, 8 * (law.size // 8 + 1), np.ascontiguousarray(coefficients(theta))
-        check_memory(40 * layout.size * width, "Absorbing these effects", "Use fewer terms, or fewer free slopes.")
-        sums, row_information = np.zeros((layout.size, width)), np.empty(len(self.rows))
-        kernel = _kernels.load("absorbed").absorbed_pass
-
-        def run(piece: tuple[int, int]) -> tuple[float, FloatArray, FloatArray, FloatArray]:
-            own = np.zeros(size), np.zeros((size, size)), np.zeros((layout.n_others, width))
-            outputs = *own[:2], sums[: layout.n_leading], own[2], row_information
-            return kernel(self.rows, layout, law, at, effects, curvature, *piece, *outputs, *noise or ()), *own
-
-        value, score, information = 0.0, np.zeros(size), np.zeros((size, size))
-        for own_value, own_score, own_information, other_sums in ordered_map(run, self._pieces):
-            value, score, information = value + own_value, score + own_score, information + own_information
-            sums[layout.n_leading :] += other_sums
+        """Evaluate the rows; None unless the value is above `least`. Expected information comes with no score."""
+        value, score, information, sums, row_information = self._run(family, theta, effects, curvature)
         if not (value > least and np.isfinite(information).all()):
             return None
-        ridge = _RIDGE * self.total_weight / len(self.rows)
-        groups = like.reduced.information if like else GroupInformation.of(layout, row_information, ridge=ridge)
+        layout, coefficients, size = self.layout, family.parts[0].coefficients, score.size
+        groups = GroupInformation.of(layout, row_information, ridge=_RIDGE * self.total_weight / len(self.rows))
         if groups is None:
             concave = curvature == Curvature.OBSERVED
             return self.point(family, theta, effects, Curvature.CONCAVE, least=least) if concave else None
@@ -167,6 +173,13 @@ class GroupedRows:
             coefficients,
             curvature,
         )
+
+    def score_bias(self, family: Family, point: Point) -> tuple[FloatArray, FloatArray]:
+        """Return the expectations that the effects' errors give theta's net score, and the effects' own scores."""
+        sums = self._run(family, point.theta, point.effects, Curvature.EXPECTED, *self.noise(point))
+        size = sums.score.size
+        own = np.ascontiguousarray(sums.by_effect[:, size])
+        return point.coefficients.pull(sums.score - point.reduced.products(own)[:size]), own
 
     def noise(self, point: Point) -> tuple[FloatArray, FloatArray | None]:
         """Return the variance of each row's estimated effects and, with sampling weights, an excess over that.

@@ -119,6 +119,12 @@ class Reduced:
             matrix = self.sides[: len(self.own)].T @ self.own + self.reduced.T @ self.others
         return (matrix + matrix.T) / 2
 
+    def products(self, vector: FloatArray) -> FloatArray:
+        """Return B' H^-1 times a vector."""
+        leading, information = vector[: len(self.own)], self.information
+        net = vector[len(self.own) :] - information.spread(information.within(leading[:, None]))[:, 0]
+        return np.einsum("i,ij->j", leading, self.own) + np.einsum("i,ij->j", net, self.others)
+
     def solution(self, combination: FloatArray | None = None) -> FloatArray:
         """Return H^-1 B, or its product with a vector."""
         if combination is None:
@@ -190,7 +196,7 @@ class GroupInformation:
     def _inverses(self) -> FloatArray:
         return 1 / self.blocks if self.layout.widths[0] == 1 else np.linalg.inv(self.blocks)
 
-    def _within(self, values: FloatArray) -> FloatArray:
+    def within(self, values: FloatArray) -> FloatArray:
         """Apply the inverse of the leading blocks to columns."""
         shaped = values.reshape(*self.blocks.shape[:2], -1)
         solved = self._inverses * shaped if self.layout.widths[0] == 1 else self._inverses @ shaped
@@ -206,9 +212,10 @@ class GroupInformation:
         """Return how far the leading effects fall when the others rise by these columns."""
         leading = np.zeros((self.layout.n_leading, others.shape[1]))
         self._multiply(leading, np.ascontiguousarray(others), transposed=False)
-        return self._within(leading)
+        return self.within(leading)
 
-    def _spread(self, leading: FloatArray) -> FloatArray:
+    def spread(self, leading: FloatArray) -> FloatArray:
+        """Return the other effects' rows of H times these columns of leading effects."""
         others = np.zeros((self.layout.n_others, leading.shape[1]))
         self._multiply(leading, others, transposed=True)
         return others
@@ -266,14 +273,14 @@ class GroupInformation:
     def _times_complement(self, others: FloatArray) -> FloatArray:
         if self.layout.is_sparse:
             return self._sparse_complement @ others
-        return self._corner @ others - self._spread(self.follow(others))
+        return self._corner @ others - self.spread(self.follow(others))
 
     def reduce(self, sides: FloatArray, tolerance: float = 1e-9) -> Reduced:
         """Eliminate the leading factor from columns with a row per effect, and solve for the other effects."""
         layout = self.layout
         others: FloatArray
-        own = self._within(sides[: layout.n_leading])
-        reduced = sides[layout.n_leading :] - self._spread(own)
+        own = self.within(sides[: layout.n_leading])
+        reduced = sides[layout.n_leading :] - self.spread(own)
         if not layout.n_others:
             others = reduced
         elif self.factor is not None:
