@@ -7,7 +7,7 @@ import numpy as np
 
 from statsmodels_agg._threads import ordered_map, slices
 from statsmodels_agg._typing import FloatArray, IntArray
-from statsmodels_agg.errors import CollinearityError, EstimationError, listing
+from statsmodels_agg.errors import CollinearityError, EstimationError, UnsupportedError, listing
 from statsmodels_agg.estimation.linalg import Cholesky, inverse
 from statsmodels_agg.estimation.newton import Estimate, Optimiser
 from statsmodels_agg.families import Family
@@ -24,6 +24,8 @@ _TOLERANCE, _ROUNDING = 1e-13, 1e-12
 _SETTLED = 0.05
 #: A direction with less than this share of its information left by the effects is absorbed by them.
 _ABSORBED = 1e-8
+#: A bias beyond this share of the estimates is outside the reach of a first-order correction.
+_LARGEST_SHARE = 0.45
 _BLOCK_CELLS = 1 << 19
 
 
@@ -44,7 +46,7 @@ class Profile(Objective):
 
     family: Family
     data: GroupedRows
-    #: The names of the factors, for messages.
+    #: The names of the factors, largest first, for messages.
     factors: tuple[str, ...] = ()
     _last: Point | None = field(default=None, repr=False)
     #: Whether `_last` is so near a regular maximum that its quadratic serves for the remaining step.
@@ -69,14 +71,17 @@ class Profile(Objective):
         value = point.value + (point.decrement + float((point.score + score) @ step)) / 2
         return Evaluation(value, score, -self.information(point))
 
-    def at(self, theta: FloatArray) -> Point | None:
-        """Return a point within a last step of theta and its effects; None outside the parameter space."""
+    def at(self, theta: FloatArray, effects: FloatArray | None = None) -> Point | None:
+        """Return a point within a last step of theta and its effects; None outside the parameter space.
+
+        The search starts from `effects`, if they are given.
+        """
         last = self._last
         if last is not None and last.decrement < self.tolerance:
             step = theta - last.theta
             if abs(step @ self.information(last) @ step) <= (2 * self.tolerance if self._settled else 0.0):
                 return last
-        point = self._first(theta)
+        point = self._first(theta) if effects is None else self.data.point(self.family, theta, effects)
         for _ in range(_ITERATIONS):
             if point is None or point.decrement < self.tolerance:
                 break
@@ -231,21 +236,36 @@ class Profile(Objective):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class AbsorbedEstimate(Estimate[Profile]):
-    """An estimate with its effects. `bias` is that which was taken from theta, if it was corrected."""
+    """An estimate with its effects. If it was corrected, `bias` was taken from the maximum, and that is this `share`."""
 
     effects: FloatArray
     bias: FloatArray | None = None
+    share: float = 0.0
 
 
 def maximise(profile: Profile, start: FloatArray, optimiser: Optimiser, *, corrected: bool) -> AbsorbedEstimate:
     """Return the maximum or, if `corrected`, that less its bias, with the effects fitted again."""
     theta, iterations = profile.approach(start)
-    estimate, bias = optimiser(profile, theta), None
+    estimate, bias, share = optimiser(profile, theta), None, 0.0
     theta = estimate.theta
     if corrected and estimate.converged:
-        bias = profile.bias(theta)
+        bias, point = profile.bias(theta), profile.at(theta)
+        assert point is not None
+        # Both are measured in standard errors, and the maximum is never taken as smaller than its own noise.
+        noise = theta.size * profile.data.mean_sampling_weight
+        share = float(np.sqrt(abs(bias @ point.information @ bias) / (abs(theta @ point.information @ theta) + noise)))
         theta = theta - bias
+        del point
+        if share > _LARGEST_SHARE or profile.at(theta) is None:
+            raise too_biased(f"The groups are too short for the bias, of about {share:.0%}, to be corrected.", profile)
     theta, effects = profile.normalised(theta)
     at = profile.evaluate(theta)
     fit = theta, at.value, at.score, at.hessian, iterations + estimate.iterations, estimate.converged
-    return AbsorbedEstimate(profile, *fit, effects=effects, bias=bias)
+    return AbsorbedEstimate(profile, *fit, effects=effects, bias=bias, share=share)
+
+
+def too_biased(cause: str, profile: Profile) -> UnsupportedError:
+    return UnsupportedError(
+        f"{cause} Use feologit with groups={profile.factors[0]!r}, which is consistent in short panels (any other factor "
+        "goes in its formula as dummies). bias_correction=False gives the biased fit."
+    )

@@ -121,6 +121,11 @@ class GroupedRows:
     def total_weight(self) -> float:
         return self.rows.total_weight
 
+    @cached_property
+    def mean_sampling_weight(self) -> float:
+        weights = self.sampling_weights
+        return 1.0 if weights is None else float(np.average(weights, weights=self.rows.unit_weights / weights))
+
     def _run(self, family: Family, theta: FloatArray, effects: FloatArray, curvature: Curvature, *noise: Any) -> _Sums:
         (law, coefficients), layout = family.parts[0], self.layout
         size, width, at = law.size, 8 * (law.size // 8 + 1), np.ascontiguousarray(coefficients(theta))

@@ -15,6 +15,7 @@ from statsmodels_agg.kinds.absorbed import AbsorbedDataset
 from statsmodels_agg.kinds.dataset import Dataset
 from statsmodels_agg.results import prediction
 from statsmodels_agg.results.base import LikelihoodRecord, LogitResults
+from statsmodels_agg.results.proportional_odds.absorbed import AbsorbedNullModel
 
 if TYPE_CHECKING:
     from statsmodels_agg.models.base import LogitModel
@@ -48,7 +49,7 @@ class AbsorbedResults(LogitResults):
     """
 
     record: AbsorbedRecord
-    record_type = AbsorbedRecord
+    record_type, null_model_type = AbsorbedRecord, AbsorbedNullModel
 
     def __init__(self, model: "LogitModel", record: AbsorbedRecord, estimate: Estimate | None = None) -> None:
         super().__init__(model, record, estimate)

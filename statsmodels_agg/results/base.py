@@ -32,6 +32,7 @@ from statsmodels_agg.results import (
     proportional_odds,
     summary,
 )
+from statsmodels_agg.results.proportional_odds.null_model import NullModel
 from statsmodels_agg.results.record import FitRecord, FitResults, old_pickle
 
 if TYPE_CHECKING:
@@ -73,6 +74,7 @@ class LogitResults(FitResults, GenericLikelihoodModelResults):
 
     record: LikelihoodRecord
     record_type: ClassVar[type[LikelihoodRecord]] = LikelihoodRecord
+    null_model_type: ClassVar[type[NullModel]] = NullModel
     estimator, has_tests = "ML", True
 
     def __init__(self, model: "LogitModel", record: LikelihoodRecord, estimate: Estimate | None = None) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,8 @@ from statsmodels_agg.design.schema import Arrays, Node, Schema
 from statsmodels_agg.design.selection import Selection
 from statsmodels_agg.errors import EstimationError, UnsupportedError, listing
 from statsmodels_agg.estimation import absorbed
-from statsmodels_agg.estimation.absorbed import Profile, constant_shift
+from statsmodels_agg.estimation.absorbed import AbsorbedEstimate, Profile, constant_shift
+from statsmodels_agg.estimation.linalg import inverse
 from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
 from statsmodels_agg.families import Family
 from statsmodels_agg.inference.covariance import Covariance, CovarianceSpec, Meat
@@ -28,6 +30,12 @@ from statsmodels_agg.likelihood.absorbed import GroupedRows
 from statsmodels_agg.likelihood.elimination import GroupLayout, sorted_by, totals_by
 from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.limits import check_memory
+
+#: Where the bias is a share r of the estimates, its correction leaves up to a r + b r ** 2 of it. These are a and b, an
+#: envelope of the simulations in benchmarks/panel.py.
+_REMAINING = (0.3, 0.8)
+#: The most bias, in standard errors, that may remain. A 95% interval then covers 92% of the time.
+MOST_REMAINING = 0.5
 
 _REFUSALS: dict[Method, str] = {
     "penalised": "A penalised fit cannot absorb effects. Give the groups dummies with C(id).",
@@ -101,7 +109,7 @@ class AbsorbedDataset(SampleDataset):
                 "Absorbed effects are available for ologit, and for mnlogit and ovrlogit with two levels. For other "
                 "models, give large groups dummies with C(id)."
             )
-        return Profile(family, self.data, tuple(self.facts.groups))
+        return Profile(family, self.data, tuple(self.schema.groupings[f].name for f in self.factors))
 
     def serves(self, family: Family) -> bool:
         return self.objective(family) is not None
@@ -121,8 +129,58 @@ class AbsorbedDataset(SampleDataset):
     def check_method(self, method: Method) -> None:
         raise UnsupportedError(_REFUSALS[method])
 
+    @cached_property
+    def leverage(self) -> float:
+        """About the share of a group's information that one of its observations holds: 1/T in a panel of T waves."""
+        rows, layout, sampling = self.data.rows, self.data.layout, self.data.sampling_weights
+        weights = rows.unit_weights
+        totals = totals_by(layout.leading, weights, layout.n_leading)
+        squares = totals if sampling is None else totals_by(layout.leading, weights * sampling, layout.n_leading)
+        return float(np.mean(squares / totals**2) + (self.data.rank - layout.n_leading) / self.facts.nobs)
+
+    def remaining_share(self, estimate: AbsorbedEstimate) -> float:
+        """Return the share of its first-order bias that a corrected estimate may still have."""
+        share = max(estimate.share, self.leverage)
+        return share * (_REMAINING[0] + _REMAINING[1] * share)
+
     def assess(self, estimate: Estimate) -> Assessment:
-        return Assessment()
+        assert isinstance(estimate, AbsorbedEstimate)
+        family, profile = estimate.objective.family, estimate.objective
+        constants = "the intercept" if family.intercept is not None else "the common level of the cuts"
+        notes = [f"The effects are set to average zero, which fixes {constants}."] * bool(constant_shift(family).any())
+        if estimate.bias is None:
+            rows = self.facts.nobs / self.data.rank
+            biased = (
+                f"The slopes are not corrected for the bias that comes from having {rows:,.3g} rows for each effect."
+            )
+            return Assessment((biased, *notes))
+        slopes, errors = (
+            family.positions("slope"),
+            np.sqrt(self.facts.mean_weight * inverse(-estimate.hessian).diagonal()),
+        )
+        sizes = np.abs(estimate.bias[slopes]) / errors[slopes]
+        largest = float(sizes.max(initial=0.0))
+        remaining = largest * self.remaining_share(estimate)
+        if remaining > MOST_REMAINING:
+            raise absorbed.too_biased(
+                f"The effects bias the slope of {family.names[slopes[sizes.argmax()]]!r} by {largest:.3g} standard "
+                f"errors, of which a correction would leave about {remaining:.2g}: the groups are too short for their "
+                "number.",
+                profile,
+            )
+        note = f"The correction for the effects' bias moved the slopes by up to {largest:.3g} standard errors."
+        return Assessment((note, *notes), {"bias": largest, "remaining_bias": remaining})
+
+    def covariance(self, estimate: Estimate, spec: CovarianceSpec) -> Covariance:
+        """The cuts can be far more precise than the slopes, so their errors also cover the bias that may remain."""
+        assert isinstance(estimate, AbsorbedEstimate)
+        covariance, family = super().covariance(estimate, spec), estimate.objective.family
+        if estimate.bias is None:
+            return covariance
+        cuts, remaining = family.positions("cut"), np.zeros(family.size)
+        if cuts.size:
+            remaining[cuts] = self.remaining_share(estimate) * (estimate.bias[cuts] - estimate.bias[cuts].mean())
+        return replace(covariance, matrix=covariance.matrix + np.outer(remaining, remaining))
 
     def replicate_covariance(self, estimate: Estimate, spec: CovarianceSpec) -> Covariance:
         raise UnsupportedError(

@@ -52,6 +52,11 @@ class NullModel:
     free: BoolArray
     terms: dict[str, BoolArray]
 
+    @staticmethod
+    def of(relaxation: Relaxation, free: BoolArray, terms: dict[str, BoolArray]) -> "NullModel":
+        """Return the kind of null model that the results call for."""
+        return relaxation.results.null_model_type(relaxation, free, terms)
+
     @cached_property
     def tested(self) -> BoolArray:
         return np.logical_or.reduce(list(self.terms.values()))

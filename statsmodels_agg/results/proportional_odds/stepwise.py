@@ -53,7 +53,7 @@ def _forward_tests(null: NullModel) -> dict[str, tuple[str, Verdict]]:
     for name, columns in null.terms.items():
         if name in shortlist and null.has_limit("wald", columns, alone=True):
             with suppress(EstimationError, UnsupportedError):
-                tests[name] = "Wald", NullModel(null.relaxation, null.free, {name: columns}).wald(columns)
+                tests[name] = "Wald", NullModel.of(null.relaxation, null.free, {name: columns}).wald(columns)
                 continue
         try:
             tests[name] = "score", null.test("score", columns)
@@ -65,7 +65,7 @@ def _forward_tests(null: NullModel) -> dict[str, tuple[str, Verdict]]:
 def _forward(relaxation: Relaxation, alpha: float) -> Iterator[_Decision]:
     free, candidates = relaxation.null_free, relaxation.terms()
     while candidates:
-        tests = _forward_tests(NullModel(relaxation, free, dict(candidates)))
+        tests = _forward_tests(NullModel.of(relaxation, free, dict(candidates)))
         yield from (_Decision(name, "untested", "", _UNTESTED) for name in candidates if name not in tests)
         candidates = {name: candidates[name] for name in sorted(tests, key=lambda name: _evidence(tests[name][1]))}
         for name in list(candidates):
@@ -87,7 +87,7 @@ def _forward(relaxation: Relaxation, alpha: float) -> Iterator[_Decision]:
 def _backward(relaxation: Relaxation, alpha: float) -> Iterator[_Decision]:
     candidates = relaxation.terms()
     while candidates:
-        null = NullModel(relaxation, relaxation.null_free, dict(candidates))
+        null = NullModel.of(relaxation, relaxation.null_free, dict(candidates))
         tests = {name: null.wald(columns) for name, columns in candidates.items()}
         ranked = sorted(tests, key=lambda name: -tests[name].pvalue)
         if tests[ranked[0]].pvalue < alpha:
@@ -101,7 +101,7 @@ def _search(relaxation: Relaxation, alpha: float, direction: str) -> tuple[list[
     """Return the steps, and a note if they could not go in the direction asked for."""
     if direction == "forward":
         return list(_forward(relaxation, alpha)), []
-    null = NullModel(relaxation, relaxation.null_free, relaxation.terms())
+    null = NullModel.of(relaxation, relaxation.null_free, relaxation.terms())
     if all(null.has_limit("wald", columns) for columns in null.terms.values()):
         with suppress(EstimationError, UnsupportedError):
             return list(_backward(relaxation, alpha)), []

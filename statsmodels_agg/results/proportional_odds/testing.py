@@ -213,7 +213,7 @@ def quick_score_test(results: "LogitResults") -> ProportionalOddsTest:
 
 def _null_model(results: "LogitResults", terms: str | Iterable[str] | None) -> NullModel:
     relaxation = Relaxation.of(results)
-    return NullModel(relaxation, relaxation.null_free, relaxation.terms(terms))
+    return NullModel.of(relaxation, relaxation.null_free, relaxation.terms(terms))
 
 
 @strict_keywords
