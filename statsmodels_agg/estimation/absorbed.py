@@ -236,7 +236,7 @@ class Profile(Objective):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class AbsorbedEstimate(Estimate[Profile]):
-    """An estimate with its effects. If it was corrected, `bias` was taken from the maximum, and that is this `share`."""
+    """An estimate with its effects. If corrected, it is the maximum less `bias`, which is this `share` of that."""
 
     effects: FloatArray
     bias: FloatArray | None = None
@@ -266,6 +266,6 @@ def maximise(profile: Profile, start: FloatArray, optimiser: Optimiser, *, corre
 
 def too_biased(cause: str, profile: Profile) -> UnsupportedError:
     return UnsupportedError(
-        f"{cause} Use feologit with groups={profile.factors[0]!r}, which is consistent in short panels (any other factor "
-        "goes in its formula as dummies). bias_correction=False gives the biased fit."
+        f"{cause} Use feologit with groups={profile.factors[0]!r}, which is consistent in short panels (any other "
+        "factor goes in its formula as dummies). bias_correction=False gives the biased fit."
     )

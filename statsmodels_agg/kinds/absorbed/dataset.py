@@ -31,11 +31,11 @@ from statsmodels_agg.likelihood.elimination import GroupLayout, sorted_by, total
 from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.limits import check_memory
 
-#: Where the bias is a share r of the estimates, its correction leaves up to a r + b r ** 2 of it. These are a and b, an
+#: Where the bias is a share r of the estimates, its correction leaves up to a r + b r ** 3 of it. These are a and b, an
 #: envelope of the simulations in benchmarks/panel.py.
-_REMAINING = (0.3, 0.8)
-#: The most bias, in standard errors, that may remain. A 95% interval then covers 92% of the time.
-MOST_REMAINING = 0.5
+_REMAINING = (0.3, 4.0)
+#: The most bias, in standard errors, that may remain.
+_MOST_REMAINING = 0.5
 
 _REFUSALS: dict[Method, str] = {
     "penalised": "A penalised fit cannot absorb effects. Give the groups dummies with C(id).",
@@ -141,7 +141,7 @@ class AbsorbedDataset(SampleDataset):
     def remaining_share(self, estimate: AbsorbedEstimate) -> float:
         """Return the share of its first-order bias that a corrected estimate may still have."""
         share = max(estimate.share, self.leverage)
-        return share * (_REMAINING[0] + _REMAINING[1] * share)
+        return share * (_REMAINING[0] + _REMAINING[1] * share**2)
 
     def assess(self, estimate: Estimate) -> Assessment:
         assert isinstance(estimate, AbsorbedEstimate)
@@ -161,7 +161,7 @@ class AbsorbedDataset(SampleDataset):
         sizes = np.abs(estimate.bias[slopes]) / errors[slopes]
         largest = float(sizes.max(initial=0.0))
         remaining = largest * self.remaining_share(estimate)
-        if remaining > MOST_REMAINING:
+        if remaining > _MOST_REMAINING:
             raise absorbed.too_biased(
                 f"The effects bias the slope of {family.names[slopes[sizes.argmax()]]!r} by {largest:.3g} standard "
                 f"errors, of which a correction would leave about {remaining:.2g}: the groups are too short for their "
@@ -172,14 +172,12 @@ class AbsorbedDataset(SampleDataset):
         return Assessment((note, *notes), {"bias": largest, "remaining_bias": remaining})
 
     def covariance(self, estimate: Estimate, spec: CovarianceSpec) -> Covariance:
-        """The cuts can be far more precise than the slopes, so their errors also cover the bias that may remain."""
+        """Return the mean squared error: that also covers the bias that the correction may leave."""
         assert isinstance(estimate, AbsorbedEstimate)
-        covariance, family = super().covariance(estimate, spec), estimate.objective.family
+        covariance = super().covariance(estimate, spec)
         if estimate.bias is None:
             return covariance
-        cuts, remaining = family.positions("cut"), np.zeros(family.size)
-        if cuts.size:
-            remaining[cuts] = self.remaining_share(estimate) * (estimate.bias[cuts] - estimate.bias[cuts].mean())
+        remaining = self.remaining_share(estimate) * estimate.bias
         return replace(covariance, matrix=covariance.matrix + np.outer(remaining, remaining))
 
     def replicate_covariance(self, estimate: Estimate, spec: CovarianceSpec) -> Covariance:

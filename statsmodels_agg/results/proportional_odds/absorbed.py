@@ -74,9 +74,9 @@ class AbsorbedNullModel(NullModel):
         return rejection_rate(df, size + inflation * df) if df else 0.0
 
     def has_limit(self, method: str, columns: BoolArray, *, alone: bool = False) -> bool:
-        if method != "score" and not self._dataset.corrected:
-            if self._rejections(columns, 1.0, self._dataset.leverage) > _MOST_REJECTIONS:
-                return False
+        biased = method != "score" and not self._dataset.corrected
+        if biased and self._rejections(columns, 1.0, self._dataset.leverage) > _MOST_REJECTIONS:
+            return False
         return super().has_limit(method, columns, alone=alone)
 
     def _score_test(self, columns: BoolArray) -> Verdict:
