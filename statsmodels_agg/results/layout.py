@@ -1,4 +1,4 @@
-"""One description of a table, which renders as text, Markdown, HTML, LaTeX and CSV.
+"""One description of a table, which renders as text, Markdown, HTML, LaTeX, CSV, Word and Excel.
 
 Everything in it is plain text, and stays so in each format: cells, titles and notes are escaped as they are written.
 """
@@ -6,28 +6,99 @@ Everything in it is plain text, and stays so in each format: cells, titles and n
 import csv
 import html
 import io
+import os
 import re
 import textwrap
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import accumulate, groupby
-from typing import Any
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import numpy as np
+import pandas as pd
 from statsmodels.iolib.summary import Summary
 from statsmodels.iolib.table import SimpleTable
 
-from statsmodels_agg.results.markup import display_width, one_line, to_latex, to_markdown
+from statsmodels_agg._keywords import check_choice
+from statsmodels_agg.io.archive import replacing
+from statsmodels_agg.results import office
+from statsmodels_agg.results.markup import (
+    Figure,
+    Indented,
+    Joined,
+    display_width,
+    is_formula,
+    one_line,
+    to_latex,
+    to_markdown,
+)
 
 Rows = Sequence[Sequence[str]]
 
 _GAP = "  "
 _NOTE_WIDTH = 78
-_SIDES = {"l": "left", "c": "center", "r": "right"}
+_SIDES = {"l": "left", "c": "center", "r": "right", "d": "center"}
 #: These classes stop notebooks from reading "$10 to $20" as mathematics.
 _NO_MATHS = "tex2jax_ignore mathjax_ignore"
+_PAGE = """<!DOCTYPE html>
+<html><head><meta charset="utf-8"><title>{}</title><style>
+body {{ font-family: "Times New Roman", Times, serif; max-width: 50em }}
+table {{ border-collapse: collapse; border-top: 2px solid; border-bottom: 2px solid; margin-top: 1em }}
+caption {{ font-weight: bold; text-align: left; padding-bottom: 0.4em }}
+th, td {{ font-weight: normal; padding: 0.1em 0.6em }}
+p {{ margin: 0.3em 0 }}
+</style></head><body>
+{}
+</body></html>"""
 
 
-class Table(SimpleTable):
+class TableCell(NamedTuple):
+    """A cell as it is drawn. `halves` are the two sides of a figure's decimal point, if that is lined up."""
+
+    text: str
+    span: range
+    side: str
+    indented: bool = False
+    halves: tuple[str, str] | None = None
+
+
+class Document(ABC):
+    """Tables and notes that can be written to a file."""
+
+    @abstractmethod
+    def parts(self) -> tuple[list["Table"], list[str]]:
+        """Return the tables, and the notes that follow the last."""
+
+    def save(self: Any, path: str | os.PathLike[str], **latex: Any) -> None:
+        """Write a file in the format that its extension names: .docx, .xlsx, .tex, .html, .md, .csv or .txt.
+
+        A .tex file is for ``\\input``, and takes the options of `as_latex`. Word and Excel need the extra "office".
+        An earlier file at that path is replaced only once the new one is complete.
+        """
+        suffix, (tables, notes) = Path(path).suffix.lower(), self.parts()
+        writers = {".docx": office.write_word, ".xlsx": office.write_workbook}
+        texts = {
+            ".tex": lambda: self.as_latex(**latex),
+            ".html": lambda: _PAGE.format(_to_html(tables[0].title or "Table"), self.as_html()),
+            ".md": self.as_markdown,
+            ".csv": self.as_csv,
+            ".txt": self.as_text,
+        }
+        check_choice(f"The extension of {os.fspath(path)!r}", suffix, [*writers, *texts])
+        if latex and suffix != ".tex":
+            raise TypeError(f"save() takes options only for a .tex file, so {next(iter(latex))}= has no meaning here.")
+        with replacing(path) as file:
+            if suffix in writers:
+                writers[suffix](tables, notes, file)
+                return
+            text = texts[suffix]() + "\n"
+            # Without the mark, Excel reads CSV in the system's own encoding.
+            file.write(text.encode("utf-8-sig" if suffix == ".csv" and not text.isascii() else "utf-8"))
+
+
+class Table(SimpleTable, Document):
     """A table of text. As a statsmodels `SimpleTable` it is a list of rows, with their text in `data`.
 
     Parameters
@@ -39,7 +110,8 @@ class Table(SimpleTable):
     title : str
     notes : list of str
     align : str
-        "l", "c" or "r" for each column; the last letter serves for the remaining columns.
+        "l", "c", "r" or "d" (centred, with decimal points in line) for each column; the last letter serves for the
+        remaining columns.
     """
 
     def __init__(
@@ -56,61 +128,105 @@ class Table(SimpleTable):
     def __repr__(self) -> str:
         return self.as_text()
 
-    def _cells(self) -> list[list[tuple[str, range]]]:
-        """Return each row as (text, the columns that it spans)."""
+    def parts(self) -> tuple[list["Table"], list[str]]:
+        return [self], []
+
+    def cells(self) -> list[list[TableCell]]:
+        """Return the rows, with the cells that merge as one."""
         cells = []
         for i, row in enumerate(self.data):
-            texts = list(map(one_line, row))
-            sizes = [len(list(run)) for _, run in groupby(texts)] if i < self.n_header - 1 else [1] * len(texts)
-            spans = [range(stop - size, stop) for size, stop in zip(sizes, accumulate(sizes), strict=True)]
-            cells.append([(texts[span.start], span) for span in spans])
+            grouping = i < self.n_header - 1
+            merged = [j and (isinstance(c, Joined) or (grouping and c == row[j - 1])) for j, c in enumerate(row)]
+            edges = [*(j for j, flag in enumerate(merged) if not flag), len(row)]
+            cells.append([self._cell(row[start], range(start, stop), grouping) for start, stop in pairwise(edges)])
         return cells
 
-    def _side(self, row: int, span: range) -> str:
-        return "c" if row < self.n_header - 1 and span.start else self.align[span.start]
+    def _cell(self, text: str, span: range, grouping: bool) -> TableCell:
+        side = "c" if span.start and (grouping or len(span) > 1) else self.align[span.start]
+        halves = text.halves() if side == "d" and isinstance(text, Figure) else None
+        return TableCell(one_line(text), span, side.replace("d", "c"), isinstance(text, Indented), halves)
 
-    def _widths(self, cells: list[list[tuple[str, range]]], total: int) -> list[int]:
+    def decimal_halves(self, cells: list[list[TableCell]]) -> list[tuple[set[str], set[str]]]:
+        """Return for each column what stands before and after its decimal points, with every digit as 0."""
+        columns: list[tuple[set[str], set[str]]] = [(set(), set()) for _ in self.align]
+        for cell in (cell for row in cells for cell in row):
+            for seen, half in zip(columns[cell.span.start], cell.halves or (), strict=False):
+                seen.add(_shape(half))
+        return columns
+
+    def _plain_cells(self) -> list[list[TableCell]]:
+        """Return `cells` with spaces that indent labels and line up decimal points."""
+        cells = self.cells()
+        sizes = [[max(map(len, seen), default=0) for seen in column] for column in self.decimal_halves(cells)]
+
+        def spaced(cell: TableCell) -> str:
+            before, after = sizes[cell.span.start]
+            if cell.halves:
+                return cell.halves[0].rjust(before) + cell.halves[1].ljust(after)
+            return _GAP * cell.indented + cell.text
+
+        return [[cell._replace(text=spaced(cell)) for cell in row] for row in cells]
+
+    def _widths(self, cells: list[list[TableCell]], total: int) -> list[int]:
         """Return the width of each column with the gap after it, widened to fill `total`."""
         widths = [0] * len(self.align)
-        needs = [(display_width(text), span) for row in cells for text, span in row]
+        needs = [(display_width(cell.text), cell.span) for row in cells for cell in row]
         for need, span in [*sorted(needs, key=lambda item: len(item[1])), (total, range(len(widths)))]:
             for extra in range(need + len(_GAP) - sum(widths[span.start : span.stop])):
                 widths[span[extra % len(span)]] += 1
         return widths
 
+    def to_frame(self, *, numbers: bool = False) -> pd.DataFrame:
+        """Return the cells as they are printed, indexed by the first column and without the notes.
+
+        ``numbers=True`` turns each cell that shows one number into that number, unrounded and without its stars.
+        """
+
+        def content(cell: Any) -> Any:
+            if numbers and isinstance(cell, Figure) and not np.isnan(cell.value):
+                return cell.value
+            return np.nan if numbers and cell == "" else str(cell)
+
+        header, body = [[*map(str, row[1:])] for row in self.data[: self.n_header]], self.data[self.n_header :]
+        columns = pd.MultiIndex.from_arrays(header) if len(header) > 1 else header[0] if header else None
+        return pd.DataFrame([[*map(content, row[1:])] for row in body], [str(row[0]) for row in body], columns)
+
     def as_text(self, width: int = 0) -> str:
         """Return aligned text, at least `width` characters wide."""
-        cells = self._cells()
+        cells = self._plain_cells()
         widths = self._widths(cells, width)
         total = sum(widths) - len(_GAP)
         lines = [one_line(self.title).center(total).rstrip()] * bool(self.title) + ["=" * total]
         for i, row in enumerate(cells):
             lines += ["-" * total] * (i in self.ruled)
-            padded = (
-                _pad(text, sum(widths[span.start : span.stop]) - len(_GAP), self._side(i, span)) for text, span in row
-            )
+            padded = (_pad(text, sum(widths[span.start : span.stop]) - len(_GAP), side) for text, span, side, *_ in row)
             lines.append(_GAP.join(padded).rstrip())
         return "\n".join([*lines, "=" * total, *_wrap(self.notes, total)])
 
     def as_markdown(self) -> str:
         """Return a pipe table. Markdown has one row of headings, so several are joined."""
-        rows = [[to_markdown(one_line(text)) for text in row] for row in self.data]
+        rows = [["&emsp;" * isinstance(c, Indented) + to_markdown(one_line(c)) for c in row] for row in self.data]
         heading = [" ".join(filter(None, (row[j] for row in rows[: self.n_header]))) for j in range(len(self.align))]
-        rule = [{"l": ":--", "c": ":-:", "r": "--:"}[side] for side in self.align]
+        rule = [{"l": ":--", "r": "--:"}.get(side, ":-:") for side in self.align]
         table = "\n".join(f"| {' | '.join(row)} |" for row in (heading, rule, *rows[self.n_header :]))
         title = [f"**{to_markdown(one_line(self.title).strip())}**"] * bool(self.title)
         return "\n\n".join([*title, table, *(to_markdown(one_line(note)) for note in self.notes)])
 
     def as_html(self) -> str:
         """Return a ``<table>``, followed by the notes."""
-        rows = []
-        for i, row in enumerate(self._cells()):
+        rows, table = [], self.cells()
+        sizes = [[max(map(_digits_wide, seen), default=0) for seen in column] for column in self.decimal_halves(table)]
+        for i, row in enumerate(table):
             rule = ' style="border-top: 1px solid"' * (i in self.ruled)
             cells = []
-            for text, span in row:
+            for text, span, side, indented, halves in row:
                 tag, columns = "th" if i < self.n_header else "td", f' colspan="{len(span)}"' * (len(span) > 1)
-                style = f"text-align: {_SIDES[self._side(i, span)]}"
-                cells.append(f'<{tag}{columns} style="{style}">{_to_html(text)}</{tag}>')
+                style, content = f"text-align: {_SIDES[side]}" + "; padding-left: 1.6em" * indented, _to_html(text)
+                if halves:
+                    (before, after), own = sizes[span.start], _digits_wide(halves[0])
+                    box = f"display: inline-block; text-align: left; white-space: nowrap; width: {own + after:.3g}ch"
+                    content = f'<span style="{box}; margin-left: {before - own:.3g}ch">{content}</span>'
+                cells.append(f'<{tag}{columns} style="{style}">{content}</{tag}>')
             rows.append(f"<tr{rule}>{''.join(cells)}</tr>")
         lines = [f'<table class="simpletable {_NO_MATHS}">']
         lines += [f"<caption>{_to_html(self.title)}</caption>"] * bool(self.title)
@@ -120,20 +236,29 @@ class Table(SimpleTable):
 
     def _latex_rows(self) -> list[str]:
         """Return one string per row, each followed by its rules."""
-        rows = []
-        for i, row in enumerate(self._cells()):
-            texts = [to_latex(text) for text, _ in row]
-            rules = [r"\midrule"] * (i + 1 in self.ruled)
-            for j, (text, span) in enumerate(row):
-                if i < self.n_header - 1 and span.start:
-                    texts[j] = rf"\multicolumn{{{len(span)}}}{{c}}{{{texts[j]}}}"
-                    rules += [rf"\cmidrule(lr){{{span.start + 1}-{span.stop}}}"] * bool(text and len(span) > 1)
+        rows, cells = [], self.cells()
+        widest = [[_union(seen) for seen in column] for column in self.decimal_halves(cells)]
+        for i, row in enumerate(cells):
+            texts, rules = [], [r"\midrule"] * (i + 1 in self.ruled)
+            for text, span, side, indented, halves in row:
+                content = r"\quad " * indented + to_latex(text)
+                if halves:
+                    content = content.join(map(_phantom, halves, widest[span.start]))
+                if len(span) > 1 or side != self._latex_columns[span.start]:
+                    content = rf"\multicolumn{{{len(span)}}}{{{side}}}{{{content}}}"
+                if text and span.start and len(span) > 1 and i < self.n_header:
+                    rules.append(rf"\cmidrule(lr){{{span.start + 1}-{span.stop}}}")
+                texts.append(content)
             rows.append("\n".join([" & ".join(texts) + r" \\", *rules]))
         return rows
 
+    @property
+    def _latex_columns(self) -> str:
+        return self.align.replace("d", "c")
+
     def as_latex_tabular(self, center: bool = False) -> str:
         """Return the ``tabular`` alone, with no title or notes. It needs the package booktabs."""
-        lines = [rf"\begin{{tabular}}{{{self.align}}}", r"\toprule", *self._latex_rows(), r"\bottomrule"]
+        lines = [rf"\begin{{tabular}}{{{self._latex_columns}}}", r"\toprule", *self._latex_rows(), r"\bottomrule"]
         return _environment("center" * center, "\n".join([*lines, r"\end{tabular}"]))
 
     def as_latex(self, label: str = "", *, longtable: bool = False) -> str:
@@ -146,7 +271,7 @@ class Table(SimpleTable):
         if longtable:
             rows = self._latex_rows()
             head = [r"\toprule", *rows[: self.n_header]]
-            lines = [rf"\begin{{longtable}}{{{self.align}}}", *[caption + r" \\"] * bool(caption), *head]
+            lines = [rf"\begin{{longtable}}{{{self._latex_columns}}}", *[caption + r" \\"] * bool(caption), *head]
             lines += [r"\endfirsthead", *head, r"\endhead", r"\bottomrule", r"\endfoot", *rows[self.n_header :]]
             return "\n".join([*lines, r"\end{longtable}", notes]).rstrip()
         body = self.as_latex_tabular()
@@ -156,18 +281,19 @@ class Table(SimpleTable):
         return _float(caption, body) if caption else _environment("center", body)
 
     def as_csv(self) -> str:
-        """Return the rows, then each note, as comma-separated values."""
-        out = io.StringIO()
-        csv.writer(out, lineterminator="\n").writerows([*self.data, *([note] for note in self.notes)])
+        """Return the rows, then each note, as comma-separated values.
+
+        Text that a spreadsheet would take for a formula gets an apostrophe before it.
+        """
+        out, rows = io.StringIO(), [[*map(one_line, row)] for row in (*self.data, *([note] for note in self.notes))]
+        csv.writer(out, lineterminator="\n").writerows(["'" * is_formula(text) + text for text in row] for row in rows)
         return out.getvalue().removesuffix("\n")
 
     def _repr_latex_(self) -> str:
         return self.as_latex()
 
-    to_text, to_markdown, to_html, to_latex, to_csv = as_text, as_markdown, as_html, as_latex, as_csv
 
-
-class Report(Summary):
+class Report(Summary, Document):
     """Tables one above another, then notes: a statsmodels `Summary` that escapes its text.
 
     Attributes
@@ -184,14 +310,19 @@ class Report(Summary):
     def __repr__(self) -> str:
         return self.as_text()
 
-    def _parts(self) -> tuple[list[Table], list[str]]:
+    def parts(self) -> tuple[list[Table], list[str]]:
         """Return the tables, including any that statsmodels' own methods added, and the notes."""
         tables = [table if isinstance(table, Table) else Table(table.data, title=table.title) for table in self.tables]
         return tables, (self.extra_txt or "").splitlines()
 
+    def to_frame(self, *, numbers: bool = True) -> pd.DataFrame:
+        """Return the table of estimates or tests; see `Table.to_frame`."""
+        tables = self.parts()[0]
+        return next((table for table in tables if table.n_header), tables[-1]).to_frame(numbers=numbers)
+
     def as_text(self) -> str:
         """Return aligned text."""
-        tables, notes = self._parts()
+        tables, notes = self.parts()
         width = max(display_width(line) for table in tables for line in table.as_text().splitlines())
         rule = "=" * width
         text = "\n".join(table.as_text(width) for table in tables).replace(f"{rule}\n{rule}", rule)
@@ -199,17 +330,17 @@ class Report(Summary):
 
     def as_markdown(self) -> str:
         """Return pipe tables."""
-        tables, notes = self._parts()
+        tables, notes = self.parts()
         return "\n\n".join([*(table.as_markdown() for table in tables), *map(to_markdown, notes)])
 
     def as_html(self) -> str:
         """Return a ``<table>`` for each table."""
-        tables, notes = self._parts()
+        tables, notes = self.parts()
         return "\n".join([*(table.as_html() for table in tables), *_html_notes(notes)])
 
     def as_latex(self, label: str = "") -> str:
         """Return LaTeX for the package booktabs. With a label it floats, and the first title is its caption."""
-        tables, notes = self._parts()
+        tables, notes = self.parts()
         blocks = []
         for table in tables:
             titled = table.title and not (label and table is tables[0])
@@ -221,7 +352,7 @@ class Report(Summary):
 
     def as_csv(self) -> str:
         """Return comma-separated values."""
-        tables, notes = self._parts()
+        tables, notes = self.parts()
         return "\n".join(filter(None, (table.as_csv() for table in (*tables, Table(notes=notes)))))
 
 
@@ -236,6 +367,38 @@ class ShownAsSummary(ABC):
 
     def _repr_html_(self) -> str:
         return self.summary().as_html()
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return the figures of the summary."""
+        return self.summary().to_frame()
+
+    def save(self, path: str | os.PathLike[str], **latex: Any) -> None:
+        """Write the summary as a table, in the format that the extension names; see `Table.save`."""
+        self.summary().save(path, **latex)
+
+
+def _shape(half: str) -> str:
+    return re.sub(r"\d", "0", half)
+
+
+def _digits_wide(half: str) -> float:
+    """Return a width in digits. In the usual fonts a bracket or a minus sign is nearly two thirds of one."""
+    return sum(0.63 if character in "()-" else 0.5 if character in ".," else 1 for character in half)
+
+
+def _union(halves: Iterable[str]) -> Counter[str]:
+    characters: Counter[str] = Counter()
+    for half in sorted(halves):
+        characters |= Counter(half)
+    return characters
+
+
+def _phantom(half: str, widest: Counter[str]) -> str:
+    """Return LaTeX for the space of the characters that half a figure lacks, which needs no package."""
+    lacking = "".join((widest - Counter(_shape(half))).elements())
+    # A script adds a little space of its own, which a figure that has some stars must not get twice.
+    kern = r"\kern-\scriptspace" * ("*" in half and "*" in lacking)
+    return rf"\phantom{{{to_latex(Figure(lacking))}{kern}}}" * bool(lacking)
 
 
 def _pad(text: str, width: int, side: str) -> str:
@@ -267,6 +430,8 @@ def _environment(name: str, body: str) -> str:
 
 
 def _caption(title: str, label: str) -> str:
+    if os.fspath(label).endswith(".tex"):
+        raise ValueError(f"as_latex takes a LaTeX label and returns text. To write a file, call save({str(label)!r}).")
     if re.search(r"[\\{}%#~$^&\s]", label):
         raise ValueError(f"The LaTeX label {label!r} must have no spaces and none of \\ {{ }} % # ~ $ ^ &.")
     return rf"\caption{{{to_latex(one_line(title))}}}" * bool(title or label) + rf"\label{{{label}}}" * bool(label)

@@ -14,7 +14,7 @@ from statsmodels_agg.design.labels import describe_labels
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.families import Family
 from statsmodels_agg.inference.hypothesis import quadratic_test
-from statsmodels_agg.results.layout import Report, Table
+from statsmodels_agg.results.layout import Document, Report, Table
 from statsmodels_agg.results.markup import Figure, count, fixed, number
 from statsmodels_agg.results.record import FitResults
 
@@ -47,7 +47,7 @@ def summary(
     Returns
     -------
     Summary
-        With `tables` (the header, then the estimates), `as_text`, `as_markdown`, `as_html`, `as_latex` and `as_csv`.
+        With `tables` (the header, then the estimates), `save`, `to_frame`, and `as_text`, `as_latex` and the like.
         Criteria and p-values that are not valid for this fit are left out, and a note says why.
     """
     frame = _parameter_frame(self, xname, alpha).rename(columns={"Coef.": "coef", "Std.Err.": "std err"})
@@ -77,7 +77,7 @@ def summary2(
     return report
 
 
-class FrameReport(statsmodels_summary2.Summary):
+class FrameReport(statsmodels_summary2.Summary, Document):
     """statsmodels' summary of data frames, rendered as a `Report` so that its text is escaped."""
 
     def __repr__(self) -> str:
@@ -92,6 +92,12 @@ class FrameReport(statsmodels_summary2.Summary):
             tables.append(Table(rows, header=header, align="l"[first:] + settings["align"]))
         tables[0].title = self.title or ""
         return Report(*tables, notes=self.extra_txt)
+
+    def parts(self) -> tuple[list[Table], list[str]]:
+        return self._report().parts()
+
+    def to_frame(self, *, numbers: bool = True) -> pd.DataFrame:
+        return self._report().to_frame(numbers=numbers)
 
     def as_text(self) -> str:
         return self._report().as_text()
@@ -168,7 +174,7 @@ def _rows(frame: pd.DataFrame, float_format: str | None = None) -> list[list[str
         if not isinstance(value, Real):
             return value
         if float_format is not None:
-            return Figure(float_format % value)
+            return Figure.of(float_format % value, float(value))
         return fixed(float(value)) if column in _SCALE_FREE else number(float(value))
 
     return [[str(name), *map(cell, values, frame.columns)] for name, *values in frame.itertuples()]

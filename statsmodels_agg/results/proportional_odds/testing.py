@@ -29,8 +29,8 @@ _CALIBRATIONS = {
     "rao-scott": ("r", "is that of the score statistic with a Rao-Scott adjustment for the design"),
     "score": ("c", "is that of the score test"),
 }
-#: The seconds, roughly, that a table may spend on a test that nobody asked for.
-_QUICK = 2.0
+#: The seconds, roughly, that a pass over rows takes for each row and parameter, when it must read them from a file.
+_READING = 3e-8
 
 
 class ProportionalOddsTest(ShownAsSummary):
@@ -203,10 +203,11 @@ def calibration_note(test: ProportionalOddsTest) -> list[str]:
     return [f"The p-value for {test.assumption} is calibrated: it {_CALIBRATIONS[test.reference][1]}."]
 
 
-def quick_score_test(results: "LogitResults") -> ProportionalOddsTest:
+def quick_score_test(results: "LogitResults", seconds: float) -> ProportionalOddsTest:
     """Return the score test for a table that prints it by default; refuse if it would keep the user waiting."""
-    null = _null_model(results, None)
-    if null.score_work() > _QUICK:
+    streamed = results.facts.likelihood == "exact" and results.model.dataset.exact_rows is None
+    reading = _READING * results.nobs * results.family.size * streamed
+    if reading > seconds or (null := _null_model(results, None)).score_work() + reading > seconds:
         raise UnsupportedError('It would take long for so large a model; ask for it with proportional_odds="score".')
     return ProportionalOddsTest(null, "score")
 

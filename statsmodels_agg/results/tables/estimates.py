@@ -1,9 +1,8 @@
 """Any kind of result as labelled estimates, for side-by-side tables and coefficient plots."""
 
-import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,60 +11,13 @@ from statsmodels_agg._keywords import suggestion
 from statsmodels_agg.results.effects.margins import MarginalEffects
 from statsmodels_agg.results.odds_ratios import ratio_caveat, ratio_positions
 from statsmodels_agg.results.record import FitResults, unwrapped
+from statsmodels_agg.results.tables.figures import Estimate, Level, column_label, level_label, text_labels
+from statsmodels_agg.results.tables.other_models import OtherFit
+
+__all__ = ["Estimates", "choose", "column_label", "level_label", "text_labels"]
 
 _RATIO_COLUMNS = ["odds_ratio", "ci_lower", "ci_upper", "pvalue"]
-#: A colon that is inside no bracket joins the factors of an interaction.
-_JOIN = re.compile(r":(?![^\[]*\])(?![^(]*\))")
-
-
-class Estimate(NamedTuple):
-    """One figure. What a kind of result does not have is NaN.
-
-    `column` is the design's column, the effect's name, or "" for a cut; `equation` is a cut's or a level's label.
-    """
-
-    role: str
-    column: str
-    equation: str | None
-    value: float
-    se: float
-    low: float
-    high: float
-    pvalue: float
-    #: Its place in the user's `keep`.
-    rank: int = 0
-
-    def handles(self) -> set[str]:
-        """Return the names by which `keep` and `drop` can choose it."""
-        # A factor's columns are named after it, with the level in brackets.
-        term = ":".join(re.sub(r"(?<=.)\[[^\[]*\]$", "", part) for part in _JOIN.split(self.column))
-        return {
-            self.name(),
-            self.name(with_equation=False),
-            self._replace(column=term, equation=None).name(),
-            self.role,
-        }
-
-    def name(self, labels: Mapping[str, str] | None = None, *, with_equation: bool = True) -> str:
-        """Return the parameter's name, with the user's labels for the whole or for its columns and levels."""
-        if labels and (whole := labels.get(self.name(with_equation=with_equation))) is not None:
-            return whole
-        stem = {"cut": "cut", "scale": "scale[{}]"}.get(self.role, "{}").format(column_label(self.column, labels))
-        if self.equation is None or not with_equation:
-            return stem
-        return f"{stem}{' ' * (self.column in (labels or ()))}[{level_label(self.equation, labels)}]"
-
-
-def column_label(column: str, labels: Mapping[str, str] | None) -> str:
-    parts = _JOIN.split(column)
-    if not labels or column in labels or not any(part in labels for part in parts):
-        return (labels or {}).get(column, column)
-    return " \N{MULTIPLICATION SIGN} ".join(labels.get(part, part) for part in parts)
-
-
-def level_label(equation: str, labels: Mapping[str, str] | None) -> str:
-    labels = labels or {}
-    return labels.get(equation) or "|".join(labels.get(level, level) for level in equation.split("|"))
+_ROLES = ("slope", "scale", "cut", "intercept", "sd", "corr")
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,16 +28,20 @@ class Estimates:
     ----------
     kind : str
         Such as "Coefficients".
-    origin : fit, MarginalEffects or None
+    fit : FitResults, OtherFit or None
+        The fit behind the figures, if it is known.
     by_level : bool
         Whether each level has a full set of figures, which can then stand in a column of its own.
+    derived : bool
+        Whether the figures are computed from the fit, as margins are, and not its parameters.
     """
 
     kind: str
     figures: list[Estimate]
-    origin: Any = None
+    fit: FitResults | OtherFit | None = None
     by_level: bool = False
     notes: list[str] = field(default_factory=list)
+    derived: bool = False
 
     @classmethod
     def of(cls, source: Any, alpha: float, *, odds_ratios: bool = False) -> "Estimates":
@@ -95,17 +51,43 @@ class Estimates:
         if isinstance(source, pd.DataFrame) and set(_RATIO_COLUMNS) <= set(source):
             rows = source[_RATIO_COLUMNS].itertuples()
             return cls("Odds ratios", [Estimate("slope", str(n), None, v, np.nan, *rest) for n, v, *rest in rows])
-        if not isinstance(fit := unwrapped(source), FitResults):
+        if isinstance(fit := unwrapped(source), FitResults):
+            return _from_fit(fit, alpha, odds_ratios)
+        if not OtherFit.reads(fit):
             raise TypeError(
-                "Expected a fit from statsmodels_agg, its get_margeff() or its odds_ratios(), not "
+                "Expected a fit from statsmodels_agg or statsmodels, margins, get_margeff() or odds_ratios(), not "
                 f"{type(source).__name__}."
             )
-        return _from_fit(fit, alpha, odds_ratios)
+        other = OtherFit(fit)
+        if odds_ratios:
+            other.check_odds_ratios()
+        estimates = cls("Coefficients", other.figures(alpha), other, other.by_level)
+        return estimates.as_ratios() if odds_ratios else estimates
+
+    def as_ratios(self) -> "Estimates":
+        """Return exp(slope) for each slope. The spread of random effects stays, on the scale of the log odds."""
+        kept = [figure for figure in self.figures if figure.role not in ("scale", "cut", "intercept")]
+        figures = [figure.exponentiated() if figure.role == "slope" else figure for figure in kept]
+        notes = ["The random effects are on the scale of the log odds."] * any(f.role == "sd" for f in figures)
+        return replace(self, kind="Odds ratios", figures=figures, notes=[*self.notes, *notes])
 
     @property
-    def fit(self) -> FitResults | None:
-        """The fit behind the figures, if it is known."""
-        return unwrapped(self.origin.results) if isinstance(self.origin, MarginalEffects) else self.origin
+    def outcome(self) -> tuple[str, Sequence[str]]:
+        """The outcome's name and levels."""
+        if isinstance(self.fit, FitResults):
+            return self.fit.schema.outcome.name, self.fit.layout.levels
+        return ("", ()) if self.fit is None else (self.fit.outcome, self.fit.levels)
+
+    def references(self) -> dict[str, Level]:
+        """Return the level with which each factor's others are compared, where there is one."""
+        levels: Mapping[str, list[str]] = self.fit.factor_levels() if isinstance(self.fit, OtherFit) else {}
+        if isinstance(self.fit, FitResults):
+            levels = {code: [*map(str, factor.levels)] for code, factor in self.fit.schema.factors.items()}
+        shown: dict[str, set[str]] = {}
+        for level in (level for figure in self.figures for level in figure.levels() if level.treated):
+            shown.setdefault(level.factor, set()).add(level.name)
+        rest = {code: set(levels.get(code, ())) - names for code, names in shown.items()}
+        return {code: Level(code, names.pop(), True) for code, names in rest.items() if len(names) == 1}
 
 
 def choose(sources: list[Estimates], keep: Any, drop: Any) -> list[list[Estimate]]:
@@ -126,42 +108,37 @@ def choose(sources: list[Estimates], keep: Any, drop: Any) -> list[list[Estimate
     return chosen
 
 
-def text_labels(labels: Mapping[Any, Any] | None) -> dict[str, str]:
-    return {str(key): str(value) for key, value in (labels or {}).items()}
-
-
 def _names(names: str | Iterable[str] | None, known: set[str], option: str) -> list[str]:
     listed = [names] if isinstance(names, str) else [] if names is None else list(names)
     for name in listed:
-        if name not in known and name not in ("slope", "scale", "cut", "intercept"):
+        if name not in known and name not in _ROLES:
             raise ValueError(f"{option} names {name!r}, which is no term or parameter here.{suggestion(name, known)}")
     return listed
 
 
 def _from_effects(effects: MarginalEffects, alpha: float) -> Estimates:
-    figures = np.stack([effects.margeff, effects.margeff_se, *effects.conf_int(alpha).swapaxes(0, 1), effects.pvalues])
+    limits = effects.conf_int(alpha).swapaxes(0, 1)
+    figures = np.stack([effects.margeff, effects.margeff_se, *limits, effects.pvalues, effects.tvalues])
     estimates = [
         Estimate("slope", name, level, *figures[:, i, k])
         for i, name in enumerate(effects.names)
         for k, level in enumerate(effects.results.family.levels)
     ]
     notes = [f"Marginal effects ({effects.heading}) {effects.place}.", *effects.notes]
-    return Estimates("Marginal effects", estimates, effects, True, notes)
+    return Estimates("Marginal effects", estimates, unwrapped(effects.results), True, notes, derived=True)
 
 
 def _from_fit(fit: FitResults, alpha: float, odds_ratios: bool) -> Estimates:
     family, table = fit.layout, fit.inference(alpha)
-    positions = ratio_positions(family) if odds_ratios else np.arange(family.size)
-    notes = [ratio_caveat(family)] if odds_ratios else []
-    if odds_ratios:
-        with np.errstate(over="ignore", invalid="ignore"):
-            table[:, [0, 2, 3]] = np.exp(table[:, [0, 2, 3]])
-            table[:, 1] *= table[:, 0]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        table = np.column_stack([table, np.where(np.isnan(table[:, 4]), np.nan, table[:, 0] / table[:, 1])])
     figures = []
-    for position in positions:
-        _, role, column, equation = family.parameters[position]
+    for (name, role, column, equation), row in zip(family.parameters, table, strict=True):
         columns = family.scale_columns if role == "scale" else family.columns
-        label = None if equation is None else family.equations[equation]
-        figures.append(Estimate(role, "" if column is None else columns[column], label, *table[position]))
-    kind = "Odds ratios" if odds_ratios else "Coefficients"
-    return Estimates(kind, figures, fit, not family.ordered, [note for note in notes if note])
+        own = "" if role == "cut" else name if column is None else columns[column]
+        figures.append(Estimate(role, own, None if equation is None else family.equations[equation], *row))
+    estimates = Estimates("Coefficients", figures, fit, not family.ordered and len(family.levels) > 1)
+    if not odds_ratios:
+        return estimates
+    ratio_positions(family)  # refuses a link that has no odds
+    return replace(estimates, notes=list(filter(None, [ratio_caveat(family)]))).as_ratios()

@@ -5,27 +5,27 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from statsmodels_agg._keywords import check_choice
 from statsmodels_agg.errors import EstimationError, UnsupportedError
-from statsmodels_agg.results.markup import Figure, count, fixed, number
+from statsmodels_agg.results.markup import Figure, count, fixed, number, probability
 from statsmodels_agg.results.proportional_odds.testing import calibration_note, quick_score_test
 from statsmodels_agg.results.record import FitResults
 from statsmodels_agg.results.summary import Entries
-from statsmodels_agg.results.tables.estimates import Estimates, level_label
-
-
-def _pvalue(value: float) -> str:
-    return Figure("<0.001") if value < 0.001 else fixed(value)
-
+from statsmodels_agg.results.tables.estimates import Estimates
+from statsmodels_agg.results.tables.figures import level_label
+from statsmodels_agg.results.tables.other_models import OtherFit
 
 _STATISTICS: dict[str, tuple[str, Callable[[float], str]]] = {
     "nobs": ("Observations", count),
     "llf": ("Log-likelihood", partial(fixed, digits=2)),
     "llnull": ("Null log-likelihood", partial(fixed, digits=2)),
     "prsquared": ("Pseudo R-squared", fixed),
+    "rsquared": ("R-squared", fixed),
+    "rsquared_adj": ("Adjusted R-squared", fixed),
     "llr": ("LR chi2", partial(fixed, digits=2)),
-    "llr_pvalue": ("LR p-value", _pvalue),
+    "llr_pvalue": ("LR p-value", probability),
     "df_model": ("Model df", count),
     "aic": ("AIC", partial(fixed, digits=2)),
     "bic": ("BIC", partial(fixed, digits=2)),
@@ -33,6 +33,19 @@ _STATISTICS: dict[str, tuple[str, Callable[[float], str]]] = {
 _TESTS = {"score": "score", "wald": "Wald", "lr": "LR", "brant": "Brant"}
 #: Descriptions that go without saying when every fit has them.
 _USUAL = {("Likelihood", "exact"), ("Weights", "none"), ("Covariance", "nonrobust"), ("Estimator", "ML")}
+#: The descriptions that go into a note when the fits share them. Any other, such as a count of groups, is a row.
+_SHAREABLE = ("Outcome", "Model", "Base level", "Estimator", "Likelihood", "Weights", "Covariance")
+_PSEUDO = "Log pseudo-likelihood"
+#: The seconds, roughly, that a table may spend on tests that nobody asked for: in all, and on any one.
+_TABLE_SECONDS, _TEST_SECONDS = 4.0, 2.0
+
+
+def row_names(sources: Sequence[Estimates]) -> set[str]:
+    """Return the rows that `labels` may rename whether or not this table has them, and the outcomes' names."""
+    statistics = [label for label, _ in _STATISTICS.values()]
+    tests = [row for name in ("Proportional odds", "Parallel slopes") for m in _TESTS for row in _test_rows(name, m)]
+    own = [name for source in sources for name in [source.outcome[0], *_description(source, {})]]
+    return {*_SHAREABLE, _PSEUDO, *statistics, *tests, *own, *(n for s in sources for n in _statistics(s.fit, ()))}
 
 
 def foot(
@@ -43,16 +56,20 @@ def foot(
     A description that the fits share, such as the outcome, goes into a note; one in which they differ gets a row.
     """
     descriptions = _rows([_description(source, labels) for source in sources])
-    shared = {label: max(row) for label, row in descriptions.items() if len(set(row) - {""}) == 1}
-    tests = [_test(source, test) for source in sources]
+    shared = {label: max(row) for label, row in descriptions.items() if _is_shared(label, row, sources)}
+    seconds = min(_TABLE_SECONDS / max(sum(map(_has_test, sources)), 1), _TEST_SECONDS)
+    tests = [_test(source, test, seconds) for source in sources]
     rows = {label: row for label, row in descriptions.items() if label not in shared}
+    for label, row in rows.items():
+        if set(row) <= {"Yes", ""}:
+            rows[label] = [text or "No" * (source.fit is not None) for text, source in zip(row, sources, strict=True)]
     rows |= _rows([_statistics(source.fit, statistics) for source in sources]) | _rows([own for own, _ in tests])
     common = " ".join(f"{label}: {text}." for label, text in shared.items() if (label, text) not in _USUAL)
     remarks = [
         [*source.notes, *(source.fit.remarks() if source.fit else ()), *own]
         for source, (_, own) in zip(sources, tests, strict=True)
     ]
-    return rows, list(filter(None, [common, *_attributed(remarks, names)]))
+    return rows, list(filter(None, [common, _samples_note(sources, names), *_attributed(remarks, names)]))
 
 
 def _rows(entries: Sequence[Entries]) -> dict[str, list[str]]:
@@ -61,60 +78,98 @@ def _rows(entries: Sequence[Entries]) -> dict[str, list[str]]:
     return {label: row for label, row in rows.items() if any(row)}
 
 
+def _is_shared(label: str, row: list[str], sources: Sequence[Estimates]) -> bool:
+    """Whether one sentence holds for all. Another package's fit may be silent on something that is not so for it."""
+    silent = any(not text and isinstance(source.fit, OtherFit) for text, source in zip(row, sources, strict=True))
+    return label in _SHAREABLE and len(set(row) - {""}) == 1 and ((label, max(row)) in _USUAL or not silent)
+
+
 def _description(source: Estimates, labels: Entries) -> Entries:
     if (fit := source.fit) is None:
         return {}
-    family = fit.layout
-    # The penalised multinomial has an equation for every level.
-    base = level_label(family.levels[0], labels) if len(family.equations) < len(family.levels) else "none"
-    return {
-        "Outcome": labels.get(fit.schema.outcome.name, fit.schema.outcome.name),
-        "Model": f"{fit.model.title} {family.link}",
-        "Base level": base if family.has_base_level and source.origin is fit else "",
-        **fit.description(),
-    }
+    entries = {"Outcome": labels.get(source.outcome[0], source.outcome[0])}
+    if isinstance(fit, FitResults):
+        family = fit.layout
+        entries |= {"Model": f"{fit.model.title} {family.link}", "Base level": ""}
+        if family.has_base_level and not source.derived:
+            # The penalised multinomial has an equation for every level.
+            entries["Base level"] = family.levels[0] if len(family.equations) < len(family.levels) else "none"
+    entries |= fit.description()
+    return entries | {"Base level": level_label(entries["Base level"], labels)}
 
 
-def _statistics(fit: FitResults | None, statistics: Sequence[str]) -> Entries:
+def _statistics(fit: FitResults | OtherFit | None, statistics: Sequence[str]) -> Entries:
     entries: Entries = {}
     for name in [statistics] if isinstance(statistics, str) else statistics:
         check_choice("Each of statistics", name, _STATISTICS)
         label, form = _STATISTICS[name]
         text = form(np.nan if fit is None else fit.statistic(name))
         if name == "llf" and fit is not None:
-            true = fit.is_likelihood
-            entries |= {label: text if true else "", "Log pseudo-likelihood": "" if true else text}
+            entries |= {label: text if fit.is_likelihood else "", _PSEUDO: "" if fit.is_likelihood else text}
         else:
             entries[label] = text
-    if fit is not None:
+    if isinstance(fit, FitResults):
         entries["Penalty (alpha)"] = number(fit.statistic("alpha"), 3)
         entries["Distance from full data (SE)"] = number(fit.diagnostics.get("distance", np.nan), 2)
     return entries
 
 
-def _test(source: Estimates, method: bool | str) -> tuple[Entries, list[str]]:
+def _samples_note(sources: Sequence[Estimates], names: Sequence[str]) -> str:
+    """Say which fits use which rows, if they do not all use the same."""
+    samples: list[tuple[float, pd.Index | None, list[str]]] = []
+    for source, name in zip(sources, names, strict=True):
+        if source.fit is None or np.isnan(nobs := source.fit.statistic("nobs")):
+            continue
+        rows = _rows_used(source.fit)
+        if owners := next((own for *other, own in samples if _same_rows(nobs, rows, *other)), None):
+            owners.append(name)
+        else:
+            samples.append((nobs, rows, [name]))
+    sizes = "; ".join(f"{count(nobs)} in {', '.join(owners)}" for nobs, _, owners in samples)
+    return f"The fits use different rows ({sizes}), so their measures of fit cannot be compared." * (len(samples) > 1)
+
+
+def _rows_used(fit: FitResults | OtherFit) -> pd.Index | None:
+    if isinstance(fit, OtherFit):
+        return fit.rows
+    sample = getattr(fit.model.held_dataset, "sample", None)
+    return None if sample is None else sample.mask.index
+
+
+def _same_rows(nobs: float, rows: pd.Index | None, other_nobs: Any, other_rows: Any) -> bool:
+    """Compare the rows' labels where each is one observation, and otherwise just their number."""
+    if nobs != other_nobs or rows is None or other_rows is None or not len(rows) == len(other_rows) == nobs:
+        return nobs == other_nobs
+    return rows.equals(other_rows) or bool(rows.isin(other_rows).all())
+
+
+def _has_test(source: Estimates) -> bool:
+    return isinstance(fit := source.fit, FitResults) and not source.derived and fit.has_tests and fit.family.ordered
+
+
+def _test_rows(assumption: str, method: str) -> list[str]:
+    return [f"{assumption}, {_TESTS[method]} chi2 (df)", f"{assumption}, p-value"]
+
+
+def _test(source: Estimates, method: bool | str, seconds: float) -> tuple[Entries, list[str]]:
     """Return the rows for the test of proportional odds, and notes on it or on why there is none."""
     fit: Any = source.fit
     chosen = "score" if isinstance(method, bool) else method
     check_choice("proportional_odds", chosen, _TESTS)
-    if not (method and fit and fit is source.origin and fit.has_tests and fit.family.ordered):
+    if not (method and _has_test(source)):
         return {}, []
     if method is True and (len(fit.family.equations) < 2 or not fit.family.columns):
         return {}, []
     try:
-        test = quick_score_test(fit) if method is True else fit.test_proportional_odds(chosen)
+        test = quick_score_test(fit, seconds) if method is True else fit.test_proportional_odds(chosen)
     except (EstimationError, UnsupportedError) as error:
         return {}, [f"No {_TESTS[chosen]} test of proportional odds. {error}"]
     if np.isnan(test.pvalue):
         return {}, [f"No {_TESTS[chosen]} test of proportional odds. {test.refusal}"]
-    rows = {
-        f"{test.assumption.capitalize()}, {_TESTS[chosen]} chi2 (df)": Figure(
-            f"{fixed(test.statistic, 2)} ({test.df})"
-        ),
-        f"{test.assumption.capitalize()}, p-value": _pvalue(test.pvalue),
-    }
+    figures = [Figure(f"{fixed(test.statistic, 2)} ({test.df})"), probability(test.pvalue)]
     partly = fit.family.free.any() and not fit.family.free.all()
     notes = ["The test of proportional odds covers the terms that are still parallel."] if partly else []
+    rows = dict(zip(_test_rows(test.assumption.capitalize(), chosen), figures, strict=True))
     return rows, notes + calibration_note(test)
 
 

@@ -9,16 +9,23 @@ import numpy as np
 
 from statsmodels_agg._keywords import check_choice, strict_keywords
 from statsmodels_agg.results.layout import Table
-from statsmodels_agg.results.markup import Figure, number
-from statsmodels_agg.results.tables.estimates import Estimate, Estimates, choose, level_label, text_labels
-from statsmodels_agg.results.tables.foot import foot
+from statsmodels_agg.results.markup import Figure, Indented, Joined, fixed, number, probability
+from statsmodels_agg.results.tables.estimates import Estimates, choose
+from statsmodels_agg.results.tables.figures import Estimate, Level, checked_labels, level_label
+from statsmodels_agg.results.tables.foot import foot, row_names
 
-_SECTIONS = {"intercept": 0, "slope": 0, "scale": 1, "cut": 2}
+#: Any other role, such as a standard deviation, comes last. Only the first two sections get stars and tests.
+_SECTIONS, _LAST = {"intercept": 0, "slope": 0, "scale": 1, "cut": 2}, 3
 _STARS = (0.1, 0.05, 0.01)
+_IN_PARENTHESES = {"se": "Standard errors", "t": "t statistics", "z": "z statistics", "p": "p-values"}
+
+
+def _section(figure: Estimate) -> int:
+    return _SECTIONS.get(figure.role, _LAST)
 
 
 class _Column(NamedTuple):
-    """A column of the table: the result that it belongs to, its level if it has one, and its figures."""
+    """A column of the table: the result that it belongs to, its level or cut if it has one, and its figures."""
 
     result: int
     level: str | None
@@ -32,13 +39,23 @@ class _Style:
     labels: dict[str, str]
 
     def value(self, figure: Estimate) -> str:
-        stars = 0 if figure.role == "cut" else sum(figure.pvalue < level for level in self.stars)
-        return Figure(number(figure.value, self.digits) + "*" * stars)
+        if figure.is_reference:
+            return "ref."
+        stars = sum(figure.pvalue < level for level in self.stars) if _section(figure) < 2 else 0
+        return number(figure.value, self.digits).within("", "*" * stars)
 
     def error(self, figure: Estimate, form: str) -> str:
         if form == "ci" and not np.isnan(figure.low):
             return Figure(f"[{number(figure.low, self.digits)}, {number(figure.high, self.digits)}]")
-        return Figure(f"({number(figure.se, self.digits)})") if form == "se" and not np.isnan(figure.se) else ""
+        text = number(figure.se, self.digits) if form == "se" else Figure()
+        if form in ("t", "z", "p") and _section(figure) < 2:
+            text = probability(figure.pvalue, max(self.digits, 2)) if form == "p" else fixed(figure.statistic, 2)
+        return text.within("(", ")") if text else ""
+
+    def headed_level(self, figure: Estimate) -> Level | None:
+        """Return the figure's level, if it is one of a factor that has a label."""
+        level = Level.of(figure.column) if _section(figure) < 2 else None
+        return level if level and level.heading(self.labels) is not None else None
 
 
 @strict_keywords
@@ -54,28 +71,30 @@ def summary_table(
     alpha: float = 0.05,
     stars: bool | Sequence[float] = True,
     digits: int = 3,
-    wide: bool = False,
-    statistics: Sequence[str] = ("nobs", "llf", "prsquared", "aic", "bic"),
+    wide: bool | None = None,
+    statistics: Sequence[str] = ("nobs", "llf", "prsquared", "rsquared", "aic", "bic"),
     proportional_odds: bool | str = True,
     extra_rows: Mapping[str, Sequence[Any]] | None = None,
     title: str = "",
     notes: str | Sequence[str] = (),
 ) -> Table:
-    """Put fits, odds ratios or marginal effects side by side.
+    """Put fits, odds ratios or margins side by side.
 
     Parameters
     ----------
     results : list or dict
-        Results of `fit`, `fit_regularized`, `fit_bayes`, `get_margeff` or `odds_ratios`. A dict's keys are the names.
+        Fits of any kind from this package or from statsmodels, and the results of `pool`, `margins`, `get_margeff` or
+        `odds_ratios`. A dict's keys are the names.
     names : list of str, optional
         The headings; by default (1), (2), ...
     odds_ratios : bool or list of bool
         Show exp(slope) for every fit, or for each that is marked.
     labels : dict, optional
-        Text for parameters, design columns, outcome levels or the rows at the foot.
+        Text for variables, parameters, levels or the rows at the foot. A factor with a label gets a heading, a row for
+        each level and one for its reference. A key that matches nothing is an error.
     keep, drop : list of str, optional
         Terms, columns or parameters, or "cut", "scale" or "intercept" for all of those. `keep` also sets the order.
-    errors : {"auto", "se", "ci", "none"}
+    errors : {"auto", "se", "ci", "t", "z", "p", "none"}
         What stands under each estimate; "auto" gives intervals for odds ratios and otherwise standard errors.
     alpha : float
         The intervals cover 1 - alpha.
@@ -83,12 +102,14 @@ def summary_table(
         The p-values below which a star is added; True means 0.1, 0.05 and 0.01. Cuts get none.
     digits : int
         Decimals. A small figure gets more, so that it keeps two significant digits.
-    wide : bool
-        Give each level of a nominal fit a column, as marginal effects always do.
+    wide : bool, optional
+        Give a column to each level of a nominal fit, and to each cut of a fit with non-parallel slopes. By default
+        only the latter get them. Margins always do.
     statistics : list of str
-        From nobs, llf, llnull, prsquared, llr, llr_pvalue, df_model, aic and bic. One that is not valid is blank.
+        From nobs, llf, llnull, prsquared, rsquared, rsquared_adj, llr, llr_pvalue, df_model, aic and bic. One that is
+        not valid is blank.
     proportional_odds : bool or {"score", "wald", "lr", "brant"}
-        True gives the score test for each fit that supports it. A named test that is refused gets a note.
+        True gives the score test for each fit where that is valid and quick. A test that is left out gets a note.
     extra_rows : dict, optional
         For each label, an entry per result, as in ``{"Year effects": ["No", "Yes"]}``.
     title : str
@@ -98,7 +119,8 @@ def summary_table(
     Returns
     -------
     Table
-        With `as_text`, `as_markdown`, `as_html`, `as_latex` and `as_csv`. All text is escaped for the format.
+        With `save` (Word, Excel, LaTeX, HTML, Markdown or CSV), `to_frame`, and `as_text`, `as_latex` and the like.
+        All text is escaped for the format.
 
     Examples
     --------
@@ -111,7 +133,7 @@ def summary_table(
     >>> table.data[1]
     ['Left-right position', '0.971***', '0.982***']
     """
-    check_choice("errors", errors, ("auto", "se", "ci", "none"))
+    check_choice("errors", errors, ("auto", "ci", *_IN_PARENTHESES, "none"))
     if isinstance(results, Mapping):
         results, names = list(results.values()), list(results) if names is None else names
     results = list(results) if isinstance(results, list | tuple) else [results]
@@ -123,17 +145,23 @@ def summary_table(
     ratios = [odds_ratios] * len(results) if np.ndim(odds_ratios) == 0 else _each(odds_ratios, results, "odds_ratios")
     sources = [Estimates.of(item, alpha, odds_ratios=bool(ratio)) for item, ratio in zip(results, ratios, strict=True)]
     forms = [errors if errors != "auto" else "ci" if source.kind == "Odds ratios" else "se" for source in sources]
-    style = _Style(_checked_digits(digits), _star_levels(stars), text_labels(labels))
-    columns = _columns(sources, choose(sources, keep, drop), wide)
+    extra = {str(key): _own_row(_each(row, results, f"extra_rows[{key!r}]")) for key, row in (extra_rows or {}).items()}
+    references = [source.references() for source in sources]
+    figures = [figure for source in sources for figure in source.figures]
+    figures += [_reference(figures[0], level) for own in references for level in own.values()]
+    levels = {level for source in sources for level in source.outcome[1]}
+    texts = checked_labels(labels, figures, levels, row_names(sources) | set(extra))
+    style = _Style(_checked_digits(digits), _star_levels(stars), texts)
+    chosen = [_with_references(*pair, style) for pair in zip(choose(sources, keep, drop), references, strict=True)]
+    columns = _columns(sources, chosen, wide)
     rows, remarks = foot(sources, names, statistics, proportional_odds, style.labels)
-    extra = {label: _each(row, results, f"extra_rows[{label!r}]") for label, row in (extra_rows or {}).items()}
     return Table(
-        *_body(columns, forms, style, by_level=all(source.by_level for source in sources)),
+        *_body(columns, forms, style, by_level=any(s.by_level for s in sources) and not _has_cuts(sources)),
         [[style.labels.get(label, label), *_spread(row, columns)] for label, row in (extra | rows).items()],
         header=_header(columns, names, sources, style),
         title=title,
         notes=[*_legend(sources, forms, alpha, style), *remarks, *([notes] if isinstance(notes, str) else notes)],
-        align="lc",
+        align="ld",
     )
 
 
@@ -142,6 +170,19 @@ def _each(values: Any, results: Sequence[Any], option: str) -> list[Any]:
     if len(listed) != len(results):
         raise ValueError(f"{option} needs an entry for each of the {len(results)} results, not {len(listed)}.")
     return listed
+
+
+def _own_row(entries: list[Any]) -> list[str]:
+    """Return the user's entries as text; their numbers stay numbers in a workbook."""
+    numeric = (int, float, np.integer, np.floating)
+    return [
+        Figure.of(str(x), float(x))
+        if isinstance(x, numeric) and not isinstance(x, bool)
+        else ""
+        if x is None
+        else str(x)
+        for x in entries
+    ]
 
 
 def _checked_digits(digits: int) -> int:
@@ -157,16 +198,41 @@ def _star_levels(stars: bool | Sequence[float] | None) -> tuple[float, ...]:
     return tuple(sorted(levels, reverse=True))
 
 
-def _columns(sources: list[Estimates], chosen: list[list[Estimate]], wide: bool) -> list[_Column]:
+def _reference(like: Estimate, level: Level) -> Estimate:
+    column = f"{level.factor}[T.{level.name}]"
+    return Estimate(like.role, column, like.equation, np.nan, rank=like.rank, is_reference=True)
+
+
+def _with_references(figures: list[Estimate], references: dict[str, Level], style: _Style) -> list[Estimate]:
+    """Put the reference before the first level of each factor that has a label."""
+    listed, seen = [], set()
+    for figure in figures:
+        level = style.headed_level(figure)
+        if level and level.factor in references and (key := (figure.role, level.factor, figure.equation)) not in seen:
+            seen.add(key)
+            listed.append(_reference(figure, references[level.factor]))
+        listed.append(figure)
+    return listed
+
+
+def _has_cuts(sources: list[Estimates]) -> bool:
+    """Whether a source has slopes for each cut."""
+    return any(not s.by_level and f.role == "slope" and f.equation is not None for s in sources for f in s.figures)
+
+
+def _columns(sources: list[Estimates], chosen: list[list[Estimate]], wide: bool | None) -> list[_Column]:
+    """Split the results that are to be wide. A slope that the cuts share is repeated in each, as gologit2 does."""
+    split = [s.derived or (wide if s.by_level else wide is not False and _has_cuts([s])) for s in sources]
+    # Where another fit has a row for each cut, these use the same rows.
+    cut_rows = any(f.role == "cut" for figures, flag in zip(chosen, split, strict=True) if not flag for f in figures)
     columns = []
-    for i, (source, figures) in enumerate(zip(sources, chosen, strict=True)):
-        if not (figures and source.by_level and (wide or source.kind == "Marginal effects")):
-            columns.append(_Column(i, None, figures))
-            continue
-        by_level: dict[str | None, list[Estimate]] = {}
-        for figure in figures:
-            by_level.setdefault(figure.equation, []).append(figure._replace(equation=None))
-        columns += [_Column(i, level, own) for level, own in by_level.items()]
+    for i, figures in enumerate(chosen):
+        levels = list(dict.fromkeys(f.equation for f in figures if f.equation is not None)) if split[i] else []
+        for level in levels:
+            own = [f for f in figures if f.equation in (level, None) and (_section(f) < _LAST or level == levels[0])]
+            own = [f if f.role == "cut" and cut_rows else f._replace(equation=None) for f in own]
+            columns.append(_Column(i, level, own))
+        columns += [] if levels else [_Column(i, None, figures)]
     return columns
 
 
@@ -180,23 +246,29 @@ def _header(columns: list[_Column], names: list[str], sources: list[Estimates], 
 
 
 def _body(columns: list[_Column], forms: list[str], style: _Style, *, by_level: bool) -> list[list[list[str]]]:
-    """Return the slopes, scale effects and cuts as sections, with an estimate's error in the row below it.
+    """Return the slopes, scale effects, cuts and the rest as sections, with an estimate's error in the row below it.
 
     Nominal fits go level by level. Otherwise a column's slopes by cut go beside its common slope in another fit.
     """
     by_name = [{figure.name(): figure for figure in column.figures} for column in columns]
     examples = {name: figure for figures in by_name for name, figure in figures.items()}
-    groups = {name: figure.equation if by_level else figure.column for name, figure in examples.items()}
-    places = {group: i for i, group in enumerate(dict.fromkeys(groups.values()))}
-    merged = sorted(
-        examples, key=lambda name: (_SECTIONS[examples[name].role], examples[name].rank, places[groups[name]])
-    )
+    places: dict[Any, int] = {}
+
+    def place(name: str) -> tuple[int, ...]:
+        figure = examples[name]
+        level = Level.of(figure.column) if _section(figure) < 2 else None
+        groups = [(figure.equation if by_level else None,), level.factor if level else figure.column, figure.column]
+        order = [places.setdefault((figure.role == "scale", group), len(places)) for group in groups]
+        return _section(figure), figure.rank, *order
+
     sections = []
-    for _, names in groupby(merged, key=lambda name: _SECTIONS[examples[name].role]):
-        rows = []
+    for _, names in groupby(sorted(examples, key=place), key=lambda name: _section(examples[name])):
+        rows, last = [], None
         for name in names:
-            found = [figures.get(name) for figures in by_name]
-            rows.append([examples[name].name(style.labels), *(style.value(f) if f else "" for f in found)])
+            heading, label = _row_label(examples[name], style, by_level)
+            rows += [[heading]] if heading is not None and heading != last else []
+            found, last = [figures.get(name) for figures in by_name], heading
+            rows.append([label, *(style.value(f) if f else "" for f in found)])
             below = [style.error(f, forms[c.result]) if f else "" for f, c in zip(found, columns, strict=True)]
             if any(below):
                 rows.append(["", *below])
@@ -204,10 +276,20 @@ def _body(columns: list[_Column], forms: list[str], style: _Style, *, by_level: 
     return sections
 
 
+def _row_label(figure: Estimate, style: _Style, by_level: bool) -> tuple[str | None, str]:
+    """Return the heading that a row stands under, if any, and its own label."""
+    if (level := style.headed_level(figure)) is None:
+        return None, figure.name(style.labels)
+    labels = {**style.labels, level.factor: level.heading(style.labels) or ""}
+    heading = figure._replace(column=level.factor).name(labels, with_equation=by_level)
+    suffix = "" if by_level or figure.equation is None else f" [{level_label(figure.equation, labels)}]"
+    return heading, Indented(labels.get(figure.name(), level.text(labels) + suffix))
+
+
 def _spread(row: Sequence[Any], columns: list[_Column]) -> list[str]:
-    """Put each result's entry in the first of its columns."""
+    """Let each result's entry span its columns."""
     first = [i == 0 or column.result != columns[i - 1].result for i, column in enumerate(columns)]
-    return [row[column.result] if shown else "" for column, shown in zip(columns, first, strict=True)]
+    return [row[column.result] if shown else Joined() for column, shown in zip(columns, first, strict=True)]
 
 
 def _legend(sources: list[Estimates], forms: list[str], alpha: float, style: _Style) -> list[str]:
@@ -216,7 +298,10 @@ def _legend(sources: list[Estimates], forms: list[str], alpha: float, style: _St
     stars = ", ".join(f"{'*' * (i + 1)} p < {level:g}" for i, level in enumerate(style.stars))
     sentences = {
         "Odds ratios.": all(source.kind == "Odds ratios" for source in sources),
-        "Standard errors in parentheses.": any(form == "se" and not np.isnan(figure.se) for form, figure in shown),
+        **{
+            f"{words} in parentheses.": any(form == key and style.error(figure, form) for form, figure in shown)
+            for key, words in _IN_PARENTHESES.items()
+        },
         f"{100 * (1 - alpha):g}% intervals in brackets.": any(
             form == "ci" and figure.low <= figure.high for form, figure in shown
         ),
