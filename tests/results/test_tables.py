@@ -121,7 +121,10 @@ def test_summary2_holds_numbers_and_takes_additions(fit):
 def test_fits_side_by_side(data, fit):
     partial = smaf.ologit("party ~ selfLR + age", data, nonparallel=["selfLR"]).fit(cov_type="HC0")
     table = sma.summary_table(
-        {"A": fit, "B": partial}, labels={"selfLR": "Left-right", "R&D": "mid"}, extra_rows={"Mine": ["no", "yes"]}
+        {"A": fit, "B": partial},
+        labels={"selfLR": "Left-right", "R&D": "mid"},
+        extra_rows={"Mine": ["no", "yes"]},
+        wide=False,
     )
     cells, test = rows(table), fit.test_proportional_odds("score")
     assert table.data[0] == ["", "A", "B"]

@@ -173,7 +173,7 @@ def tabulate(verdicts: Sequence[Verdict]) -> tuple[list[str], list[list[str]]]:
             else ""
         )
         figures = [fixed(verdict.statistic, 2), count(verdict.df), *[f] * ("F" in references)]
-        rows.append([*figures, "not tested" if np.isnan(verdict.pvalue) else fixed(verdict.pvalue) + mark])
+        rows.append([*figures, "not tested" if np.isnan(verdict.pvalue) else fixed(verdict.pvalue).within("", mark)])
     last = "p-value" if marked else "P>F" if "F" in references else "P>chi2"
     return ["chi2", "df", *["F"] * ("F" in references), last], rows
 

@@ -48,8 +48,7 @@ class OtherFit:
         if self._is("OrderedModel"):
             name = self.results.model.distr.name
             return _LINKS.get(name, name)
-        link = _attribute(self.results, "model.family.link")
-        return "" if link is None else type(link).__name__.lower()
+        return type(self.results.model.family.link).__name__.lower() if self._is("GLM") else ""
 
     @property
     def outcome(self) -> str:
@@ -150,9 +149,9 @@ class OtherFit:
 
     def description(self) -> dict[str, str]:
         results, model = self.results, self.results.model
-        family = _attribute(model, "family")
-        words = [type(model).__name__, "" if family is None else type(family).__name__, self._link]
+        words = [type(model).__name__, type(model.family).__name__ if self._is("GLM") else "", self._link]
         kinds = {"frequency": "freq_weights", "analytic": "var_weights" if self._is("GLM") else "weights"}
+        kinds = {} if self._is("RLM") else kinds  # its weights are its own
         weights = [kind for kind, name in kinds.items() if np.any(np.not_equal(_attribute(model, name, 1), 1))]
         groups = _attribute(model, "n_groups") or _attribute(model, "num_group")
         return {
