@@ -53,6 +53,12 @@ def maximise(
     return MarginalEstimate(**vars(replace(estimate, theta=theta)), unsettled=unsettled)
 
 
+def rough_maximum(objective: MarginalLikelihood, start: FloatArray, decrement: float = 1.0) -> FloatArray:
+    """Take a few steps, with no diagnosis."""
+    closer = approach(objective, objective.sketch(), start, slice(None), decrement)
+    return start if closer is None else closer
+
+
 def _check_bounded(family: Multilevel, estimate: Estimate) -> None:
     if (np.abs(estimate.theta[family.fixed.size :]) > _RUNAWAY).any():
         raise unbounded(family)
@@ -71,8 +77,7 @@ def _settled(objective: MarginalLikelihood, theta: FloatArray, optimiser: Optimi
     """Choose a rule near the maximum, and confirm it there."""
     ladder = rules(objective.term.order.size)
     if objective.points == 1:
-        closer = approach(objective, objective.sketch(), theta, slice(None), 1.0)
-        theta = theta if closer is None else closer
+        theta = rough_maximum(objective, theta)
     objective = objective.changed(points=max(objective.points, ladder[1]))
     here = replace(objective.evaluate(theta, 1), hessian=objective.sketch().evaluate(theta).hessian)
     estimate, gap = None, 0.0

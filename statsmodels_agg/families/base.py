@@ -160,6 +160,12 @@ class Family(Traits, ABC):
     def with_constant(self: Self) -> Self:
         """Return the family with one more column, last and uncentred, that has a slope in each equation."""
 
+    def with_common(self: Self, count: int) -> Self:
+        """Return the family with more columns, last and uncentred, each with a common slope if it is ordered."""
+        changes: dict[str, Any] = {"free": np.pad(self.free, (0, count))} if self.ordered else {}
+        names = self.columns + tuple(f"\0{j}" for j in range(count))
+        return replace(self, columns=names, centre=np.pad(self.centre, (0, count)), **changes)
+
     def with_free(self: Self, free: BoolArray, theta: FloatArray) -> tuple[Self, FloatArray]:
         """Return the family in which these columns have a slope per cut, and `theta` carried over to it."""
         raise UnsupportedError("Parallel slopes are an assumption of the ordered models, such as ologit.")

@@ -14,6 +14,7 @@ import numpy as np
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.families.base import Family, Parameter
+from statsmodels_agg.families.parameter_map import ParameterMap
 from statsmodels_agg.families.surface import Covariates, Gradient, Surface, Tangent, Total
 
 _TRAITS = (
@@ -191,6 +192,15 @@ class Multilevel(Family):
     def working(self, theta: FloatArray) -> FloatArray:
         return self.to_theta(theta) if self.reported else theta
 
+    def to_working(self, theta: FloatArray) -> ParameterMap:
+        """Return the Jacobian of `working`."""
+        if not self.reported:
+            return ParameterMap.identity(self.size)
+        inverse, size = self.jacobian(self.working(theta)), self.fixed.size
+        inverse[:size, :size] = 2 * np.eye(size) - inverse[:size, :size]
+        inverse[size:, size:] = np.linalg.pinv(inverse[size:, size:])
+        return ParameterMap(inverse, self.size)
+
     def start(self, level_totals: FloatArray) -> FloatArray:
         return self.started(self.fixed.start(level_totals))
 
@@ -282,9 +292,7 @@ class _AveragedSurface(Surface):
         self.inverse = np.divide(1, self.sizes, out=np.zeros_like(self.sizes), where=self.sizes > 0)
         self.matrix, self.by_parameter = family.covariance(theta)
         self.extra = np.vstack([self.sizes, self._forms(self.columns.T) / 2])
-        changes: dict[str, Any] = {"free": np.pad(fixed.free, (0, count))} if fixed.ordered else {}
-        names = fixed.columns + tuple(f"\0{j}" for j in range(count))
-        self.wide = replace(fixed, columns=names, centre=np.pad(fixed.centre, (0, count)), **changes)
+        self.wide = fixed.with_common(count)
         added = self.wide.slope_positions[0, -count:]
         #: The position in the wide theta of each of ours.
         self.places = np.append(np.delete(np.arange(self.wide.size), added), added[1:])

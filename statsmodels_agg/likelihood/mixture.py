@@ -93,6 +93,16 @@ class Mixture(Term):
     def serves(self, family: Family) -> bool:
         return len(family.parts) == len(family.likelihoods)
 
+    def node_rows(self) -> Rows:
+        """Return the nodes as unweighted rows, node by node."""
+        base, n_nodes = self.base, len(self.shares)
+        x = np.repeat(base.x.T[:, None].astype(float), n_nodes, axis=1)
+        for loading, column, dimension in zip(self.loadings.T, self.columns, self.dimensions, strict=True):
+            x[column] += loading * self.values[dimension]
+        offset = None if base.offset is None else np.tile(base.offset, n_nodes)
+        z = None if base.z is None else np.tile(base.z, (n_nodes, 1))
+        return Rows(np.tile(base.y, n_nodes), x.reshape(len(x), -1).T, None, offset, z)
+
     def blocks(self, size: int) -> Iterator["Mixture"]:
         return iter([self]) if len(self) <= size else map(self.take, slices(len(self), size))
 

@@ -60,13 +60,7 @@ class NodeByNode(Term):
 
 def _expand(mixture: "Mixture", law: Law, coefficients: FloatArray) -> tuple[Rows, FloatArray, FloatArray]:
     """Return the nodes as rows, each unit's log-probability, and each node's share of that probability."""
-    base, n_nodes = mixture.base, len(mixture.shares)
-    x = np.repeat(base.x.T[:, None].astype(float), n_nodes, axis=1)
-    for loading, column, dimension in zip(mixture.loadings.T, mixture.columns, mixture.dimensions, strict=True):
-        x[column] += loading * mixture.values[dimension]
-    offset = None if base.offset is None else np.tile(base.offset, n_nodes)
-    z = None if base.z is None else np.tile(base.z, (n_nodes, 1))
-    rows = Rows(np.tile(base.y, n_nodes), x.reshape(len(x), -1).T, None, offset, z)
+    rows, n_nodes = mixture.node_rows(), len(mixture.shares)
     logs = np.where(mixture.shares != 0, rows.log_probabilities(law, coefficients).reshape(n_nodes, -1), -np.inf)
     top = logs.max(axis=0)
     with np.errstate(invalid="ignore", divide="ignore"):

@@ -18,7 +18,7 @@ from statsmodels_agg.errors import EstimationError, UnsupportedError, listing
 from statsmodels_agg.estimation.newton import Estimate, newton
 from statsmodels_agg.families.multilevel import Multilevel
 from statsmodels_agg.inference.hypothesis import chi_squared
-from statsmodels_agg.kinds.multilevel import GroupEffects, MultilevelDataset
+from statsmodels_agg.kinds.multilevel.dataset import GroupEffects, MultilevelDataset
 from statsmodels_agg.results import hypotheses, prediction
 from statsmodels_agg.results.base import LikelihoodRecord, LogitResults
 from statsmodels_agg.results.record import unwrapped

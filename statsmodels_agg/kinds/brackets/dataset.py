@@ -161,8 +161,12 @@ class SmoothDataset(BracketDataset):
         if not self.nuisance.unknowns:
             return self
         anchor, profiled, mode = self.nuisance.settle(family, self.mixture)
+        return self.corrected(anchor, profiled, mode.nuisance)
+
+    def corrected(self, anchor: Anchor, profiled: Profiled, nuisance: FloatArray) -> "SmoothDataset":
+        """Return the data with this estimate of the corrections, for predictions and the summary."""
         assert isinstance(self.schema.within, Smooth)
-        within = replace(self.schema.within, corrections=self.nuisance.corrections(anchor, mode))
+        within = replace(self.schema.within, corrections=self.nuisance.corrections(anchor, nuisance))
         notes = tuple(
             self._describe(code, within.corrections[code], factor) for code, factor in anchor.widening.items()
         )

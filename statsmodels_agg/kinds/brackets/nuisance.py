@@ -116,8 +116,22 @@ class Nuisance:
         start = WarmStart() if earlier is None else earlier.start
         return Profiled(plain, pieces, np.zeros(factors.size), 1 / self.count_per_weight, scale_mean, start)
 
-    def corrections(self, anchor: Anchor, mode: Mode) -> dict[str, Corrections]:
-        entries = mode.nuisance * self._factors(anchor)
+    def whole(self, anchor: Anchor, plain: Mixture, scale: float) -> tuple[Mixture, IntArray]:
+        """Return one mixture whose last columns have entries of the nuisance as their slopes, and which entries.
+
+        The anchor must be the same in every equation.
+        """
+        piece, width = self._piece(np.arange(len(plain)), anchor.slopes, plain), plain.base.x.shape[1]
+        mixture, gains = (
+            piece.term,
+            np.append(np.ones(width), scale * piece.gains[0] * self._factors(anchor)[piece.positions]),
+        )
+        assert isinstance(mixture, Mixture)
+        base = replace(mixture.base, x=mixture.base.x * gains)
+        return replace(mixture, base=base, loadings=mixture.loadings * gains[mixture.columns]), piece.positions
+
+    def corrections(self, anchor: Anchor, nuisance: FloatArray) -> dict[str, Corrections]:
+        entries = nuisance * self._factors(anchor)
         return {code: unknowns.at(entries[self._starts[code] :]) for code, unknowns in self.unknowns.items()}
 
     def _factors(self, anchor: Anchor) -> FloatArray:

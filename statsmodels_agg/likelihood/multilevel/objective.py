@@ -11,7 +11,7 @@ import numpy as np
 from statsmodels_agg._threads import ordered_map, serial_blas
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.errors import UnsupportedError
-from statsmodels_agg.families import Family, ParameterMap
+from statsmodels_agg.families import Family
 from statsmodels_agg.families.laws import Law
 from statsmodels_agg.families.multilevel import Multilevel
 from statsmodels_agg.likelihood.multilevel.rows import Adjoints, Groups, RowModel, inner
@@ -47,13 +47,20 @@ class GroupedRows(Term):
     ----------
     columns, order
         As for `RowModel`.
+    n_nuisance : int
+        The last columns of x whose slopes have a standard normal prior; see `multilevel.brackets`.
     """
 
     rows: Rows
     columns: FloatArray
     order: IntArray
     groups: Groups
-    _pieces: dict[int, list[Piece]] = field(default_factory=dict, repr=False)
+    n_nuisance: int = 0
+    _pieces: dict[int, list[Piece]] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def piece_rows(self) -> int:
+        return _PIECE_ROWS
 
     @cached_property
     def total_weight(self) -> float:  # type: ignore[override]
@@ -71,7 +78,7 @@ class GroupedRows(Term):
 
     def pieces(self, points: int) -> list[Piece]:
         leaves = max(_PIECE_NODES // points**self.order.size, 1)
-        size = min(_PIECE_ROWS, leaves * len(self.rows) // self.groups.zeros().shape[-1])
+        size = min(self.piece_rows, leaves * len(self.rows) // self.groups.zeros().shape[-1])
         if size not in self._pieces:
             self._pieces[size] = [Piece(*piece) for piece in self.groups.pieces(size)]
         return self._pieces[size]
@@ -111,7 +118,31 @@ class MarginalLikelihood(Likelihood):
 
     def changed(self, **changes: Any) -> "MarginalLikelihood":
         """Return this objective with other fields, starting from the same modes."""
-        return replace(self, memory=_Memory(self.memory.modes, sketch=self.memory.sketch), **changes)
+        sketch = None if "family" in changes else self.memory.sketch
+        return replace(self, memory=_Memory(self.memory.modes, sketch=sketch), **changes)
+
+    @cached_property
+    def nuisance(self) -> IntArray:
+        """The positions in theta that have a prior."""
+        return self.family.slope_positions[0, len(self.family.columns) - self.term.n_nuisance :]
+
+    def prior(self, theta: FloatArray, order: int) -> Evaluation:
+        own = theta[self.nuisance]
+        prior = Evaluation.zeros(theta.size, order, -float(own @ own) / 2)
+        if order >= 1:
+            prior.score[self.nuisance] = -own
+        if order >= 2:
+            prior.hessian[self.nuisance, self.nuisance] = -1.0
+        return prior
+
+    def embedding(self, hessian: FloatArray) -> FloatArray:
+        """Return the derivatives of theta in its other entries, with the nuisance kept at its best."""
+        matrix, nuisance = np.delete(np.eye(len(hessian)), self.nuisance, axis=1), self.nuisance
+        if nuisance.size:
+            matrix[nuisance] = -np.linalg.lstsq(hessian[np.ix_(nuisance, nuisance)], hessian[nuisance] @ matrix, None)[
+                0
+            ]
+        return matrix
 
     def over_pieces(
         self,
@@ -140,14 +171,6 @@ class MarginalLikelihood(Likelihood):
             self.tick()
         return (results, found) if len(results) == len(self.term.pieces(self.points)) else None
 
-    def _in_theta(self, theta: FloatArray) -> ParameterMap:
-        if not self.family.reported:
-            return ParameterMap.identity(theta.size)
-        inverse, size = self.family.jacobian(self.family.working(theta)), self.family.fixed.size
-        inverse[:size, :size] = 2 * np.eye(size) - inverse[:size, :size]
-        inverse[size:, size:] = np.linalg.pinv(inverse[size:, size:])
-        return ParameterMap(inverse, theta.size)
-
     def evaluate(self, theta: FloatArray, order: int = 2) -> Evaluation:
         def evaluate_piece(groups: Groups, model: RowModel, modes: FloatArray) -> Evaluation:
             values, adjoints = groups.integrate(model, modes, self.points, order)
@@ -155,12 +178,12 @@ class MarginalLikelihood(Likelihood):
             return empty if adjoints is None else replace(empty, score=model.score(adjoints)[0])
 
         found = self.over_pieces(theta, evaluate_piece, _FINE_MODE_STEP if order == 2 else _MODE_STEP)
-        at = None if found is None else reduce(add, found[0])
+        at = None if found is None else reduce(add, found[0], self.prior(theta, min(order, 1)))
         if found is None or at is None or not np.isfinite(at.value + at.score.sum()):
             return Evaluation.zeros(theta.size, order, -np.inf)
         if at.value > self.memory.value - 1:
             self.memory.modes, self.memory.value = found[1], at.value
-        at = at.pulled(self._in_theta(theta)) if self.family.reported else at
+        at = at.pulled(self.family.to_working(theta)) if self.family.reported else at
         return replace(at, hessian=self._hessian(theta, at.score)) if order == 2 else at
 
     @cached_property
@@ -179,18 +202,25 @@ class MarginalLikelihood(Likelihood):
         memory = self.memory
         if memory.hessian is not None and np.abs(theta - memory.hessian[0]) @ self._reach < _UNMOVED:
             return memory.hessian[1]
-        rough = memory.sketch if memory.sketch is not None else self.sketch().evaluate(theta).hessian
-        sizes, axes = np.linalg.eigh(np.nan_to_num(rough) / self._reach / self._reach[:, None])
+        nuisance = self.nuisance
+        rough = (
+            memory.sketch if memory.sketch is not None and not nuisance.size else self.sketch().evaluate(theta).hessian
+        )
+        # A nuisance keeps the sketch's curvature, and follows the other parameters.
+        own, embedding = np.delete(np.arange(theta.size), nuisance), self.embedding(rough := np.nan_to_num(rough))
+        profile, reach = embedding.T @ rough @ embedding, self._reach[own]
+        sizes, axes = np.linalg.eigh(profile / reach / reach[:, None])
         step = max(_DIFFERENCE * np.sqrt(self.total_weight), _LEAST_DIFFERENCE)
         lengths = step / np.sqrt(np.maximum(np.abs(sizes), (step / _UNMOVED) ** 2))
         changes = []
-        for move in (axes * lengths).T / self._reach:
-            there = self.evaluate(theta + move, 1)
-            changes.append(there.score - score if np.isfinite(there.value) else np.full(theta.size, np.nan))
+        for move in (axes * lengths).T / reach:
+            there = self.evaluate(theta + embedding @ move, 1)
+            changes.append((there.score - score) @ embedding if np.isfinite(there.value) else np.full(own.size, np.nan))
         # Of two estimates of each cross-derivative, the one with the longer step has less noise.
-        local = np.array(changes) / self._reach @ axes * lengths[:, None]
+        local = np.array(changes) / reach @ axes * lengths[:, None]
         local = (local + local.T) / (lengths**2 + lengths[:, None] ** 2)
-        hessian = axes @ local @ axes.T * self._reach * self._reach[:, None]
+        hessian = rough.copy()
+        hessian[np.ix_(own, own)] += axes @ local @ axes.T * reach * reach[:, None] - profile
         memory.hessian = theta.copy(), hessian
         return hessian
 
@@ -228,7 +258,7 @@ class MarginalLikelihood(Likelihood):
 
         if (found := self.over_pieces(theta, piece_hessian, 0.05)) is None:
             return None
-        hessian, spreads = reduce(add, found[0]), np.arange(size, theta.size)
+        hessian, spreads = reduce(add, found[0], self.prior(theta, 2).hessian), np.arange(size, theta.size)
         hessian[size:, size:] *= 2
         # Near a variance of zero that information vanishes, but the curvature stays at about its sampling error.
         n_groups = self.memory.modes.shape[-1]
@@ -236,7 +266,7 @@ class MarginalLikelihood(Likelihood):
         hessian[spreads, spreads] -= (
             np.sqrt(n_groups) * precision / (1 + precision * family.working(theta)[size:] ** 2) ** 2
         )
-        self.memory.sketch = hessian = self._in_theta(theta).pull_hessian(hessian)
+        self.memory.sketch = hessian = self.family.to_working(theta).pull_hessian(hessian)
         return hessian
 
     def _by_unit(self, theta: FloatArray, order: int) -> list[FloatArray]:
@@ -256,7 +286,7 @@ class MarginalLikelihood(Likelihood):
         return np.concatenate(self._by_unit(theta, 0))
 
     def score_blocks(self, theta: FloatArray) -> Iterator[tuple[FloatArray, FloatArray]]:
-        pull = self._in_theta(theta).pull
+        pull = self.family.to_working(theta).pull
         return ((pull(scores), np.ones(len(scores))) for scores in self._by_unit(theta, 1))
 
 

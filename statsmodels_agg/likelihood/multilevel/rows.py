@@ -192,7 +192,7 @@ class RowModel:
             if self.free is not None:
                 end -= np.einsum("ij,ij->i", self.free, np.pad(slopes, ((1, 1), (0, 0)))[side:][self.y])
             ends.append(end if self.scale is None else end * self.scale)
-        self.ends = self.intervals = Intervals(law.link, ends[0], ends[1], rows.weights)
+        self.intervals = Intervals(law.link, ends[0], ends[1], rows.weights)
         self.columns = columns if self.scale is None else columns * self.scale
         #: The derivative of the loads' coefficients in each variance parameter.
         self.root_slopes = -family.root_slopes[:, :, order]
@@ -200,6 +200,9 @@ class RowModel:
 
     def shifted(self, shift: FloatArray) -> Term:
         """Return the rows as an ordinary term, with this shift in their offset."""
+        return self._shifted_rows(shift)
+
+    def _shifted_rows(self, shift: FloatArray) -> Rows:
         offset = -shift if self.scale is None else -shift / self.scale
         return replace(self.rows, offset=offset if self.rows.offset is None else offset + self.rows.offset)
 
@@ -209,8 +212,8 @@ class RowModel:
         law, z, spread = self.law, self.rows.z, np.zeros((size, len(self.root_slopes)))
         scales = np.zeros((size, 0))
         if self.scale is not None and z is not None:
-            stretch = inner(loads, self.loads) + upper * np.nan_to_num(self.ends.upper, posinf=0.0)
-            scales = -_totals(z, stretch + lower * np.nan_to_num(self.ends.lower, neginf=0.0), codes, size)
+            stretch = inner(loads, self.loads) + upper * np.nan_to_num(self.intervals.upper, posinf=0.0)
+            scales = -_totals(z, stretch + lower * np.nan_to_num(self.intervals.lower, neginf=0.0), codes, size)
             upper, lower = upper * self.scale, lower * self.scale
         common = -_totals(self.x, upper + lower, codes, size)[:, ~law.free]
         features = np.ones((1, 1)) if self.free is None else np.column_stack([np.ones(len(self.y)), -self.free])
