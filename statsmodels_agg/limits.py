@@ -14,6 +14,8 @@ MAX_FACTOR_LEVELS = 2000
 MAX_PARAMETERS = 6000
 #: The combinations of levels in one interaction, empty ones included.
 MAX_INTERACTION_CELLS = 200_000
+#: The groups times the levels in a test of fit.
+MAX_FIT_CELLS = 1000
 #: The effects of crossed factors, beside those of the factor that has the most.
 MAX_CROSSED_EFFECTS = 6000
 #: Quadrature points for one effect, and for all of a row's effects together.

@@ -47,6 +47,11 @@ class RowMask:
     def index(self) -> pd.Index:
         return self.table.index if self.kept is None else self.table.index[self.kept]
 
+    @property
+    def flags(self) -> pd.Series:
+        """Whether each row of the table is in use."""
+        return pd.Series(self.spread(np.zeros(len(self), dtype=int)) == 0, self.table.index)
+
     def narrowed(self, keep: BoolArray | IntArray) -> "RowMask":
         positions = np.flatnonzero(keep) if keep.dtype == bool else keep
         return replace(self, kept=positions if self.kept is None else self.kept[positions])

@@ -9,6 +9,9 @@ from statsmodels_agg import _kernels
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.families.laws import LINKS
 
+#: The variance of the latent scale's noise. The cauchit's has none.
+NOISE_VARIANCES = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6, "loglog": np.pi**2 / 6}
+
 
 class LinkValues(NamedTuple):
     """F, 1 - F, the density and its derivative, each accurate in both tails."""

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -20,12 +20,15 @@ from statsmodels_agg.inference.folds import split_units
 from statsmodels_agg.inference.replicates import ReplicateDesign
 from statsmodels_agg.inference.resampling import bootstrap_multipliers
 from statsmodels_agg.inference.sampling import SamplingDesign, StratifiedDesign
-from statsmodels_agg.likelihood.objective import Likelihood
+from statsmodels_agg.likelihood.objective import Likelihood, RowScores
 from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.likelihood.term import Term
 
 #: Rows in one frame from `Dataset.covariates`.
 CHUNK_ROWS = 1 << 16
+
+#: An item of `Dataset.fitted_rows`, and then those rows' outcomes and weights.
+Observations: TypeAlias = tuple[pd.Index, list[Node], FloatArray | None, IntArray, FloatArray]
 
 Method = Literal["penalised", "bayes", "bias_reduction", "bootstrap", "profile"]
 
@@ -285,3 +288,26 @@ class Dataset(ABC):
     def fitted_rows(self, schema: Schema) -> Iterator[tuple[pd.Index, list[Node], FloatArray | None]]:
         """Yield (index, `Schema.nodes`, offset) of the fitted rows in bounded chunks, for `predict()` with no data."""
         raise UnsupportedError("These data hold no rows to predict for; give new data.")
+
+    def observations(self, schema: Schema) -> Iterator[Observations]:
+        """Yield `fitted_rows` with their outcomes and weights; a row of ``counts()`` once for each of its cells."""
+        raise UnsupportedError("A summary does not hold each row's outcome beside its covariates. Fit the rows.")
+
+    def rows_used(self) -> pd.Series:
+        """Return whether each row of the user's table is in use."""
+        raise UnsupportedError("A summary does not record which rows it was built from.")
+
+    def row_blocks(self) -> Iterator[Rows]:
+        """Return the rows in bounded blocks, or refuse at once unless the family alone gives their probabilities."""
+        if self.facts.groups:
+            raise UnsupportedError(
+                "This would take the groups' effects as known, or ignore them, so it is not available with random or "
+                "absorbed effects."
+            )
+        raise UnsupportedError(
+            f"This needs a model of exact rows, and the likelihood here is: {self.facts.likelihood}."
+        )
+
+    def score_variance(self, scores: RowScores, spec: CovarianceSpec) -> Meat:
+        """Return the variance of the sum of any function of `row_blocks`, under a robust `spec`."""
+        return self.sampling(spec).variance(block for rows in self.row_blocks() for block in scores.blocks(rows))

@@ -17,7 +17,7 @@ from statsmodels_agg.design.schema import Arrays, Node, Schema
 from statsmodels_agg.design.selection import Selection
 from statsmodels_agg.inference.covariance import CovarianceSpec, Meat
 from statsmodels_agg.inference.sampling import SamplingDesign, ScoreSums, StratifiedDesign
-from statsmodels_agg.kinds.dataset import CHUNK_ROWS, Dataset, Facts
+from statsmodels_agg.kinds.dataset import CHUNK_ROWS, Dataset, Facts, Observations
 from statsmodels_agg.likelihood.binary import BinaryModels
 from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.rows import Rows, column_ranges
@@ -58,6 +58,19 @@ class SampleDataset(Dataset):
     def fitted_rows(self, schema: Schema) -> Iterator[tuple[pd.Index, list[Node], FloatArray | None]]:
         for frame, _, offset in self.covariates():
             yield frame.index, list(schema.nodes(frame, offset)), offset
+
+    def observations(self, schema: Schema) -> Iterator[Observations]:
+        fitted, (y, weights), start = self.fitted_rows(schema), self._outcomes(), 0
+        for index, nodes, offset in fitted:
+            own, start = slice(start, start + len(index)), start + len(index)
+            yield index, nodes, offset, y[own], weights[own]
+
+    def _outcomes(self) -> tuple[IntArray, FloatArray]:
+        """Return the outcome and the weight of each of `fitted_rows`."""
+        return self.representative.y, self.term.unit_weights
+
+    def rows_used(self) -> pd.Series:
+        return self.sample.mask.flags
 
     def table_positions(self) -> IntArray | None:
         return self.sample.mask.kept
@@ -110,6 +123,9 @@ class RowDataset(SampleDataset):
     @property
     def exact_rows(self) -> Rows:
         return self.rows
+
+    def row_blocks(self) -> Iterator[Rows]:
+        return self.rows.blocks(CHUNK_ROWS)
 
     def meat(self, objective: Likelihood, theta: FloatArray, spec: CovarianceSpec) -> Meat:
         """Square the scores of separate binary models without writing them out, where no row needs a label."""

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 
@@ -83,6 +84,22 @@ class Likelihood(Objective):
         # A single block is not worth a thread.
         first = list(islice(blocks, 2))
         return ordered_map(block_scores, first if len(first) < 2 else chain(first, blocks))
+
+
+@dataclass(frozen=True, eq=False)
+class RowScores:
+    """A vector for each row, whose sum a sampling design is to give a variance: here, the scores at theta."""
+
+    family: Family
+    theta: FloatArray
+
+    @property
+    def size(self) -> int:
+        return self.family.size
+
+    def blocks(self, rows: Any) -> Iterator[tuple[FloatArray, FloatArray]]:
+        """Yield the unweighted vectors and the weights of some rows, as `Likelihood.score_blocks` does."""
+        return Likelihood(self.family, rows).score_blocks(self.theta)
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NoReturn, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -292,6 +292,22 @@ class LogitModel(Saveable, GenericLikelihoodModel):
     def hessian(self, params: Any) -> FloatArray:
         """Return the second derivatives of `loglike`."""
         return self._objective().evaluate(self._vector(params), 2).hessian
+
+    def nloglike(self, params: Any) -> float:
+        """Return minus `loglike`."""
+        return -self.loglike(params)
+
+    def information(self, params: Any) -> FloatArray:
+        """Return the observed information, which is minus `hessian`."""
+        return -self.hessian(params)
+
+    def hessian_factor(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise UnsupportedError("The Hessian of several cuts or equations is no weighted X'X. Use hessian(params).")
+
+    def expandparams(self, params: Any) -> NoReturn:
+        raise UnsupportedError("Parameters cannot be held fixed. To fix a slope, put its term in offset=.")
+
+    reduceparams = expandparams
 
     def loglikeobs(self, params: Any) -> FloatArray:
         """Return each row's or cell's weighted share of `loglike`."""

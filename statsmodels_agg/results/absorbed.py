@@ -99,6 +99,12 @@ class AbsorbedResults(LogitResults):
     def is_maximum(self) -> bool:
         return not self.record.corrected
 
+    @property
+    def fitted_dataset(self) -> Dataset:
+        dataset = self.model.dataset
+        assert isinstance(dataset, AbsorbedDataset)
+        return dataset.with_effects(self.record.effects)
+
     @strict_keywords
     def predict(self, exog: Any = None, *, offset: Any = None, which: str = "prob") -> pd.DataFrame:
         """Return probabilities that include the groups' own effects; the options are those of any fit.

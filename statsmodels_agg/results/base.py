@@ -26,6 +26,8 @@ from statsmodels_agg.kinds.dataset import Dataset
 from statsmodels_agg.results import (
     bootstrap,
     effects,
+    fit_statistics,
+    goodness_of_fit,
     hypotheses,
     odds_ratios,
     plots,
@@ -151,6 +153,8 @@ class LogitResults(FitResults, GenericLikelihoodModelResults):
         return np.column_stack([self.params, self.bse, self.conf_int(alpha), self.pvalues])
 
     def statistic(self, name: str) -> float:
+        if name in fit_statistics.MEASURES or name == "gof_pvalue":
+            return fit_statistics.statistic(self, name)
         return getattr(self, name) if name in _STATISTICS else super().statistic(name)
 
     def description(self) -> dict[str, str]:
@@ -293,15 +297,23 @@ class LogitResults(FitResults, GenericLikelihoodModelResults):
         self.record = replace(self.record, cov_spec=self.cov_spec)
         super().remove_data()
 
-    def t_test_pairwise(self, *args: Any, **kwargs: Any) -> Any:
-        raise UnsupportedError("Pairwise tests are not defined across several equations; pass contrasts to t_test.")
+    def initialize(self, model: Any, params: Any, **kwargs: Any) -> None:
+        """Serve statsmodels' constructor, and nothing after it."""
+        if "params" in vars(self):
+            raise UnsupportedError("Results cannot be given other estimates. Fit the model again.")
+        super().initialize(model, params, **kwargs)
 
     t_test = hypotheses.t_test
+    t_test_pairwise = hypotheses.t_test_pairwise
+    get_nlfun = hypotheses.get_nlfun
     f_test = hypotheses.f_test
     wald_test = hypotheses.wald_test
     wald_test_terms = hypotheses.wald_test_terms
     compare_lr_test = hypotheses.compare_lr_test
     test_proportional_odds = proportional_odds.test_proportional_odds
+    test_goodness_of_fit = goodness_of_fit.test_goodness_of_fit
+    pseudo_rsquared = fit_statistics.pseudo_rsquared
+    fit_statistics = fit_statistics.fit_statistics
     autofit = proportional_odds.autofit
     bootstrap = bootstrap.bootstrap
     get_prediction = effects.get_prediction

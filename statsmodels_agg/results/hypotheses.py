@@ -1,13 +1,15 @@
 """Wald and likelihood-ratio tests on a fit. These functions are methods of `LogitResults`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from statsmodels.base.model import LikelihoodModelResults
-from statsmodels.stats.contrast import ContrastResults, WaldTestResults
+from statsmodels.stats.contrast import ContrastResults, MultiCompResult, WaldTestResults
+from statsmodels.stats.multitest import multipletests
 
+from statsmodels_agg._keywords import strict_keywords
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design import linear_constraint
 from statsmodels_agg.errors import UnsupportedError, listing
@@ -17,6 +19,9 @@ from statsmodels_agg.results.record import FitResults, unwrapped
 if TYPE_CHECKING:
     from statsmodels_agg.results.base import LogitResults
 
+_MOST_PAIRS = 5000
+#: The relative step of a numerical derivative.
+_STEP = 1e-4
 _NESTING_ROWS = 2000
 #: The unexplained share of a column above which it is new, and not one of the full model's that has been rounded.
 _NESTING_GAP = 1e-3
@@ -52,6 +57,73 @@ def t_test(self: "LogitResults", r_matrix: Any, cov_p: Any = None, use_t: bool |
     self.check_testable()
     matrix, target = linear_constraint(self.family.names, r_matrix)
     return LikelihoodModelResults.t_test(self, (matrix, target[:, None]), cov_p=cov_p, use_t=use_t)
+
+
+@strict_keywords
+def t_test_pairwise(
+    self: "LogitResults",
+    term_name: str,
+    method: str | Sequence[str] = "hs",
+    alpha: float = 0.05,
+    factor_labels: Sequence[str] | None = None,
+) -> MultiCompResult:
+    """Compare every two levels of a factor, with p-values corrected by a `method` of statsmodels' `multipletests`.
+
+    The table is in ``result_frame``. A term with slopes for each cut or level is compared within each, as in
+    ``b-a[low|mid]``, and the correction covers them all. Beside an interaction, the comparisons hold where the other
+    variable is zero or at its reference.
+    """
+    design, family = self.schema.design, self.family
+    chosen = np.flatnonzero(design.select([term_name], "term_name"))
+    term = next(term for term in design.terms if chosen[0] in term.columns)
+    if len(term.codes) != 1 or design.factors[term.codes[0]].kind != "categorical":
+        raise UnsupportedError(f"{term.name!r} is not a single factor. Use t_test, or the contrasts of margins().")
+    levels = design.factors[term.codes[0]].levels
+    if factor_labels is not None and len(factor_labels) != len(levels):
+        raise ValueError(f"factor_labels needs a label for each of {listing(levels)}.")
+    labels, (first, second) = list(levels if factor_labels is None else factor_labels), np.triu_indices(len(levels), 1)
+    positions = family.slope_positions[:, term.columns]
+    suffixes = [""] if (positions == positions[0]).all() else [f"[{name}]" for name in family.equations]
+    if (count := first.size * len(suffixes)) > _MOST_PAIRS:
+        raise UnsupportedError(f"That is {count:,} comparisons; the limit is {_MOST_PAIRS:,}. Give some to t_test.")
+    coding = np.column_stack([design.recipes[j][0][1] for j in term.columns])
+    contrasts = np.zeros((len(suffixes), first.size, family.size))
+    for block, own in zip(contrasts, positions, strict=False):
+        block[:, own] = coding[second] - coding[first]
+    names = [f"{labels[b]}-{labels[a]}{suffix}" for suffix in suffixes for a, b in zip(first, second, strict=True)]
+    matrix = contrasts.reshape(count, -1)
+    test = self.t_test(matrix)
+    frame = test.summary_frame(xname=names, alpha=alpha)
+    for name in [method] if isinstance(method, str) else method:
+        rejected, corrected = multipletests(np.ravel(test.pvalue), alpha, name)[:2]
+        frame[f"pvalue-{name}"], frame[f"reject-{name}"] = corrected, rejected
+    return MultiCompResult(
+        result_frame=frame, contrasts=matrix, term=term.name, contrast_labels=names, term_encoding_matrix=coding
+    )
+
+
+def get_nlfun(self: "LogitResults", fun: Callable[[pd.Series], Any]) -> ContrastResults:
+    """Estimate a function of `params`, such as ``lambda b: b["x"] / b["z"]``, and test it against zero.
+
+    The function gets a Series and returns one number or several. Its error is by the delta method, as in `nlcom`.
+    """
+    self.check_testable()
+
+    def at(params: FloatArray) -> FloatArray:
+        return np.ravel(np.asarray(fun(pd.Series(params, list(self.family.names), copy=True)), dtype=float))
+
+    # A step is small beside both the estimate and its error, whatever the covariate's units.
+    sizes = np.minimum(np.abs(self.params), self.bse)
+    steps = _STEP * np.where(sizes > _STEP * self.bse, sizes, np.where(self.bse > 0, self.bse, 1.0))
+    moves = zip(np.diag(steps), steps, strict=True)
+    gradient = np.column_stack([(at(self.params + move) - at(self.params - move)) / (2 * step) for move, step in moves])
+    effect, errors = at(self.params), np.sqrt(np.sum(gradient @ self.cov_params() * gradient, axis=1))
+    if not (np.isfinite(effect).all() and np.isfinite(errors).all() and errors.all()):
+        raise ValueError("The function must be finite, and change with the parameters, at the estimates.")
+    common = {"effect": effect, "sd": errors, "df_denom": self.df_resid_inference}
+    if self.use_t:
+        return ContrastResults(t=effect / errors, **common)
+    return ContrastResults(statistic=effect / errors, distribution="norm", **common)
 
 
 def wald_test(

@@ -16,6 +16,7 @@ from statsmodels_agg._typing import BoolArray, FloatArray
 from statsmodels_agg.design.groups import Grouping
 from statsmodels_agg.errors import EstimationError, UnsupportedError, listing
 from statsmodels_agg.estimation.newton import Estimate, newton
+from statsmodels_agg.families.links import NOISE_VARIANCES
 from statsmodels_agg.families.multilevel import Multilevel
 from statsmodels_agg.inference.hypothesis import chi_squared
 from statsmodels_agg.kinds.multilevel.dataset import GroupEffects, MultilevelDataset
@@ -26,8 +27,6 @@ from statsmodels_agg.results.record import unwrapped
 if TYPE_CHECKING:
     from statsmodels_agg.models.base import LogitModel
 
-#: The variance of the latent scale's noise. The cauchit's has none.
-_NOISE = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6, "loglog": np.pi**2 / 6}
 _OF_NULL_MODEL = ("llnull", "prsquared", "llr", "llr_pvalue")
 #: A caterpillar plot labels up to so many groups, and draws an even sample of at most so many.
 _LABELLED, _DRAWN = 40, 2000
@@ -207,7 +206,7 @@ class MultilevelResults(LogitResults):
         It is the correlation between two rows of one group, given the covariates. Those rows also share the groups
         that this one lies in, and no others. With random slopes or scale effects it holds where their columns are zero.
         """
-        if self.family.link not in _NOISE:
+        if self.family.link not in NOISE_VARIANCES:
             raise UnsupportedError("The cauchit's noise has no variance, so there is no intraclass correlation.")
         (matrix, slopes), effects = self.family.covariance(self.theta), self.record.effects
         intercepts = np.array(self._columns) == "Intercept"
@@ -215,7 +214,7 @@ class MultilevelResults(LogitResults):
         for row, own in zip(shared, effects, strict=True):
             row[np.concatenate([e.columns for e in effects if e is own or e.name in own.within])] = 1.0
         shared *= intercepts
-        total = _NOISE[self.family.link] + matrix.diagonal() @ intercepts
+        total = NOISE_VARIANCES[self.family.link] + matrix.diagonal() @ intercepts
         values = shared @ matrix.diagonal() / total
         gradients = (shared - np.outer(values, intercepts)) @ np.einsum("jrr->rj", slopes) / total
         spreads = slice(self.family.fixed.size, None)

@@ -108,6 +108,16 @@ def predict_nodes(family: Family, theta: FloatArray, batch: Batch, which: str = 
     return total, int((np.isnan(total[:, 0]) & complete).sum())
 
 
+def mean_prediction(family: Family, theta: FloatArray, batch: Batch, which: str = "prob") -> tuple[FloatArray, int]:
+    """Return `predict_nodes`, averaged over `theta`'s rows if it has rows."""
+    draws = np.atleast_2d(theta)
+    values, count = predict_nodes(family, draws[0], batch, which)
+    for draw in draws[1:]:
+        further, crossings = predict_nodes(family, draw, batch, which)
+        values, count = values + further, max(count, crossings)
+    return values / len(draws), count
+
+
 def check_which(family: Family, which: str) -> None:
     check_choice("which", which, family.predictions)
 
@@ -134,15 +144,11 @@ def predict_batches(
     schema: Schema, family: Family, theta: FloatArray, rows: Iterator[Batch], which: str
 ) -> pd.DataFrame:
     check_which(family, which)
-    draws = np.atleast_2d(theta)
     indexes, pieces, crossed = [], [], 0
     for batch in rows:
-        values, count = predict_nodes(family, draws[0], batch, which)
-        for draw in draws[1:]:
-            further, crossings = predict_nodes(family, draw, batch, which)
-            values, count = values + further, max(count, crossings)
+        values, count = mean_prediction(family, theta, batch, which)
         indexes.append(batch.index)
-        pieces.append(values / len(draws))
+        pieces.append(values)
         crossed += count
     warn_of_crossing(crossed)
     index, values = indexes[0].append(indexes[1:]), np.concatenate(pieces)

@@ -1,6 +1,6 @@
 """The plain record of a fit, and the base of every kind of results."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -13,7 +13,8 @@ from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.families import Family
 from statsmodels_agg.io.saved import Saveable, described, from_plain, revived, to_plain, write
-from statsmodels_agg.results import prediction
+from statsmodels_agg.kinds.dataset import Dataset
+from statsmodels_agg.results import fit_statistics, prediction
 
 if TYPE_CHECKING:
     from statsmodels_agg.models.base import LogitModel
@@ -84,6 +85,8 @@ class FitResults(SavedResults):
     record_type: ClassVar[type[FitRecord]]
     #: Whether the results have Wald tests and `test_proportional_odds`.
     has_tests = False
+    #: Returns the `Report` that a notebook shows.
+    summary: Callable[..., Any]
 
     def __init__(self, model: "LogitModel", record: FitRecord) -> None:
         self.model, self.record, self.trusted = model, record, model.trusted
@@ -143,6 +146,18 @@ class FitResults(SavedResults):
         """
         dataset = self.model.held_dataset if exog is None else None
         return prediction.predict(self.schema, dataset, self.family, self.theta, exog, offset, which)
+
+    @property
+    def fitted_dataset(self) -> Dataset:
+        """The data, with whatever the fit adds to the family's probabilities of their rows."""
+        return self.model.dataset
+
+    pred_table = fit_statistics.pred_table
+    resid_prob = property(fit_statistics.resid_prob)
+    rows_used = property(fit_statistics.rows_used)
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
 
     def remove_data(self) -> None:
         """Drop the data, keeping all that tables, Wald tests and predictions from new data need."""

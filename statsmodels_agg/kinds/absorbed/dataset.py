@@ -229,6 +229,13 @@ class AbsorbedDataset(SampleDataset):
         effects = np.concatenate([by_label[f][np.isfinite(by_label[f])] for f in self.factors])
         return replace(self, data=replace(self.data, rows=self.data.with_effects(effects)))
 
+    def _outcomes(self) -> tuple[IntArray, FloatArray]:
+        rows, positions = self.data.rows, self.data.positions
+        return rows.y[positions], rows.unit_weights[positions]
+
+    def rows_used(self) -> pd.Series:
+        return self.sample.mask.narrowed(self.connection.used).flags
+
     def table_positions(self) -> IntArray | None:
         return None if (kept := self.sample.mask.kept) is None else kept[self.connection.used]
 

@@ -18,13 +18,13 @@ from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.estimation.moments import ColumnMoments, column_moments
 from statsmodels_agg.estimation.newton import Estimate
 from statsmodels_agg.inference.covariance import Covariance, CovarianceSpec, Meat
-from statsmodels_agg.kinds.dataset import CHUNK_ROWS, Dataset, Facts
+from statsmodels_agg.kinds.dataset import CHUNK_ROWS, Dataset, Facts, Observations
 from statsmodels_agg.kinds.scan.chunk import Chunk
 from statsmodels_agg.kinds.scan.extract import Extract
 from statsmodels_agg.kinds.scan.scan import TableScan, design_width, sample_rows
 from statsmodels_agg.kinds.streamed.design import StreamedReplicates, bootstrap_replicate, streamed_meat
 from statsmodels_agg.kinds.streamed.term import StreamedRows
-from statsmodels_agg.likelihood.objective import Likelihood
+from statsmodels_agg.likelihood.objective import Likelihood, RowScores
 from statsmodels_agg.likelihood.rows import Rows
 
 #: The most values in a design matrix that is kept in memory: that of a small source, or of a large one's sample.
@@ -70,10 +70,14 @@ class StreamedDataset(Dataset):
 
     def replicate_covariance(self, estimate: Estimate, spec: CovarianceSpec) -> Covariance:
         replicates = StreamedReplicates.of(self.rows, estimate.objective.family, spec)
-        return replicates.covariance(estimate, spec, replicates.sums(estimate.theta), self.facts.nobs)
+        sums = replicates.sums(RowScores(replicates.family, estimate.theta))
+        return replicates.covariance(estimate, spec, sums, self.facts.nobs)
 
     def meat(self, objective: Likelihood, theta: FloatArray, spec: CovarianceSpec) -> Meat:
-        return streamed_meat(self.rows, objective.family, theta, spec)
+        return self.score_variance(RowScores(objective.family, theta), spec)
+
+    def score_variance(self, scores: RowScores, spec: CovarianceSpec) -> Meat:
+        return streamed_meat(self.rows, scores, spec)
 
     def resample(self, rng: np.random.Generator, spec: CovarianceSpec) -> StreamedRows:
         scan, multipliers = bootstrap_replicate(self.rows.scan, rng, spec)
@@ -94,6 +98,20 @@ class StreamedDataset(Dataset):
             first, last = np.flatnonzero(np.diff(index, prepend=last)), index[-1]
             rows = chunk if first.size == len(chunk) else chunk.take(first)
             yield index[first], [(1.0, self.schema.assemble(rows.values, len(rows)))], rows.offset
+
+    def observations(self, schema: Schema) -> Iterator[Observations]:
+        for chunk, index in self._chunks():
+            nodes: list[Node] = [(1.0, self.schema.assemble(chunk.values, len(chunk)))]
+            yield index, nodes, chunk.offset, chunk.y, np.ones(len(chunk)) if chunk.weights is None else chunk.weights
+
+    def row_blocks(self) -> Iterator[Rows]:
+        return self.rows.blocks(CHUNK_ROWS)
+
+    def rows_used(self) -> pd.Series:
+        used = np.zeros(self.rows.scan.extract.n_rows, dtype=bool)
+        for _, index in self._chunks():
+            used[index] = True
+        return pd.Series(used, copy=False)
 
     def _chunks(self) -> Iterator[tuple[Chunk, pd.Index]]:
         for chunk, index in self.rows.scan.chunks("Reading"):

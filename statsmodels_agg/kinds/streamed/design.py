@@ -23,7 +23,7 @@ from statsmodels_agg.io.source import total
 from statsmodels_agg.kinds.scan.chunk import Chunk
 from statsmodels_agg.kinds.scan.scan import Coder, TableScan, chunk_slices
 from statsmodels_agg.kinds.streamed.term import StreamedRows
-from statsmodels_agg.likelihood.objective import Likelihood
+from statsmodels_agg.likelihood.objective import Likelihood, RowScores
 from statsmodels_agg.likelihood.term import Evaluation
 
 
@@ -60,7 +60,7 @@ class _Lister:
 
     coder: Coder
     spec: CovarianceSpec
-    model: tuple[Schema, Family, FloatArray] | None = None
+    model: tuple[Schema, RowScores] | None = None
     scales: pd.Series | None = None
 
     def __call__(self, frame: pd.DataFrame) -> _Merged:
@@ -70,9 +70,9 @@ class _Lister:
         n_cells, size = int(cells.max(initial=-1)) + 1, 0 if self.model is None else self.model[1].size
         sums = ScoreSums(np.zeros((n_cells, size)), np.zeros((size, size)))
         if self.model is not None and len(chunk):
-            schema, family, theta = self.model
+            schema, scores = self.model
             pieces = (chunk.take(piece).rows(schema) for piece in chunk_slices(len(chunk), self.coder.header))
-            blocks = (block for rows in pieces for block in Likelihood(family, rows).score_blocks(theta))
+            blocks = (block for rows in pieces for block in scores.blocks(rows))
             frequencies = np.ones(len(chunk)) if chunk.frequencies is None else chunk.frequencies
             scales = None if self.scales is None else self.scales.reindex(roster.keys()).to_numpy()
             (sums,) = score_sums(blocks, Tally(cells, n_cells, self.spec.groups is not None, frequencies, scales))
@@ -95,10 +95,10 @@ def _listed(scan: TableScan, lister: _Lister, label: str) -> tuple[Roster, Score
     return roster, ScoreSums(totals, merged.outer)
 
 
-def streamed_meat(rows: StreamedRows, family: Family, theta: FloatArray, spec: CovarianceSpec) -> Meat:
+def streamed_meat(rows: StreamedRows, scores: RowScores, spec: CovarianceSpec) -> Meat:
     """Return the variance of the score from one pass, after one to count the strata if there are no groups."""
     if spec.kind == "replicate":
-        return StreamedReplicates.of(rows, family, spec).sums(theta).meat(spec)
+        return StreamedReplicates.of(rows, scores.family, spec).sums(scores).meat(spec)
     scan, spec = _carrying(rows.scan, spec)
     lister = _Lister(scan.coder, spec)
     if spec.groups is None and spec.strata is not None:
@@ -106,12 +106,12 @@ def streamed_meat(rows: StreamedRows, family: Family, theta: FloatArray, spec: C
         strata = roster.design(spec, np.ones(len(sums.totals)))
         assert isinstance(strata, StratifiedDesign)
         lister = replace(lister, scales=pd.Series(strata.scales[strata.strata], roster.keys()))
-    roster, sums = _listed(scan, replace(lister, model=(rows.schema, family, theta)), "Summing the scores")
+    roster, sums = _listed(scan, replace(lister, model=(rows.schema, scores)), "Summing the scores")
     design = roster.design(spec, np.ones(len(sums.totals)))
     if spec.groups is not None:
         return design.variance(sums.totals)
     assert isinstance(design, StratifiedDesign)
-    totals = np.zeros((design.sizes.size, family.size))
+    totals = np.zeros((design.sizes.size, scores.size))
     totals[[0] if design.strata is None else design.strata] = sums.totals
     return design.variance_of_sums(ScoreSums(totals, sums.outer))
 
@@ -133,9 +133,9 @@ class StreamedReplicates(Replicates):
             names.append(name)
         return cls(replace(rows, scan=scan), family, replace(spec, weights=names), names)
 
-    def sums(self, theta: FloatArray) -> ReplicateSums:
+    def sums(self, scores: RowScores) -> ReplicateSums:
         scan = self.rows.scan
-        task = partial(_replicate_sums, scan.coder, self.rows.schema, self.family, theta, self.spec)
+        task = partial(_replicate_sums, scan.coder, self.rows.schema, scores, self.spec)
         return scan.extract.table.reduce(task, "Summing the scores")  # type: ignore[return-value]
 
     def objective(self, replicate: int) -> Likelihood:
@@ -147,12 +147,12 @@ class StreamedReplicates(Replicates):
 
 
 def _replicate_sums(
-    coder: Coder, schema: Schema, family: Family, theta: FloatArray, spec: CovarianceSpec, frame: pd.DataFrame
+    coder: Coder, schema: Schema, scores: RowScores, spec: CovarianceSpec, frame: pd.DataFrame
 ) -> ReplicateSums | None:
     def sums(chunk: Chunk, index: pd.Index) -> ReplicateSums:
         rows, mask = chunk.rows(schema), RowMask(frame, kept=frame.index.get_indexer(index))
         weights = replicate_weights(spec, spec.weights, mask, chunk.frequencies)
-        return ReplicateDesign(spec, rows.unit_weights, weights).sums(Likelihood(family, rows).score_blocks(theta))
+        return ReplicateDesign(spec, rows.unit_weights, weights).sums(scores.blocks(rows))
 
     return total(sums(*piece) for piece in coder.chunks(frame))
 

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _INFERENCE = {
     *("bse", "tvalues", "pvalues", "conf_int", "cov_params", "aic", "bic"),
     *("t_test", "f_test", "wald_test", "wald_test_terms", "compare_lr_test", "test_proportional_odds"),
-    *("get_margeff", "get_prediction", "odds_ratios"),
+    *("get_margeff", "get_prediction", "odds_ratios", "t_test_pairwise", "test_goodness_of_fit"),
 }
 _NO_INFERENCE = (
     "Penalised estimates are biased by design, and the data chose their zeros, so the usual standard errors and tests "

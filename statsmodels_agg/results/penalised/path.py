@@ -36,6 +36,9 @@ class RegularizationPath(SavedResults):
         model = revived(contents["model"], trusted)
         return cls([PenalisedResults.from_record(model, record) for record in contents["records"]])
 
+    def _repr_html_(self) -> str:
+        return self.statistics.to_html()
+
     def __len__(self) -> int:
         return len(self._fits)
 

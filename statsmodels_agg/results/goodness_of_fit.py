@@ -1,0 +1,97 @@
+"""`test_goodness_of_fit`, a method of `LogitResults`."""
+
+from functools import partial
+from numbers import Integral
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from statsmodels_agg._keywords import check_choice, strict_keywords
+from statsmodels_agg.errors import UnsupportedError
+from statsmodels_agg.inference.covariance import CovarianceSpec
+from statsmodels_agg.inference.goodness_of_fit import Cells, GroupedFit, grouped_test, unit_weight
+from statsmodels_agg.limits import MAX_FIT_CELLS
+from statsmodels_agg.results.fit_statistics import check_probabilities
+from statsmodels_agg.results.layout import Report, ShownAsSummary, Table
+from statsmodels_agg.results.markup import count, fixed
+
+if TYPE_CHECKING:
+    from statsmodels_agg.results.base import LogitResults
+
+_TITLES = {"hosmer-lemeshow": "Hosmer-Lemeshow", "lipsitz": "Lipsitz"}
+
+
+class GoodnessOfFitTest(ShownAsSummary):
+    """A test of the fitted probabilities against the outcomes. A small p-value says that the model does not fit.
+
+    Attributes
+    ----------
+    statistic, df, pvalue
+    reference : {"chi2", "rao-scott"}
+        With sampling weights or clusters, the statistic is divided by its mean design effect, and the p-value also
+        allows for that effect's spread.
+    table : DataFrame
+        The weighted `observed` and `expected` counts by level and group; for Lipsitz's test, each group's sum of
+        probability-scale residuals. `z` is the gap in standard errors, as if the parameters were known and the rows
+        independent.
+    """
+
+    def __init__(self, method: str, fit: GroupedFit, levels: tuple[object, ...], unit: float) -> None:
+        self.method, sums, codes = method, fit.sums, fit.cells.codes
+        self.statistic, self.df, self.pvalue, self.reference = fit.verdict[:4]
+        assert codes is not None
+        gaps, sizes = sums.observed - sums.expected, codes[:, -1] - codes[:, 0] + 1
+        z = gaps / np.sqrt(np.maximum(sums.variance.diagonal() * unit, np.finfo(float).tiny))
+        if fit.cells.by_level:
+            cells = [(level, group + 1) for level, size in zip(levels, sizes, strict=True) for group in range(size)]
+            index = pd.MultiIndex.from_tuples(cells, names=["level", "group"])
+            self.table = pd.DataFrame({"observed": sums.observed, "expected": sums.expected, "z": z}, index)
+        else:
+            self.table = pd.DataFrame({"residual": gaps, "z": z}, pd.RangeIndex(1, z.size + 1, name="group"))
+
+    def summary(self) -> Report:
+        row = [fixed(self.statistic, 2), count(self.df), fixed(self.pvalue, 4)]
+        title = f"{_TITLES[self.method]} test of fit"
+        notes = ["This is the score test for indicators of groups of the fitted probabilities; .table has the groups."]
+        notes += ["It allows for the sampling design, after Rao and Scott."] * (self.reference == "rao-scott")
+        return Report(Table([row], header=[["chi2", "df", "p-value"]], title=title, align="r"), notes=notes)
+
+
+@strict_keywords
+def test_goodness_of_fit(
+    self: "LogitResults", method: str = "hosmer-lemeshow", *, groups: int = 10
+) -> GoodnessOfFitTest:
+    """Test whether the outcomes agree with the fitted probabilities, within groups of rows ranked by those.
+
+    Parameters
+    ----------
+    method : {"hosmer-lemeshow", "lipsitz"}
+        The first compares each level's count with its expectation, for ordered and nominal outcomes. The second asks
+        only whether a group lies too high or too low on an ordered scale, and has more power against that.
+    groups : int
+        The most groups. Thin levels and few covariate patterns get fewer.
+    """
+    check_choice("method", method, _TITLES)
+    family, dataset, facts, spec = self.family, self.model.dataset, self.facts, self.cov_spec
+    if isinstance(groups, bool) or not isinstance(groups, Integral) or groups < 2:
+        raise ValueError(f"groups must be a whole number of at least 2, not {groups!r}.")
+    check_probabilities(self)
+    dataset.row_blocks()
+    self.check_testable()
+    if not family.is_likelihood:
+        raise UnsupportedError(
+            "One-vs-rest logits are no model of the whole outcome, so they have no test of fit. Test mnlogit, or each "
+            "level's own binary model."
+        )
+    if method == "lipsitz" and not family.ordered and len(family.levels) > 2:
+        raise UnsupportedError("Lipsitz's test needs an ordered model. Use method='hosmer-lemeshow'.")
+    if groups * (1 if method == "lipsitz" else len(family.levels)) > MAX_FIT_CELLS:
+        raise UnsupportedError(f"The test takes up to {MAX_FIT_CELLS:,} cells. Use fewer groups, or method='lipsitz'.")
+    cells, unit, weighted = Cells(family, self.theta, method != "lipsitz"), 1.0, facts.weighting == "sampling"
+    if weighted:
+        independent = partial(dataset.score_variance, spec=CovarianceSpec("HC0"))
+        unit = unit_weight(cells, facts.level_totals.sum(), independent)
+    design = partial(dataset.score_variance, spec=spec) if weighted or not spec.independent else None
+    fit = grouped_test(cells, int(groups), dataset.row_blocks, unit, design)
+    return GoodnessOfFitTest(method, fit, self.schema.outcome.observed, unit)
