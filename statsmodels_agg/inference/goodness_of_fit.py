@@ -122,8 +122,8 @@ class Cells:
             information += scores.T @ scores
         squares = np.diag(np.bincount(cells.ravel(), (weighted * values).ravel(), self.size))
         return CellSums(
-            np.bincount(cells[own, rows.y], values[own, rows.y] * weights, self.size),
-            np.bincount(cells.ravel(), weighted.ravel(), self.size),
+            np.bincount(cells[own, rows.y], values[own, rows.y] * weights, self.size).astype(float),
+            np.bincount(cells.ravel(), weighted.ravel(), self.size).astype(float),
             squares - (self.matrix(weighted, cells).T @ self.matrix(means, cells)).toarray(),
             cross,
             information,

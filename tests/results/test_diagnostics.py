@@ -186,6 +186,15 @@ def test_a_penalised_fit_classifies_and_shows_itself():
     assert res._repr_html_() == res.summary().as_html()
 
 
+def test_a_table_shows_the_measures_that_each_fit_has():
+    fits = [smaf.ologit("y ~ x", DATA).fit(), smaf.ologit("y ~ x + (1 | id)", DATA).fit(), sm.OLS(DATA.y, DATA.x).fit()]
+    table = sma.summary_table(fits, statistics=["nagelkerke", "count", "gof_pvalue"])
+    rows = {row[0]: row[1:] for row in table.data}
+    assert rows["Nagelkerke's R-squared"] == [f"{fits[0].pseudo_rsquared('nagelkerke'):.3f}", "", ""]
+    assert list(map(bool, rows["Count R-squared"])) == [True, True, False]
+    assert rows["Hosmer-Lemeshow p-value"][0] == f"{fits[0].test_goodness_of_fit().pvalue:.3f}"
+
+
 def test_refusals_give_their_reasons():
     ordered, nominal = smaf.ologit("y ~ x", DATA).fit(), smaf.mnlogit("y ~ x", DATA).fit()
     rest, panel = smaf.ovrlogit("y ~ x", DATA).fit(), smaf.feologit("y ~ x", DATA, groups="id").fit()

@@ -9,6 +9,7 @@ import pandas as pd
 
 from statsmodels_agg._keywords import check_choice
 from statsmodels_agg.errors import EstimationError, UnsupportedError
+from statsmodels_agg.results.fit_statistics import MEASURES
 from statsmodels_agg.results.markup import Figure, count, fixed, number, probability
 from statsmodels_agg.results.proportional_odds.testing import calibration_note, quick_score_test
 from statsmodels_agg.results.record import FitResults
@@ -29,6 +30,8 @@ _STATISTICS: dict[str, tuple[str, Callable[[float], str]]] = {
     "df_model": ("Model df", count),
     "aic": ("AIC", partial(fixed, digits=2)),
     "bic": ("BIC", partial(fixed, digits=2)),
+    **{name: (measure.label, fixed) for name, measure in MEASURES.items()},
+    "gof_pvalue": ("Hosmer-Lemeshow p-value", probability),
 }
 _TESTS = {"score": "score", "wald": "Wald", "lr": "LR", "brant": "Brant"}
 #: Descriptions that go without saying when every fit has them.

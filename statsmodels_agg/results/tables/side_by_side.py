@@ -106,8 +106,8 @@ def summary_table(
         Give a column to each level of a nominal fit, and to each cut of a fit with non-parallel slopes. By default
         only the latter get them. Margins always do.
     statistics : list of str
-        From nobs, llf, llnull, prsquared, rsquared, rsquared_adj, llr, llr_pvalue, df_model, aic and bic. One that is
-        not valid is blank.
+        From nobs, llf, llnull, prsquared, rsquared, rsquared_adj, llr, llr_pvalue, df_model, aic, bic, gof_pvalue and
+        the kinds of `pseudo_rsquared`. One that is not valid is blank.
     proportional_odds : bool or {"score", "wald", "lr", "brant"}
         True gives the score test for each fit where that is valid and quick. A test that is left out gets a note.
     extra_rows : dict, optional
