@@ -12,6 +12,8 @@ from statsmodels_agg.errors import UnsupportedError
 MAX_OUTCOME_LEVELS = 1000
 MAX_FACTOR_LEVELS = 2000
 MAX_PARAMETERS = 6000
+#: The settings in one call of `margins`.
+MAX_GRID_POINTS = 10_000
 #: The combinations of levels in one interaction, empty ones included.
 MAX_INTERACTION_CELLS = 200_000
 #: The groups times the levels in a test of fit.

@@ -5,6 +5,7 @@ products. Weights are a vector, or a matrix with a row per level.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
@@ -105,6 +106,10 @@ class Surface(ABC):
 
     def level(self, weights: FloatArray) -> Total:
         return Total(self.probabilities @ weights, self.gradient(weights))
+
+    def slope_each(self, weights: FloatArray, tangents: Iterable[tuple[Tangent, Tangent]]) -> Iterator[Total]:
+        """Yield the `slope` along each pair of tangents."""
+        return (self.slope(weights, *pair) for pair in tangents)
 
     def log_level(self, weights: FloatArray) -> Total:
         return Total(np.log(self.probabilities) @ weights, self.gradient(weights / self.probabilities))

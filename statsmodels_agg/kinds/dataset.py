@@ -1,16 +1,16 @@
 """The interface between a kind of data and everything above it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.design.schema import Node, Schema
-from statsmodels_agg.errors import UnsupportedError
+from statsmodels_agg.errors import UnsupportedError, listing
 from statsmodels_agg.estimation.moments import ColumnMoments, column_moments
 from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
 from statsmodels_agg.estimation.restarts import has_rivals, highest_maximum
@@ -275,6 +275,19 @@ class Dataset(ABC):
         """
         raise UnsupportedError(
             "These data do not hold the joint distribution of the covariates. Give rows or values with atexog=."
+        )
+
+    def column_names(self) -> Sequence[Any]:
+        """Return the names that `covariates_with` can look up."""
+        return self.schema.variables
+
+    def covariates_with(
+        self, columns: Mapping[str, Any]
+    ) -> Iterator[tuple[pd.DataFrame, FloatArray, FloatArray | None]]:
+        """Yield `covariates` with further columns, each given as a name, a Series or a full-length array."""
+        raise UnsupportedError(
+            f"These data hold only the model's variables ({listing(self.schema.variables)}), not {listing(columns)}. "
+            "Give rows that have it with data=."
         )
 
     def frame(self) -> pd.DataFrame:

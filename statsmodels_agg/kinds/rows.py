@@ -1,6 +1,6 @@
 """Rows held in memory: the exact likelihood."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ import pandas as pd
 from statsmodels_agg._threads import slices
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.design import Value
+from statsmodels_agg.design.frames import standard_column
 from statsmodels_agg.design.mask import RowMask, Sample
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.roster import sampling_design
@@ -54,6 +55,21 @@ class SampleDataset(Dataset):
         for piece in slices(len(index), CHUNK_ROWS):
             frame = pd.DataFrame(self._columns(piece), index[piece], copy=False)
             yield frame, weights[piece], None if offset is None else offset[piece]
+
+    def column_names(self) -> Sequence[Any]:
+        return self.sample.mask.names
+
+    def covariates_with(
+        self, columns: Mapping[str, Any]
+    ) -> Iterator[tuple[pd.DataFrame, FloatArray, FloatArray | None]]:
+        found, start = {key: standard_column(self.sample.mask.vector(one, "by")) for key, one in columns.items()}, 0
+        for frame, weights, offset in self.covariates():
+            piece = slice(start, start := start + len(frame))
+            yield (
+                frame.assign(**{key: getattr(one, "array", one)[piece] for key, one in found.items()}),
+                weights,
+                offset,
+            )
 
     def fitted_rows(self, schema: Schema) -> Iterator[tuple[pd.Index, list[Node], FloatArray | None]]:
         for frame, _, offset in self.covariates():

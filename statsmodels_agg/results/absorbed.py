@@ -142,5 +142,5 @@ class AbsorbedResults(LogitResults):
             "gives the estimates, and margins() gives averages with intervals."
         )
 
-    def get_margeff(self, *args: Any, **kwargs: Any) -> Any:
+    def predictor(self) -> Any:
         raise UnsupportedError("Average effects are not available with absorbed effects.")

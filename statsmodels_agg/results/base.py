@@ -34,6 +34,7 @@ from statsmodels_agg.results import (
     proportional_odds,
     summary,
 )
+from statsmodels_agg.results.effects import request
 from statsmodels_agg.results.proportional_odds.null_model import NullModel
 from statsmodels_agg.results.record import FitRecord, FitResults, old_pickle
 
@@ -288,6 +289,11 @@ class LogitResults(FitResults, GenericLikelihoodModelResults):
         figures = {"estimate": rows @ self.params, "std_err": np.sqrt(np.sum(rows @ self.cov_params() * rows, axis=1))}
         return pd.DataFrame(figures, [f"cut[{name}]" for name in self.family.equations])
 
+    def predictor(self) -> effects.Predictor:
+        """Return what margins and predictions need. The keywords of an override become options of those methods."""
+        outcomes, dataset = self.schema.outcome.observed, self.model.held_dataset
+        return effects.Predictor(self.schema, self.family, self.theta, self.covariance.matrix, dataset, outcomes)
+
     def remove_data(self) -> None:
         """Drop the data, keeping all that tables, Wald tests and predictions from new data need."""
         self.statistic("llnull")
@@ -318,6 +324,7 @@ class LogitResults(FitResults, GenericLikelihoodModelResults):
     bootstrap = bootstrap.bootstrap
     get_prediction = effects.get_prediction
     odds_ratios = odds_ratios.odds_ratios
+    margins = request.margins
     get_margeff = effects.get_margeff
     summary2 = summary.summary2
     summary = summary.summary

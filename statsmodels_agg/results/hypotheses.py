@@ -142,8 +142,13 @@ def wald_test(
             (verdict.fvalue, verdict.df_denom) if grouped else (verdict.statistic / verdict.df, self.df_resid)
         )
         return ContrastResults(F=f if scalar else np.array([[f]]), df_num=verdict.df, df_denom=denominator)
+    return wald_result(verdict, scalar=scalar)
+
+
+def wald_result(verdict: Verdict, *, scalar: bool = True) -> ContrastResults:
+    """Return a verdict as statsmodels reports a Wald test."""
     statistic = verdict.statistic if scalar else np.array([[verdict.statistic]])
-    if grouped:
+    if verdict.reference == "F":
         return HotellingTest(verdict, statistic)
     return ContrastResults(statistic=statistic, distribution="chi2", df_denom=verdict.df)
 

@@ -1,9 +1,8 @@
 """The results of a multilevel fit: variances, the groups' effects, and predictions with or without them."""
 
-from collections.abc import Callable, Iterator, Mapping
-from copy import copy
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, wraps
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -22,6 +21,7 @@ from statsmodels_agg.inference.hypothesis import chi_squared
 from statsmodels_agg.kinds.multilevel.dataset import GroupEffects, MultilevelDataset
 from statsmodels_agg.results import hypotheses, prediction
 from statsmodels_agg.results.base import LikelihoodRecord, LogitResults
+from statsmodels_agg.results.effects import Predictor
 from statsmodels_agg.results.record import unwrapped
 
 if TYPE_CHECKING:
@@ -89,16 +89,6 @@ class RandomEffectsByGroup(Mapping[Any, Any]):
 
     def __repr__(self) -> str:
         return repr(self.to_frame())
-
-
-def _with_random(method: Callable[..., Any]) -> Callable[..., Any]:
-    """Give a method of `LogitResults` the option `random`."""
-
-    @wraps(method)
-    def given(self: "MultilevelResults", *args: Any, random: Any = None, **options: Any) -> Any:
-        return method(self if random is None else self.given(random), *args, **options)
-
-    return given
 
 
 class MultilevelResults(LogitResults):
@@ -307,12 +297,10 @@ class MultilevelResults(LogitResults):
 
     # Predictions.
 
-    def given(self, random: Any) -> "MultilevelResults":
-        """Return a view whose predictions and margins are for these effects: "average" or "zero"."""
+    def predictor(self, *, random: str = "average") -> Predictor:
+        """Return what margins and predictions need, averaged over the effects or with them at "zero"."""
         check_choice("random", random, ("average", "zero"))
-        view = copy(self)
-        view.family = replace(self.family, given=random)
-        return view
+        return replace(super().predictor(), family=replace(self.family, given=random))  # type: ignore[arg-type]
 
     @strict_keywords
     def predict(
@@ -362,10 +350,6 @@ class MultilevelResults(LogitResults):
                 "group that was not in the data. Predict for new groups with random='average'."
             )
         return codes
-
-    get_prediction = _with_random(LogitResults.get_prediction)
-    get_margeff = _with_random(LogitResults.get_margeff)
-    plot_probabilities = _with_random(LogitResults.plot_probabilities)
 
     @strict_keywords
     def plot_random_effects(self, factor: str | None = None, *, alpha: float = 0.05, ax: Any = None) -> Any:

@@ -1,17 +1,20 @@
 """Plots of a fit. These functions are methods of the results, and each returns the matplotlib figure."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from statsmodels_agg._keywords import check_choice, strict_keywords
-from statsmodels_agg._plotting import axes, level_colours, panels, plain
+from statsmodels_agg._plotting import GUIDE, Layer, axes, categories, legend, panels, plain, some
 from statsmodels_agg._typing import BoolArray, FloatArray
 from statsmodels_agg.errors import SeparationError, UnsupportedError, listing, warn
+from statsmodels_agg.results.effects.engine import Level, averages
 from statsmodels_agg.results.effects.population import population_of, targets_of
-from statsmodels_agg.results.effects.predictions import Prediction, probability_curves
+from statsmodels_agg.results.effects.predictor import predictor_of
+from statsmodels_agg.results.effects.request import PLACES, labelled
 from statsmodels_agg.results.proportional_odds.relaxation import Relaxation
 from statsmodels_agg.results.tables.estimates import Estimates, choose, column_label, level_label, text_labels
 
@@ -20,10 +23,7 @@ if TYPE_CHECKING:
 
 _GRID_POINTS = 50
 _MAX_COEFFICIENTS = 200
-#: More levels than this get a sample of themselves in a legend or along an axis.
-_MAX_LABELS = 12
 _AXIS_CHARACTERS = 30
-_GUIDE = {"color": "0.45", "linewidth": 0.8, "zorder": 0}
 
 
 @strict_keywords
@@ -35,12 +35,13 @@ def plot_coefficients(
     keep: str | Sequence[str] | None = None,
     drop: str | Sequence[str] | None = None,
     labels: Mapping[Any, str] | None = None,
+    label: str = "",
     ax: Any = None,
 ) -> Any:
     """Plot the slopes and scale effects with their 1 - alpha intervals, and return the figure.
 
     `odds_ratios`, `keep`, `drop` and `labels` are as for `summary_table`. Cuts and intercepts appear only if `keep`
-    names them.
+    names them. Several fits can share one `ax`, each with a `label` for the legend.
     """
     source = Estimates.of(self, alpha, odds_ratios=odds_ratios)
     (figures,) = choose([source], keep, drop)
@@ -55,11 +56,17 @@ def plot_coefficients(
     sizes = [len(list(run)) for _, run in groupby(figures, key=lambda figure: (figure.role, figure.column))]
     rows = np.arange(len(figures)) + np.repeat(np.arange(len(sizes)), sizes) * (max(sizes) > 1) / 2
     ax = axes(ax, size=(6.4, 1.2 + 0.26 * (rows[-1] + 1)))
-    ax.hlines(rows, [figure.low for figure in figures], [figure.high for figure in figures], color="C0")
-    ax.plot([figure.value for figure in figures], rows, "o", color="C0", markersize=5)
-    ax.axvline(float(odds_ratios), **_GUIDE)
-    ax.set_yticks(rows, [plain(figure.name(text_labels(labels))) for figure in figures])
-    ax.set_ylim(rows[-1] + 0.7, -0.7)
+    names, layer = [figure.name(text_labels(labels)) for figure in figures], Layer.on(ax)
+    if layer.number:
+        places = categories(ax, names, sideways=True)
+        rows = np.array([places[name] for name in names]) + layer.dodge(0, 1)
+    else:
+        ax.set_yticks(rows, list(map(plain, names)))
+        ax.set_ylim(rows[-1] + 0.7, -0.7)
+    values = np.transpose([(figure.value, figure.low, figure.high) for figure in figures])
+    layer.points(rows, values[0], values[1], values[2], layer.colours(1, ordered=False)[0], plain(label), sideways=True)
+    ax.axvline(float(odds_ratios), **GUIDE)
+    legend(ax, None, "")
     interval = "" if np.isnan(figures[0].low) else f", with {100 * (1 - alpha):g}% interval"
     ax.set_xlabel(("Odds ratio" if odds_ratios else "Coefficient") + interval)
     if odds_ratios:
@@ -79,7 +86,6 @@ def _log_axis(ax: Any) -> None:
         ax.minorticks_off()
 
 
-@strict_keywords
 def plot_probabilities(
     self: "LogitResults",
     variable: str | None = None,
@@ -90,7 +96,9 @@ def plot_probabilities(
     agg_weights: Any = None,
     alpha: float = 0.05,
     labels: Mapping[Any, str] | None = None,
+    label: str | None = None,
     ax: Any = None,
+    **options: Any,
 ) -> Any:
     """Plot each level's probability against one variable, with pointwise 1 - alpha bands, and return the figure.
 
@@ -107,53 +115,35 @@ def plot_probabilities(
     alpha : float
     labels : dict, optional
         Text for the variable, the outcome and their levels.
+    label : str, optional
+        Tells these curves apart from others on the same axes; by default, the values in `atexog`.
     ax : Axes, optional
+    **options
+        As for `margins`, whose `plot` draws several groups at once.
     """
-    check_choice("at", at, ("mean", "median", "overall", "zero"))
+    check_choice("at", at, PLACES)
+    predictor, given = predictor_of(self, plot_probabilities, options), atexog if isinstance(atexog, Mapping) else {}
     if isinstance(atexog, Mapping) and values is not None and len(values) and variable in self.schema.variables:
         atexog = {**atexog, variable: next(iter(values))}
-    population, names = population_of(self, atexog, None, agg_weights), text_labels(labels)
+    population, names = population_of(self, predictor, atexog, None, agg_weights), text_labels(labels)
     targets = targets_of(population, variable)
     target = next((name for name in targets if name in population.continuous), targets[0])
     smooth = target in population.continuous
     if values is None:
         values = np.linspace(*population.extent(target), _GRID_POINTS).tolist() if smooth else population.levels(target)
-    grid = sorted(values) if smooth else list(values)
-    curves = probability_curves(self, population, at, target, grid)
-    ax = axes(ax)
-    _draw_levels(ax, self, curves, alpha, names, smooth)
-    if not smooth:
-        ax.set_xticks(range(len(grid)), [plain(names.get(str(value), value)) for value in grid])
-    ax.set_xlabel(plain(names.get(target, target)))
-    ax.set_ylabel("Average predicted probability" if at == "overall" else "Predicted probability")
-    ax.set_ylim(0, min(ax.get_ylim()[1], 1))
-    return ax.figure
-
-
-def _draw_levels(
-    ax: Any, results: "LogitResults", curves: Prediction, alpha: float, names: Mapping[str, str], smooth: bool
-) -> None:
-    outcome, (low, high) = results.schema.outcome, curves.bounds(alpha)
-    n_levels, lines = len(outcome.observed), []
-    colours = level_colours(n_levels, ordered=results.family.ordered)
-    for k, (level, label, colour) in enumerate(zip(outcome.observed, outcome.labels, colours, strict=True)):
-        if smooth:
-            x = curves.predicted.index.to_numpy(float)
-            ax.fill_between(x, low[level], high[level], color=colour, alpha=0.2, linewidth=0)
-        else:
-            x = np.arange(len(low)) + 0.6 * (k - (n_levels - 1) / 2) / n_levels
-            ax.vlines(x, low[level], high[level], color=colour)
-        text = plain(names.get(label, label))
-        lines += ax.plot(x, curves.predicted[level].to_numpy(), "-" if smooth else "o", color=colour, label=text)
-    shown = [lines[k] for k in _some(n_levels)]
-    title = plain(names.get(outcome.name, outcome.name))
-    # A space keeps matplotlib from hiding a label that starts with an underscore.
-    texts = [" " * line.get_label().startswith("_") + line.get_label() for line in shown]
-    ax.legend(shown, texts, title=title, frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
-
-
-def _some(count: int) -> list[int]:
-    return np.unique(np.linspace(0, count - 1, min(count, _MAX_LABELS)).round().astype(int)).tolist()
+    if not (grid := sorted(values) if smooth else list(values)):
+        raise ValueError("values is empty.")
+    found = averages(predictor, population, [Level()], [{target: value} for value in grid], at=at)
+    # A curve must not pass from one population to another.
+    found.values[found.crossed] = np.nan
+    if label is None:
+        settings = {name: value for name, value in given.items() if name != target and np.ndim(value) == 0}
+        texts = (f"{names.get(str(name), name)} = {names.get(str(value), value)}" for name, value in settings.items())
+        label = ", ".join(texts) if ax is not None else ""
+    curves = labelled(self, predictor, population, found, {target: grid}, at)
+    title = "Average predicted probability" if at == "overall" else "Predicted probability"
+    curves = replace(curves, title=title) if predictor.probabilities else curves
+    return curves.plot(curves.index.columns[0], hue="level", alpha=alpha, labels=labels, label=label, ax=ax)
 
 
 @strict_keywords
@@ -198,7 +188,7 @@ def plot_slopes_by_cut(
 
 def _label_cuts(panel: Any, cuts: list[str]) -> None:
     """Name the cuts on one line or two if they fit, and otherwise upright."""
-    ticks = _some(len(cuts))
+    ticks = some(len(cuts))
     texts = [cuts[k] for k in ticks]
     if sum(map(len, texts)) > _AXIS_CHARACTERS:
         texts = [text.replace("|", " |\n", 1) for text in texts]

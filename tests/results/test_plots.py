@@ -75,5 +75,5 @@ def test_slopes_by_cut(data, fit):
     for ax, name in zip(figure.axes, ["selfLR", "age"], strict=True):
         assert ax.lines[0].get_ydata()[0] == pytest.approx(fit.params[name])
         np.testing.assert_allclose(ax.lines[1].get_ydata().astype(float), free.slopes.loc[name], atol=1e-7)
-    with pytest.raises(sma.UnsupportedError, match="cumulative"):
+    with pytest.raises(sma.UnsupportedError, match="ordered"):
         smaf.mnlogit(FORMULA, data).fit().plot_slopes_by_cut()

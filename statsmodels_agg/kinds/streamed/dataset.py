@@ -1,6 +1,6 @@
 """Rows in a source, as a dataset."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -87,9 +87,25 @@ class StreamedDataset(Dataset):
         raise UnsupportedError("These rows are read a chunk at a time. Load them into a frame.")
 
     def covariates(self) -> Iterator[tuple[pd.DataFrame, FloatArray, FloatArray | None]]:
-        for chunk, index in self._chunks():
-            frame = pd.DataFrame({name: chunk.variables[name] for name in self.schema.variables}, index, copy=False)
-            yield frame, np.ones(len(chunk)) if chunk.weights is None else chunk.weights, chunk.offset
+        return self.covariates_with({})
+
+    def column_names(self) -> Sequence[Any]:
+        return self.rows.scan.extract.source.names()
+
+    def covariates_with(
+        self, columns: Mapping[str, Any]
+    ) -> Iterator[tuple[pd.DataFrame, FloatArray, FloatArray | None]]:
+        extract, names = self.rows.scan.extract, {}
+        for key, value in columns.items():
+            extract, names[key] = extract.including(value, "by" if isinstance(value, str) else key)
+        for table in extract.table.frames("Reading"):
+            for chunk, index in self.rows.scan.coder.chunks(table):
+                own = {name: chunk.variables[name] for name in self.schema.variables}
+                own |= {key: table[name].loc[index].array for key, name in names.items()}
+                frame, weights = pd.DataFrame(own, index, copy=False), chunk.weights
+                for rows in slices(len(chunk), CHUNK_ROWS):
+                    offset = None if chunk.offset is None else chunk.offset[rows]
+                    yield frame.iloc[rows], np.ones(len(index[rows])) if weights is None else weights[rows], offset
 
     def fitted_rows(self, schema: Schema) -> Iterator[tuple[pd.Index, list[Node], FloatArray | None]]:
         last = -1

@@ -1,69 +1,116 @@
-"""Marginal effects: which effects a model has, and their weighted sums over rows."""
+"""`get_margeff`: margins in the form that statsmodels gives marginal effects."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import compress
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
-from statsmodels_agg._keywords import check_choice, strict_keywords
+from statsmodels_agg._keywords import check_choice
 from statsmodels_agg._typing import FloatArray
-from statsmodels_agg.errors import UnsupportedError, listing, warn
-from statsmodels_agg.families.surface import Surface, Total
-from statsmodels_agg.limits import check_memory
-from statsmodels_agg.results.effects.delta import delta_covariance
-from statsmodels_agg.results.effects.folding import Fold
-from statsmodels_agg.results.effects.margins import MarginalEffects
+from statsmodels_agg.errors import UnsupportedError, listing
+from statsmodels_agg.results.effects.engine import Changes, Slope, averages
+from statsmodels_agg.results.effects.margins import FIGURES, Margins
 from statsmodels_agg.results.effects.population import Population, population_of, targets_of
-from statsmodels_agg.results.effects.scenarios import Scenario
-from statsmodels_agg.results.effects.sums import Sums, Totals, row_weights, sum_over
-from statsmodels_agg.results.effects.variables import plain_factor
+from statsmodels_agg.results.effects.predictor import Predictor, predictor_of
+from statsmodels_agg.results.effects.request import METHODS, PLACES, effect_notes, labelled, usual_effect
+from statsmodels_agg.results.layout import Report, ShownAsSummary
+from statsmodels_agg.results.summary import estimates_table, header_table, inference_columns
 
 if TYPE_CHECKING:
     from statsmodels_agg.results.base import LogitResults
 
 
-@dataclass(frozen=True)
-class Slope:
-    """The derivative in a numeric target whose range is about `spread`."""
+class MarginalEffects(ShownAsSummary):
+    """Effects on each level's probability, laid out as statsmodels lays out those of `MNLogit`.
 
-    name: str
-    spread: float
-
-
-@dataclass(frozen=True, eq=False)
-class Changes:
-    """The differences from one value of a target to each of some others.
-
-    With `relative`, the values are added to each row's own, and the differences are per unit.
+    Attributes
+    ----------
+    margeff, margeff_se, tvalues, pvalues : ndarray
+        A row for each of `names` and a column for each of `levels`.
+    names : tuple of str
+        The variables; a factor has one entry for each level but its reference, such as ``region[T.West]``.
+    levels : tuple
+        The outcome's observed levels.
+    margeff_options : dict
+        ``at``, ``method``, and in ``atexog`` the variables that were fixed (None when whole rows were given).
+    notes : list of str
+    margins : Margins
+        The same effects, with contrasts, joint tests and a plot.
     """
 
-    names: tuple[str, ...]
-    target: str
-    values: tuple[Any, ...]
-    fold: Fold
-    relative: bool = False
+    def __init__(self, margins: Margins, options: Mapping[str, Any]) -> None:
+        assert margins.results is not None
+        self.margins, self.results = margins, margins.results
+        self.margeff_options, self.notes = dict(options), list(margins.notes)
+        self.names, self.levels = (tuple(margins.coded(name)[1]) for name in ("variable", "level"))
+        self.margeff, self.margeff_se, self.tvalues, self.pvalues = self._figures(0.05)[:4]
 
-    def totals(self, scenario: Scenario, logged: bool) -> Totals:
-        own = scenario.numbers(self.target) if self.relative else None
-        scenarios = (scenario.set({self.target: value if own is None else own + value}) for value in self.values)
-        ends = ((moved, self.fold.surface(moved)) for moved in scenarios)
+    def _figures(self, alpha: float) -> FloatArray:
+        """Return the `FIGURES`, by effect and level."""
+        return (
+            self.margins.to_frame(alpha)[list(FIGURES)]
+            .to_numpy(copy=True)
+            .T.reshape(-1, len(self.names), len(self.levels))
+        )
 
-        def total(moved: Scenario, surface: Surface, weights: FloatArray) -> Total:
-            value, gradient = (surface.log_level if logged else surface.level)(weights)
-            return Total(value, self.fold.unfold(gradient, moved))
+    @cached_property
+    def margeff_cov(self) -> FloatArray:
+        """The covariance of the effects, level by level as in `summary_frame`."""
+        order = np.arange(self.margeff.size).reshape(self.margeff.shape).ravel("F")
+        return self.margins.cov_params().to_numpy()[np.ix_(order, order)]
 
-        base = next(ends)
-        usual = total(*base, row_weights(scenario, base[1]))
-        for value, (moved, surface) in zip(self.values[1:], ends, strict=True):
-            weights = row_weights(scenario, base[1], surface)
-            before, after = usual if surface.valid is None else total(*base, weights), total(moved, surface, weights)
-            units = value - self.values[0] if self.relative else 1.0
-            yield (after.value - before.value) / units, (after.gradient - before.gradient) / units, weights.sum()
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The levels as text."""
+        own = self.levels == self.results.schema.outcome.observed
+        return self.results.family.levels if own else tuple(map(str, self.levels))
+
+    @property
+    def heading(self) -> str:
+        """The kind of effect, such as "dy/dx"."""
+        return METHODS[self.margeff_options["method"]]
+
+    @property
+    def place(self) -> str:
+        """Where the effects were taken, such as "at the means, with age = 40"."""
+        at, fixed = self.margeff_options["at"], self.margeff_options["atexog"]
+        if fixed is None:
+            return "at the given values" if at == "overall" else f"{PLACES[at]} of the given rows"
+        return ", with ".join(filter(None, [PLACES[at], ", ".join(f"{k} = {v}" for k, v in fixed.items())]))
+
+    def conf_int(self, alpha: float = 0.05) -> FloatArray:
+        """Return 1 - alpha intervals, indexed by (effect, lower or upper, level)."""
+        return self._figures(alpha)[4:].swapaxes(0, 1)
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return `margeff` with its labels."""
+        return pd.DataFrame(self.margeff, list(self.names), list(self.levels))
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return a row for each (level, effect), with statsmodels' column names."""
+        # The last heading is spelt as statsmodels spells it, so that scripts carry over.
+        columns = [self.heading, "Std. Err.", "z", "Pr(>|z|)", "Conf. Int. Low", "Cont. Int. Hi."]
+        index = pd.MultiIndex.from_product([self.levels, self.names], names=["endog", "exog"])
+        return pd.DataFrame(self._figures(alpha).T.reshape(len(index), -1), index, columns)
+
+    def summary(self, alpha: float = 0.05) -> Report:
+        """Tabulate the effects, variable by variable."""
+        results, labels = self.results, self.labels
+        order = np.arange(self.margeff.size).reshape(len(labels), -1).T.ravel()
+        frame = self.summary_frame(alpha).iloc[order]
+        frame.columns = [self.heading, "std err", *inference_columns(results.use_t, alpha)]
+        frame.index = [f"{name}[{label}]" for name in self.names for label in labels]
+        if results.facts.inference == "none":
+            frame = frame.iloc[:, :2]
+        options = {"Method": self.margeff_options["method"], "Covariance Type": results.covariance.description}
+        header = header_table(results, {}, options, title=f"Marginal effects {self.place}")
+        table = estimates_table(frame, np.repeat(self.names, len(labels)).tolist())
+        return Report(header, table, notes=[*self.notes, *results.notes])
 
 
-@strict_keywords
 def get_margeff(
     self: "LogitResults",
     at: Any = "overall",
@@ -75,6 +122,7 @@ def get_margeff(
     variables: str | Sequence[str] | None = None,
     offset: Any = None,
     agg_weights: Any = None,
+    **options: Any,
 ) -> MarginalEffects:
     """Return the effect of each variable on the probability of each level, with delta-method errors.
 
@@ -101,6 +149,8 @@ def get_margeff(
         The offset of the given rows, as for `predict`.
     agg_weights : column name, number, Series or array, optional
         The weights of the given rows; by default, the columns that weighted the fit.
+    **options
+        As for `margins`.
 
     Returns
     -------
@@ -115,107 +165,36 @@ def get_margeff(
     >>> effects.names, effects.margeff.shape
     (('age', 'selfLR'), (2, 7))
     """
+    predictor = predictor_of(self, get_margeff, options)
     if not isinstance(at, str):
         if atexog is not None:
             raise ValueError("Give values in at= or in atexog=, not in both.")
         at, atexog = "overall", at
     at, method = at.lower(), str(method).lower()
-    check_choice("at", at, ("overall", "mean", "median", "zero"))
-    check_choice("method", method, ("dydx", "eyex", "dyex", "eydx"))
-    covariance, family = delta_covariance(self), self.family
-    population = population_of(self, atexog, offset, agg_weights)
-    effects, notes = _effects(self, population, targets_of(population, variables), dummy, count)
-    names = tuple(name for effect in effects for name in ([effect.name] if isinstance(effect, Slope) else effect.names))
-    check_memory(64 * len(names) * len(family.levels) * family.size, "These effects", "Choose some with variables=.")
-    sums = sum_over(population, at, family, lambda scenario: _totals(self, scenario, effects, method))
-    undefined = np.asarray(~np.isfinite(sums.gradients).all(axis=(1, 2)))
-    if undefined.any() and self.schema.has_empty_cells:
-        sums.values[undefined] = sums.gradients[undefined] = np.nan
-        notes.append(f"The effect of {listing(compress(names, undefined))} needs an empty cell, and is NaN.")
-    elif undefined.any():
-        raise UnsupportedError(
-            f"method={method!r} has no finite value at some of these rows: a probability is 0 to machine precision, "
-            "or a covariate is infinite."
-        )
-    weights = np.where(sums.weights > 0, sums.weights, np.nan)[:, None]
+    check_choice("at", at, PLACES)
+    check_choice("method", method, METHODS)
+    population = population_of(self, predictor, atexog, offset, agg_weights)
+    effects, notes = _effects(predictor, population, targets_of(population, variables), dummy, count)
+    found = averages(predictor, population, effects, at=at, method=method)
+    margins = labelled(self, predictor, population, found, {}, at, method)
     return MarginalEffects(
-        self,
-        names,
-        sums.values / weights,
-        sums.gradients / weights[:, None],
-        covariance,
+        replace(margins, notes=(*notes, *margins.notes)),
         {"at": at, "method": method, "atexog": None if population.given else dict(population.fixed)},
-        [*notes, *population.notes, *_crossing_notes(sums)],
     )
 
 
 def _effects(
-    results: "LogitResults", population: Population, targets: list[str], dummy: bool, count: bool
+    predictor: Predictor, population: Population, targets: list[str], dummy: bool, count: bool
 ) -> tuple[list[Slope | Changes], list[str]]:
     """Return the effects of these targets, and notes on how to read them."""
-    schema = population.schema
-    numeric = [name for name in targets if name in population.variables and name in population.continuous]
-    known = population.fitted.given is None or len(population.sample) > 1
-    if (dummy or count) and not known:
+    if (dummy or count) and not population.shows_types:
         raise UnsupportedError("One row cannot show which variables are dummies or counts; that needs the fitted data.")
-    binary = population.satisfying(numeric, lambda x: (x == 0) | (x == 1)) if known else []
-    counts = population.satisfying(numeric, lambda x: (x >= 0) & (x % 1 == 0)) if count else []
-    effects: list[Slope | Changes] = []
-    for target in targets:
-        stepped = target in counts and target not in binary
-        if target in population.continuous and not (stepped or (dummy and target in binary)):
-            effects.append(Slope(target, population.spread(target) if _is_transformed(population, target) else 0.0))
-            continue
-        code = getattr(plain_factor(schema, target), "code", target)
-        fold = Fold.of(schema, results.family, results.theta, code)
-        if target in population.continuous:
-            effects.append(Changes((target,), target, (-1 if stepped else 0, 1), fold, relative=stepped))
-        else:
-            levels = population.levels(target)
-            effects.append(Changes(tuple(f"{code}[T.{level}]" for level in levels[1:]), target, levels, fold))
-    return effects, _notes(effects, [] if dummy else binary, schema.offset if schema.offset in targets else False)
-
-
-def _is_transformed(population: Population, name: str) -> bool:
-    expressions = (factor.expression for factor in population.schema.factors.values())
-    return any(name in expression.variables and expression.program for expression in expressions)
-
-
-def _notes(effects: Sequence[Slope | Changes], binary: Sequence[str], offset: str | bool) -> list[str]:
-    changes = [effect for effect in effects if isinstance(effect, Changes)]
-    bases = dict.fromkeys(f"{change.target} = {change.values[0]}" for change in changes if not change.relative)
-    steps = [change.target for change in changes if change.relative]
-    notes = []
-    if bases:
-        notes.append(f"Discrete changes are from {'; '.join(bases)}.")
-    if steps:
-        notes.append(f"For {listing(steps)}, half the change from one less to one more.")
-    if binary:
-        notes.append(f"Slopes are given for the 0/1 columns {listing(binary)}; see dummy=True.")
-    if offset:
-        notes.append(f"{offset!r} is also the offset, which stays as it is: its effect is that of its terms alone.")
-    return notes
-
-
-def _crossing_notes(sums: Sums) -> list[str]:
-    share = 1 - sums.weights.min() / sums.total
-    if share < 1e-12:
-        return []
-    note = f"The non-parallel curves cross at {100 * share:.2g}% of these rows, which are left out of the averages."
-    if not sums.weights.all():
-        note = "The non-parallel curves cross at these values, so some effects are NaN."
-    warn(note)
-    return [note]
-
-
-def _totals(results: "LogitResults", scenario: Scenario, effects: Sequence[Slope | Changes], method: str) -> Totals:
-    logged, here = method.startswith("ey"), None
-    for effect in effects:
-        if isinstance(effect, Changes):
-            yield from effect.totals(scenario, logged)
-            continue
-        here = here or results.family.surface(results.theta, *scenario.arrays())
-        weights = row_weights(scenario, here)
-        scaled = weights * scenario.pool(scenario.numbers(effect.name)) if method.endswith("ex") else weights
-        tangents = scenario.tangents(effect.name, effect.spread)
-        yield *(here.log_slope if logged else here.slope)(scaled, *tangents), weights.sum()
+    binary = population.dummies(targets)
+    whole = population.satisfying(targets, lambda x: (x >= 0) & (x % 1 == 0)) if count else []
+    counts = [name for name in whole if name not in binary]
+    effects = {target: usual_effect(predictor, population, target) for target in targets}
+    effects |= {name: Changes((name,), name, (0, 1)) for name in binary if dummy}
+    notes = effect_notes(population, [effects[name] for name in targets if name not in counts], "dummy=True")
+    effects |= {name: Changes((name,), name, (-1, 1), relative=True, units=2.0) for name in counts}
+    notes += [f"For {listing(counts)}, half the change from one less to one more."] * bool(counts)
+    return list(effects.values()), notes

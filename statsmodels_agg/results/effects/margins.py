@@ -1,110 +1,327 @@
-"""The object that `get_margeff` returns."""
+"""Labelled estimates with one joint covariance: their contrasts, tests and summary."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import combinations, pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse, special
 
-from statsmodels_agg._typing import FloatArray
-from statsmodels_agg.results.effects.delta import standard_errors
-from statsmodels_agg.results.layout import Report, ShownAsSummary
-from statsmodels_agg.results.summary import estimates_table, header_table, inference_columns
+from statsmodels_agg._keywords import check_choice, strict_keywords, suggestion
+from statsmodels_agg._typing import FloatArray, IntArray
+from statsmodels_agg.design import linear_constraint
+from statsmodels_agg.errors import UnsupportedError, listing
+from statsmodels_agg.inference.hypothesis import Verdict, quadratic_test
+from statsmodels_agg.limits import check_memory
+from statsmodels_agg.results.effects import drawing
+from statsmodels_agg.results.effects.predictor import covariance_root, standard_errors
+from statsmodels_agg.results.hypotheses import wald_result
+from statsmodels_agg.results.layout import Report, ShownAsSummary, Table
+from statsmodels_agg.results.markup import fixed, number
+from statsmodels_agg.results.summary import header_table, inference_columns
 
 if TYPE_CHECKING:
     from statsmodels_agg.results.base import LogitResults
 
-_HEADINGS = {"dydx": "dy/dx", "eyex": "d(lny)/d(lnx)", "dyex": "dy/d(lnx)", "eydx": "d(lny)/dx"}
-_PLACES = {"overall": "averaged over the rows", "mean": "at the means", "median": "at the medians", "zero": "at zero"}
+FIGURES = ("estimate", "std_err", "statistic", "pvalue", "conf_low", "conf_high")
+#: A combination whose error is below this share of its parts' errors is constant, up to rounding.
+_CONSTANT = 1e-7
+#: The same for a direction in a joint test, among estimates scaled to unit error.
+_REDUNDANT = 1e-6
 
 
-class MarginalEffects(ShownAsSummary):
-    """Effects on each level's probability, laid out as statsmodels lays out those of `MNLogit`.
+@dataclass(frozen=True, eq=False, repr=False)
+class Margins(ShownAsSummary):
+    """Average predictions, effects or their contrasts, with one joint covariance.
 
     Attributes
     ----------
-    margeff, margeff_se, tvalues, pvalues : ndarray
-        A row for each of `names` and a column for each of `levels`.
-    names : tuple of str
-        The variables; a factor has one entry for each level but its reference, such as ``region[T.West]``.
-    levels : tuple
-        The outcome's observed levels.
-    margeff_options : dict
-        ``at``, ``method``, and in ``atexog`` the variables that were fixed (None when whole rows were given).
-    notes : list of str
+    index : DataFrame
+        A row for each estimate: its ``variable``, its values of `at` and `by`, and the outcome's ``level``.
+    estimate, std_err : ndarray
+    root : ndarray
+        A matrix R such that RR' is the covariance.
+    df : float or ndarray
+        The degrees of freedom of t: infinite for the normal, and NaN where no test is valid.
+    title : str
+        What is estimated, such as "Average probabilities".
+    probabilities : bool
+        Whether the estimates are probabilities. Their intervals then stay inside [0, 1].
+    bases : dict
+        For each name that was contrasted with one of its values, that value.
+    curves : tuple of str
+        The names whose values lie on a numeric scale, which a plot joins by lines.
+    notes : tuple of str
     """
 
-    def __init__(
-        self,
-        results: "LogitResults",
-        names: tuple[str, ...],
-        margeff: FloatArray,
-        jacobian: FloatArray,
-        covariance: FloatArray,
-        options: Mapping[str, Any],
-        notes: Sequence[str],
-    ) -> None:
-        self.results, self.names, self.levels = results, names, results.schema.outcome.observed
-        self.margeff, self.margeff_options, self.notes = margeff, dict(options), list(notes)
-        self._jacobian, self._covariance = jacobian, covariance
-        self.margeff_se = standard_errors(jacobian, covariance)
+    index: pd.DataFrame
+    estimate: FloatArray
+    root: FloatArray
+    df: Any = np.inf
+    title: str = "Margins"
+    probabilities: bool = False
+    bases: Mapping[str, Any] = field(default_factory=dict)
+    curves: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    results: "LogitResults | None" = None
+
+    def with_estimates(self, estimate: FloatArray, covariance: FloatArray, df: Any) -> "Margins":
+        """Return other estimates of the same quantities, such as pooled ones."""
+        return replace(self, estimate=estimate, root=covariance_root(np.asarray(covariance)), df=df)
 
     @cached_property
-    def margeff_cov(self) -> FloatArray:
-        """The covariance of the effects, level by level as in `summary_frame`."""
-        jacobian = self._jacobian.swapaxes(0, 1).reshape(self.margeff.size, -1)
-        return jacobian @ self._covariance @ jacobian.T
+    def std_err(self) -> FloatArray:
+        return standard_errors(self.root)
 
-    @property
-    def tvalues(self) -> FloatArray:
-        return self.margeff / np.where(self.margeff_se > 0, self.margeff_se, np.nan)
+    def cov_params(self) -> pd.DataFrame:
+        """Return the joint covariance, in the order of `to_frame`."""
+        check_memory(8 * self.estimate.size**2, "This covariance", "Choose some estimates with select().")
+        labels = pd.MultiIndex.from_frame(self.index)
+        return pd.DataFrame(self.root @ self.root.T, labels, labels, copy=False)
 
-    @property
-    def pvalues(self) -> FloatArray:
-        return self.results.two_sided(self.tvalues)
+    def to_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return a row for each estimate, with its error, its test against zero and its 1 - alpha interval."""
+        statistic = self.estimate / np.where(self.std_err > 0, self.std_err, np.nan)
+        pvalue = 2 * np.where(self.df == np.inf, special.ndtr(-abs(statistic)), special.stdtr(self.df, -abs(statistic)))
+        half = critical_value(self.df, alpha) * self.std_err
+        limits: Any = self.estimate - half, self.estimate + half
+        if self.probabilities:
+            limits = probability_limits(self.estimate, 1 - self.estimate, half)
+        return self.index.assign(
+            **dict(zip(FIGURES, (self.estimate, self.std_err, statistic, pvalue, *limits), strict=True))
+        )
 
-    @property
-    def heading(self) -> str:
-        """The kind of effect, such as "dy/dx"."""
-        return _HEADINGS[self.margeff_options["method"]]
+    def row_labels(self, labels: Mapping[Any, Any] | None = None) -> pd.DataFrame:
+        """Return `index` as text, such as "1 vs 0" for a contrast; `labels` renames values, as for tables."""
+        names = {str(key): str(value) for key, value in (labels or {}).items()}
 
-    @property
-    def place(self) -> str:
-        """Where the effects were taken, such as "at the means, with age = 40"."""
-        at, fixed = self.margeff_options["at"], self.margeff_options["atexog"]
-        if fixed is None:
-            return "at the given values" if at == "overall" else f"{_PLACES[at]} of the given rows"
-        return ", with ".join(filter(None, [_PLACES[at], ", ".join(f"{k} = {v}" for k, v in fixed.items())]))
+        def text(name: str, value: Any) -> str:
+            plain = f"{value:.10g}" if isinstance(value, float) else str(value)
+            return names.get(f"{name}[{plain}]", names.get(str(value), names.get(plain, plain)))
 
-    def conf_int(self, alpha: float = 0.05) -> FloatArray:
-        """Return 1 - alpha intervals, indexed by (effect, lower or upper, level)."""
-        half = self.results.critical_value(alpha) * self.margeff_se
-        return np.stack([self.margeff - half, self.margeff + half], axis=1)
+        def column(name: str) -> list[str]:
+            base = f" vs {text(name, self.bases[name])}" if name in self.bases else ""
+            return [text(name, value) + base for value in self.index[name]]
 
-    def to_frame(self) -> pd.DataFrame:
-        """Return `margeff` with its labels."""
-        return pd.DataFrame(self.margeff, list(self.names), list(self.levels))
+        return pd.DataFrame({name: column(name) for name in self.index})
 
-    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return a row for each (level, effect), with statsmodels' column names."""
-        low, high = self.conf_int(alpha).swapaxes(0, 1)
-        figures = (self.margeff, self.margeff_se, self.tvalues, self.pvalues, low, high)
-        # The last heading is spelt as statsmodels spells it, so that scripts carry over.
-        columns = [self.heading, "Std. Err.", "z", "Pr(>|z|)", "Conf. Int. Low", "Cont. Int. Hi."]
-        index = pd.MultiIndex.from_product([self.levels, self.names], names=["endog", "exog"])
-        return pd.DataFrame(np.column_stack([figure.ravel("F") for figure in figures]), index, columns)
+    def mapped(self, matrix: Any, index: pd.DataFrame, **changes: Any) -> "Margins":
+        """Return the linear combinations in the rows of a sparse matrix, with this index and changed attributes."""
+        estimate, root = matrix @ self.estimate, matrix @ self.root
+        constant = standard_errors(root) <= _CONSTANT * (abs(matrix) @ self.std_err)
+        root[constant] = 0.0
+        estimate[constant & (abs(estimate) <= _CONSTANT * (abs(matrix) @ abs(self.estimate)))] = 0.0
+        df = np.minimum.reduceat(self.df[matrix.indices], matrix.indptr[:-1]) if np.ndim(self.df) else self.df
+        return replace(self, index=index.reset_index(drop=True), estimate=estimate, root=root, df=df, **changes)
+
+    def coded(self, name: str) -> tuple[IntArray, list[Any]]:
+        """Return each row's position among a column's values, and those in their order."""
+        if name not in self.index:
+            known = list(self.index)
+            raise ValueError(f"These margins vary by {listing(known)}, not by {name!r}.{suggestion(name, known)}")
+        codes, values = pd.factorize(self.index[name])
+        if self.index[name].dtype == "category":
+            order = np.argsort(values.codes)
+            codes, values = np.argsort(order)[codes], values[order]
+        return codes, values.tolist()
+
+    def _find(self, name: str, wanted: Any) -> list[int]:
+        values = self.coded(name)[1]
+        listed = list(wanted) if np.ndim(wanted) else [wanted]
+        for value in listed:
+            if value not in values:
+                raise ValueError(f"{name!r} has no value {value!r} here; its values are {listing(values, 20)}.")
+        return [values.index(value) for value in listed]
+
+    def _cells(self, names: Iterable[str]) -> IntArray:
+        """Number the combinations of these columns, in the order in which they first appear."""
+        codes = {name: self.coded(name)[0] for name in names} or {"": np.zeros(len(self.index), dtype=int)}
+        return pd.DataFrame(codes).groupby(list(codes), sort=False).ngroup().to_numpy()
+
+    def _across(self, name: str, sums: Sequence[tuple[Any, Mapping[int, float]]], **changes: Any) -> "Margins":
+        """Return labelled weighted sums over the values of one name, in each cell of the others that has them all."""
+        codes, cells = self.coded(name)[0], self._cells(self.index.columns.drop(name))
+        places = {(cell, code): row for row, (cell, code) in enumerate(zip(cells, codes, strict=True))}
+        check_memory(32 * len(sums) * (cells.max() + 1) * self.root.shape[1], "These contrasts", "Ask for fewer.")
+        # The new rows are in the order of the old: by the columns before this one, then by it, then by the rest.
+        before = dict(zip(cells, self._cells(self.index.columns[: self.index.columns.get_loc(name)]), strict=True))
+        found = sorted(
+            (before[cell], i, cell)
+            for cell in before
+            for i, (_, weights) in enumerate(sums)
+            if all((cell, code) in places for code in weights)
+        )
+        if not found:
+            raise UnsupportedError(f"No two estimates differ in {name!r} alone, so there is nothing to compare.")
+        entries = [(w, row, places[cell, k]) for row, (_, i, cell) in enumerate(found) for k, w in sums[i][1].items()]
+        weights, rows, columns = map(np.array, zip(*entries, strict=True))
+        index = self.index.iloc[columns[np.unique(rows, return_index=True)[1]]].copy()
+        index[name] = in_order([sums[i][0] for _, i, _ in found], [label for label, _ in sums])
+        gaps = (f"Where a value of {name!r} has no rows, its contrasts are left out.",)
+        notes = self.notes + gaps * (len(found) < len(before) * len(sums))
+        matrix = sparse.csr_matrix((weights, (rows, columns)), (len(found), len(self.index)))
+        return self.mapped(matrix, index, notes=notes, **changes)
+
+    @strict_keywords
+    def contrast(self, name: str, *, reference: Any = None, kind: str = "reference") -> "Margins":
+        """Return the differences across the values of one name, with the others held.
+
+        Parameters
+        ----------
+        name : str
+            A name in `at` or `by`, "variable" or "level".
+        reference : optional
+            The value that is subtracted; by default the first.
+        kind : {"reference", "sequential", "pairwise"}
+            Compare each value with the reference, with the one before it, or with every earlier one.
+        """
+        check_choice("kind", kind, ("reference", "sequential", "pairwise"))
+        if reference is not None and kind != "reference":
+            raise ValueError(f"reference= has no meaning with kind={kind!r}.")
+        codes, values = self.coded(name)
+        bases, curves = {key: base for key, base in self.bases.items() if key != name}, self.curves
+        if kind == "reference":
+            first = 0 if reference is None else self._find(name, [reference])[0]
+            sums = [(value, {j: 1.0, first: -1.0}) for j, value in enumerate(values) if j != first]
+            bases[name] = values[first]
+        else:
+            texts = dict(zip(codes, replace(self, bases={}).row_labels()[name], strict=True))
+            pairs = (pairwise if kind == "sequential" else lambda js: combinations(js, 2))(range(len(values)))
+            sums = [(f"{texts[j]} vs {texts[i]}", {j: 1.0, i: -1.0}) for i, j in pairs]
+            curves = tuple(curve for curve in curves if curve != name)
+        title = f"{self.title}, then by {name}" if ": differences by " in self.title else None
+        title = title or f"{self.title}: differences by {name}"
+        return self._across(name, sums, title=title, probabilities=False, bases=bases, curves=curves)
+
+    def combine(self, levels: Mapping[Any, Sequence[Any]]) -> "Margins":
+        """Return the sums over sets of the outcome's levels, as in ``combine({"agree": [4, 5]})``."""
+        sums = [(label, dict.fromkeys(self._find("level", own), 1.0)) for label, own in levels.items()]
+        if not (sums and all(weights for _, weights in sums)):
+            raise ValueError("combine needs some levels for each label, as in {'agree': [4, 5]}.")
+        return self._across("level", sums)
+
+    def select(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> "Margins":
+        """Return the estimates that have these values, as in ``select(level="high", age=[30, 60])``."""
+        keep = np.ones(len(self.index), dtype=bool)
+        for name, wanted in {**(values or {}), **more}.items():
+            keep &= np.isin(self.coded(name)[0], self._find(name, wanted))
+        if not keep.any():
+            raise ValueError("No estimate has all of these values.")
+        return self._take(np.flatnonzero(keep))
+
+    def _take(self, rows: IntArray) -> "Margins":
+        return self.mapped(sparse.identity(len(self.index), format="csr")[rows], self.index.iloc[rows])
+
+    def verdict(self, target: FloatArray | float = 0.0) -> Verdict:
+        """Test that all the estimates equal the target. Those that the others imply add no degrees of freedom."""
+        if self.results is not None:
+            self.results.check_testable()
+        if np.isnan(self.estimate).any():
+            raise UnsupportedError("Some of these estimates are NaN; choose the others with select().")
+        varying = self.std_err > 0
+        if not varying.any():
+            raise UnsupportedError("The model fixes these estimates whatever the data, so there is nothing to test.")
+        sizes = self.std_err[varying]
+        directions, lengths, _ = np.linalg.svd(self.root[varying] / sizes[:, None], full_matrices=False)
+        kept = lengths > _REDUNDANT
+        scores = ((self.estimate - target)[varying] / sizes) @ directions[:, kept] / lengths[kept]
+        groups = self.results.covariance.df if self.results is not None else np.min(self.df)
+        grouped = groups if groups is not None and groups < np.inf else None
+        return quadratic_test(scores, np.eye(scores.size), grouped, use_f=np.min(self.df) < np.inf)
+
+    @strict_keywords
+    def wald_test(self, r_matrix: Any = None, *, by: str | Sequence[str] | None = None) -> Any:
+        """Test that all the estimates are zero.
+
+        Estimates that follow from the others, as the last level's does because probabilities sum to one, are not
+        counted in the degrees of freedom.
+
+        Parameters
+        ----------
+        r_matrix : array or (array, array), optional
+            Test R m = 0 or R m = q instead, where m holds the estimates in the order of `to_frame`.
+        by : str or list of str, optional
+            Return a frame with one test for each value of these names.
+        """
+        if r_matrix is not None:
+            if by is not None:
+                raise ValueError("Give r_matrix or by=, not both.")
+            matrix, target = linear_constraint([f"m{i}" for i in range(len(self.index))], r_matrix)
+            constraints = self.mapped(sparse.csr_matrix(matrix), pd.DataFrame(index=range(len(matrix))))
+            return wald_result(constraints.verdict(target))
+        if self.probabilities:
+            raise UnsupportedError(
+                "No probability is zero, so there is nothing to test. To test that they are equal across a name's "
+                "values, use contrast(name).wald_test()."
+            )
+        if by is None:
+            return wald_result(self.verdict())
+        cells = self._cells(names := [by] if isinstance(by, str) else list(by))
+        tests = [self._take(np.flatnonzero(cells == cell)).verdict() for cell in range(cells.max() + 1)]
+        rows = [(test.statistic, test.pvalue, test.df, test.df_denom, test.fvalue) for test in tests]
+        table = pd.DataFrame(rows, columns=["statistic", "pvalue", "df_constraint", "df_denom", "fvalue"])
+        labels = self.index[names].iloc[np.unique(cells, return_index=True)[1]].set_index(names).index
+        return table.set_index(labels).iloc[:, : 5 if tests[0].reference == "F" else 3]
 
     def summary(self, alpha: float = 0.05) -> Report:
-        """Tabulate the effects, variable by variable."""
-        results, labels = self.results, self.results.family.levels
-        order = np.arange(self.margeff.size).reshape(len(labels), -1).T.ravel()
-        frame = self.summary_frame(alpha).iloc[order]
-        frame.columns = [self.heading, "std err", *inference_columns(results.use_t, alpha)]
-        frame.index = [f"{name}[{label}]" for name in self.names for label in labels]
-        if results.facts.inference == "none":
-            frame = frame.iloc[:, :2]
-        options = {"Method": self.margeff_options["method"], "Covariance Type": results.covariance.description}
-        header = header_table(results, {}, options, title=f"Marginal effects {self.place}")
-        table = estimates_table(frame, np.repeat(self.names, len(labels)).tolist())
-        return Report(header, table, notes=[*self.notes, *results.notes])
+        """Tabulate the estimates. Probabilities have no test against zero."""
+        frame, labels = self.to_frame(alpha), self.row_labels()
+        headings = dict(
+            zip(FIGURES, ["estimate", "std err", *inference_columns(np.min(self.df) < np.inf, alpha)], strict=True)
+        )
+        hidden = FIGURES[2:] if np.isnan(self.df).all() else FIGURES[2:4] * self.probabilities
+        shown = [name for name in FIGURES if name not in hidden]
+        cells = [[(fixed if name in FIGURES[2:4] else number)(value) for value in frame[name]] for name in shown]
+        rows = [[*names, *figures] for names, figures in zip(labels.to_numpy(), zip(*cells, strict=True), strict=True)]
+        blocks = self._cells(self.index.columns[:-1] if self.index["level"].nunique() > 1 else [])
+        sections = [
+            rows[own[0] : own[-1] + 1] for own in np.split(np.arange(len(rows)), 1 + np.diff(blocks).nonzero()[0])
+        ]
+        header = [[*map(str, labels), *map(headings.__getitem__, shown)]]
+        table = Table(*sections, header=header, align="l" * labels.shape[1] + "r")
+        if self.results is None:
+            table.title = self.title
+            return Report(table, notes=self.notes)
+        covariance = {"Covariance Type": self.results.covariance.description}
+        top = header_table(self.results, {}, covariance, title=self.title)
+        return Report(top, table, notes=[*self.notes, *self.results.notes])
+
+    plot = drawing.plot
+
+
+def in_order(values: Sequence[Any], order: Sequence[Any]) -> Any:
+    """Return a column of an index, whose values `Margins.contrast` will take in this order.
+
+    That is the order in which they appear, unless some combination of groups has no rows.
+    """
+    column = pd.Series(values, dtype=object).infer_objects()
+    present = set(values)
+    ordered = [value for value in order if value in present]
+    return column.array if list(dict.fromkeys(values)) == ordered else pd.Categorical(column, ordered)
+
+
+def degrees_of_freedom(results: "LogitResults") -> float:
+    """Return `Margins.df` for a fit."""
+    if results.facts.inference == "none":
+        return np.nan
+    return results.df_resid_inference if results.use_t else np.inf
+
+
+def critical_value(df: Any, alpha: float) -> FloatArray:
+    if not 0 < alpha < 1:
+        raise ValueError(f"alpha must lie between 0 and 1, not {alpha!r}.")
+    return -np.where(df == np.inf, special.ndtri(alpha / 2), special.stdtrit(df, alpha / 2))
+
+
+def probability_limits(p: FloatArray, rest: FloatArray, half: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return expit(logit(p) -+ half / (p * rest)), where `rest` is 1 - p: limits that lie inside [0, 1]."""
+    inside = (p > 0) & (rest > 0)
+    with np.errstate(all="ignore"):
+        centre, width = np.log(p) - np.log(rest), half / p / rest
+        low, high = (
+            np.where(inside, special.expit(centre + side * width), np.clip(p + side * half, 0, 1)) for side in (-1, 1)
+        )
+    return np.minimum(low, p), np.maximum(high, p)

@@ -19,8 +19,10 @@ from statsmodels_agg.design.schema import Schema
 from statsmodels_agg.design.values import is_numeric, missing_rows, sort_order, to_numbers
 from statsmodels_agg.errors import UnsupportedError, listing
 from statsmodels_agg.kinds.dataset import Dataset, Facts
-from statsmodels_agg.limits import MAX_FACTOR_LEVELS
+from statsmodels_agg.limits import check_memory
 from statsmodels_agg.results.effects.averages import Parts, means, medians
+from statsmodels_agg.results.effects.groups import Key, Subgroups
+from statsmodels_agg.results.effects.predictor import Predictor
 from statsmodels_agg.results.effects.scenarios import Chunk, Scenario
 from statsmodels_agg.results.effects.variables import (
     check_row_by_row,
@@ -40,6 +42,8 @@ if TYPE_CHECKING:
 _OFFSET = "(offset)"
 #: Text that a term tests, as in I(state == 'Ohio'), gets a discrete change for each value if it has this few.
 _MAX_TEXT_VALUES = 20
+#: The most values that are listed for a variable that is no factor.
+_MAX_VALUES = 200
 
 #: Gives the weights of the user's rows in an average.
 Weigher = Callable[[pd.DataFrame], FloatArray]
@@ -59,6 +63,9 @@ class Population:
         The column of ones in a model from arrays, which is no variable.
     fixed : dict
         Values by target; see `Scenario`.
+    subgroups : Subgroups
+    held : list of Chunk
+        One group's rows, which take the place of all others.
     """
 
     schema: Schema
@@ -66,6 +73,8 @@ class Population:
     given: Chunk | None = None
     constant: str | None = None
     fixed: Mapping[str, Any] = field(default_factory=dict)
+    subgroups: Subgroups = field(default_factory=Subgroups)
+    held: list[Chunk] = field(default_factory=list)
 
     @classmethod
     def of(
@@ -97,21 +106,55 @@ class Population:
                 raise ValueError(f"{code!r} is missing in some of the given rows; drop them first.")
         return cls(schema, dataset, Chunk(frame, weigh(frame), offsets))
 
-    def chunks(self) -> Iterator[Chunk]:
-        if self.given is not None:
-            return iter([self.given])
+    def within(self, by: Any, subset: Any) -> "Population":
+        """Return the population with the groups and the subset that a user asked for."""
+        if by is None and subset is None:
+            return self
+        available = list(self.given.frame.columns) if self.given else self._dataset().column_names()
+        return replace(self, subgroups=Subgroups.of(by, subset, self.schema.variables, available))
+
+    def _dataset(self) -> Dataset:
         if self.dataset is None:
             raise UnsupportedError("The data were removed from these results, so give a value for every variable.")
-        return (Chunk(*chunk) for chunk in self.dataset.covariates() if len(chunk[0]))
+        return self.dataset
+
+    def parts(self) -> Iterator[tuple[Key, Chunk]]:
+        """Yield the rows in bounded chunks, each within one group."""
+        columns = self.subgroups.columns
+        if self.held:
+            return (((), chunk) for chunk in self.held)
+        if self.given is None:
+            chunks = self._dataset().covariates_with(columns) if columns else self._dataset().covariates()
+        else:
+            frame, weights, offset = self.given
+            beside = {key: RowMask(frame).vector(value, "by") for key, value in columns.items()}
+            chunks = iter([(frame.assign(**beside) if beside else frame, weights, offset)])
+        return (part for chunk in chunks for part in self.subgroups.split(Chunk(*chunk).weighted()))
+
+    def chunks(self) -> Iterator[Chunk]:
+        return (chunk for _, chunk in self.parts())
+
+    def groups(self) -> Iterator[tuple[Key, "Population"]]:
+        """Yield each group as a population. Their rows are gathered in one pass, and held."""
+        if not self.subgroups.by:
+            yield from [((), self)] if next(self.parts(), None) else []
+            return
+        held: dict[Key, list[Chunk]] = {}
+        n_bytes = 0
+        for key, chunk in self.parts():
+            held.setdefault(key, []).append(chunk)
+            n_bytes += 8 * chunk.frame.size
+            check_memory(n_bytes, "Finding each group's typical values", "Take one group at a time with subset=.")
+        yield from ((key, replace(self, held=chunks)) for key, chunks in held.items())
 
     @property
     def notes(self) -> list[str]:
-        """What the kind of data assumes about the covariates' distribution, if that is used."""
+        """Which rows are averaged, and what the kind of data assumes about their distribution."""
         note = self.dataset.covariates_note if self.dataset is not None and self.given is None else ""
-        return [note] if note else []
+        return self.subgroups.notes + [note] * bool(note)
 
-    def blocks(self, size: int) -> Iterator[Chunk]:
-        return (chunk.take(piece) for chunk in self.chunks() for piece in slices(len(chunk.frame), size))
+    def blocks(self, size: int) -> Iterator[tuple[Key, Chunk]]:
+        return ((key, chunk.take(piece)) for key, chunk in self.parts() for piece in slices(len(chunk.frame), size))
 
     def scenarios(self, chunk: Chunk) -> Iterator[Scenario]:
         return (scenario.set(self.fixed) for scenario in Scenario.of(self.schema, chunk))
@@ -119,6 +162,8 @@ class Population:
     @cached_property
     def fitted(self) -> "Population":
         """The fitted data if they can be had, since a few given rows say little about a variable's type or range."""
+        if self.subgroups.by or self.subgroups.request:
+            return replace(self, subgroups=Subgroups(), held=[]).fitted
         if self.given is None:
             return self
         fitted = replace(self, given=None)
@@ -185,13 +230,46 @@ class Population:
 
     def satisfying(self, names: Collection[str], test: Callable[[FloatArray], Any]) -> list[str]:
         """Return the numeric variables that pass an elementwise test on every fitted row."""
-        passing = [name for name in names if name in self.sample]
-        for chunk in self.fitted.chunks():
+        passing = [name for name in names if name in self.variables and name in self.continuous]
+        for chunk in self.fitted.chunks() if passing else ():
             columns = {name: np.asarray(chunk.frame[name], dtype=float) for name in passing}
             passing = [name for name, x in columns.items() if test(x[:64]).all() and test(x).all()]
             if not passing:
                 break
         return passing
+
+    @property
+    def shows_types(self) -> bool:
+        """Whether there are rows enough to tell a dummy or a count from any other number."""
+        return self.fitted.given is None or len(self.sample) > 1
+
+    def dummies(self, names: Collection[str]) -> list[str]:
+        return self.satisfying(names, lambda x: (x == 0) | (x == 1)) if self.shows_types else []
+
+    def deviation(self, target: str, nobs: float) -> float:
+        """Return a continuous target's weighted standard deviation in the fitted rows, with the divisor n - 1."""
+        if not self.shows_types:
+            raise UnsupportedError(f"The standard deviation of {target!r} needs the fitted data; give the amount.")
+        mean = means(self.fitted._numbers([target]))[target]
+        squares = ((name, (values - mean) ** 2, weights) for name, values, weights in self.fitted._numbers([target]))
+        return float(np.sqrt(means(squares)[target] * nobs / (nobs - 1)))
+
+    def distinct(self, name: str) -> list[Any]:
+        """Return all the values of a variable, in order."""
+        checked_settings(self.schema, {name: 0})
+        if factor := plain_factor(self.schema, name):
+            return list(factor.levels)
+        found: dict[Any, None] = {}
+        for chunk in self.fitted.chunks():
+            coded = to_coded(chunk.frame[name].dropna() if name in chunk.frame else np.empty(0))
+            found |= dict.fromkeys(coded.levels[i] for i in np.flatnonzero(coded.counts()))
+            if len(found) > _MAX_VALUES:
+                break
+        if not 1 < len(found) <= _MAX_VALUES:
+            held = f"over {_MAX_VALUES} values" if len(found) > 1 else "no two values"
+            raise UnsupportedError(f"The rows hold {held} of {name!r}. Give the values to use, or leave it out.")
+        levels = list(found)
+        return [levels[i] for i in sort_order(levels)]
 
     def levels(self, name: str) -> tuple[Any, ...]:
         """Return the values of a discrete variable or a step, with the reference first."""
@@ -199,18 +277,7 @@ class Population:
             if factor.kind != "categorical":
                 raise UnsupportedError(f"{name!r} has no numeric variable to follow; leave it out with variables=.")
             return reference_first(factor)
-        found: dict[Any, None] = {}
-        for chunk in self.fitted.chunks():
-            coded = to_coded(chunk.frame[name].dropna())
-            found |= dict.fromkeys(coded.levels[i] for i in np.flatnonzero(coded.counts()))
-            if len(found) > MAX_FACTOR_LEVELS:
-                raise UnsupportedError(
-                    f"{name!r} is not numeric and has over {MAX_FACTOR_LEVELS:,} values; leave it out with variables=."
-                )
-        if len(found) < 2:
-            raise UnsupportedError(f"The given rows hold only one value of {name!r}; leave it out with variables=.")
-        levels = list(found)
-        return tuple(levels[i] for i in sort_order(levels))
+        return tuple(self.distinct(name))
 
     def typical(self, at: str) -> Scenario:
         """Return one pooled row at the "mean", "median" or "zero".
@@ -224,7 +291,7 @@ class Population:
             for name in self.schema.variables
             if name not in {*self.continuous, *self.fixed, *limits_of(self.schema)}
         ]
-        cells = next(self.blocks(1)) if at == "zero" else self._cells(pooled)
+        cells = next(self.blocks(1))[1] if at == "zero" else self._cells(pooled)
         scenario = replace(next(Scenario.of(self.schema, cells)), weights=cells.weights, pooled=True)
         if at == "zero":
             settings = dict.fromkeys([*numeric, _OFFSET], 0.0) | {target: self.levels(target)[0] for target in free}
@@ -281,15 +348,15 @@ def given_weights(facts: Facts, weights: Any, frame: pd.DataFrame) -> FloatArray
     return numbers
 
 
-def population_of(results: "LogitResults", values: Any, offset: Any = None, weights: Any = None) -> Population:
+def population_of(results: "LogitResults", predictor: Predictor, values: Any, offset: Any, weights: Any) -> Population:
     """Return the fitted rows, or the user's values in their place."""
     intercept = results.family.intercept if results.schema.formula is None else None
     constant = None if intercept is None else results.family.columns[intercept]
     weigh = partial(given_weights, results.facts, weights)
-    population = Population.of(results.schema, results.model.held_dataset, values, offset, constant, weigh)
+    population = Population.of(predictor.schema, predictor.dataset, values, offset, constant, weigh)
     if weights is not None and population.given is None:
-        raise ValueError("agg_weights= goes with rows in atexog=; the fitted rows keep their own weights.")
-    check_row_by_row(results.schema, population.fitted.sample.iloc[:1000])
+        raise ValueError("agg_weights= goes with rows that you give; the fitted rows keep their own weights.")
+    check_row_by_row(predictor.schema, population.fitted.sample.iloc[:1000])
     return population
 
 

@@ -1,26 +1,22 @@
 """Predictions with intervals, which are formed on the log-odds scale and mapped back."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
-from statsmodels_agg._keywords import strict_keywords
 from statsmodels_agg._threads import ordered_map, slices
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design.schema import Arrays, Node
-from statsmodels_agg.errors import warn
 from statsmodels_agg.families import Family
 from statsmodels_agg.families.surface import Gradient
 from statsmodels_agg.results import prediction
-from statsmodels_agg.results.effects.delta import delta_covariance, standard_errors
+from statsmodels_agg.results.effects.engine import Level, averages
+from statsmodels_agg.results.effects.margins import critical_value, degrees_of_freedom, probability_limits
 from statsmodels_agg.results.effects.population import Population, given_weights
-from statsmodels_agg.results.effects.scenarios import Scenario
-from statsmodels_agg.results.effects.sums import Totals, row_weights, sum_over
+from statsmodels_agg.results.effects.predictor import Predictor, predictor_of, standard_errors
 from statsmodels_agg.results.prediction import Batch
 
 if TYPE_CHECKING:
@@ -36,10 +32,13 @@ class Prediction:
     ----------
     predicted, se : DataFrame
         A row per observation and a column per level (per equation, for ``which="linear"``).
+    df : float or ndarray
+        As for `Margins`.
     """
 
     def __init__(self, results: "LogitResults", predicted: pd.DataFrame, se: pd.DataFrame, which: str) -> None:
         self.results, self.predicted, self.se, self.which = results, predicted, se, which
+        self.df: Any = degrees_of_freedom(results)
 
     @property
     def predicted_mean(self) -> pd.DataFrame:
@@ -54,16 +53,10 @@ class Prediction:
 
         For a probability they are expit(logit(p) -+ c * se / (p * (1 - p))), so they lie inside [0, 1].
         """
-        p, half = self.predicted.to_numpy(), self.results.critical_value(alpha) * self.se.to_numpy()
-        limits = [p - half, p + half]
+        p, half = self.predicted.to_numpy(), critical_value(self.df, alpha) * self.se.to_numpy()
+        low, high = p - half, p + half
         if self.which != "linear":
-            rest = _complement(p) if self.which == "prob" else 1 - p
-            inside = (p > 0) & (rest > 0)
-            with np.errstate(all="ignore"):
-                centre, half_logit = np.log(p) - np.log(rest), half / p / rest
-                mapped = [special.expit(centre - half_logit), special.expit(centre + half_logit)]
-            limits = [np.where(inside, a, np.clip(b, 0, 1)) for a, b in zip(mapped, limits, strict=True)]
-        low, high = np.minimum(limits[0], p), np.maximum(limits[1], p)
+            low, high = probability_limits(p, _complement(p) if self.which == "prob" else 1 - p, half)
         label = partial(pd.DataFrame, index=self.predicted.index, columns=self.predicted.columns)
         return label(low), label(high)
 
@@ -89,7 +82,6 @@ def _complement(p: FloatArray) -> FloatArray:
     return np.where(p > 0.5, small.sum(axis=1, keepdims=True), 1 - p)
 
 
-@strict_keywords
 def get_prediction(
     self: "LogitResults",
     exog: Any = None,
@@ -98,6 +90,7 @@ def get_prediction(
     offset: Any = None,
     average: bool = False,
     agg_weights: Any = None,
+    **options: Any,
 ) -> Prediction:
     """Return `predict` with delta-method errors, and intervals that stay inside [0, 1].
 
@@ -109,6 +102,8 @@ def get_prediction(
         Return one row, the mean prediction. Without `exog` it is over the fitted data, with their weights.
     agg_weights : column name, number, Series or array, optional
         The weights of the rows of `exog` in that mean; by default, the columns that weighted the fit.
+    **options
+        As for `margins`.
 
     Returns
     -------
@@ -125,59 +120,41 @@ def get_prediction(
     """
     which = "prob" if which == "mean" else which
     prediction.check_which(self.family, which)
-    covariance = delta_covariance(self, across_equations=which == "prob")
+    predictor = predictor_of(self, get_prediction, options, across_equations=which == "prob")
     if agg_weights is not None and (exog is None or not average):
         raise ValueError("agg_weights= goes with new data and average=True; the fitted rows keep their own weights.")
     if average:
-        weighted = _weighted_batches(self, exog, offset, agg_weights)
-        mean, jacobian = _average(self.family, self.theta, weighted, which)
-        return _labelled(self, mean[None], jacobian[None], covariance, pd.Index(["average"]), which)
-    predicted = self.predict(exog, offset=offset, which=which)
-    batches = prediction.batches(self.schema, self.model.held_dataset if exog is None else None, exog, offset)
+        return _average(self, predictor, exog, offset, agg_weights, which)
+    predicted = self.predict(exog, offset=offset, which=which, **options)
+    batches = prediction.batches(predictor.schema, predictor.dataset if exog is None else None, exog, offset)
     pieces = (_piece(batch, rows) for batch in batches for rows in slices(len(batch.index), _PIECE_ROWS))
-    errors = np.concatenate(list(ordered_map(partial(_errors, self.family, self.theta, covariance, which), pieces)))
+    errors = np.concatenate(list(ordered_map(partial(_errors, predictor, which), pieces)))
     se = pd.DataFrame(_on_all_levels(self, errors, which), predicted.index, predicted.columns)
     return Prediction(self, predicted, se.where(predicted.notna().to_numpy()), which)
 
 
-def probability_curves(
-    results: "LogitResults", population: Population, at: str, target: str, grid: list[Any]
+def _average(
+    results: "LogitResults", predictor: Predictor, exog: Any, offset: Any, weights: Any, which: str
 ) -> Prediction:
-    """Return the mean probabilities with the target set to each value; NaN where any row's curves cross."""
-    if not grid:
-        raise ValueError("values is empty.")
-    family, covariance = results.family, delta_covariance(results)
-
-    def totals(scenario: Scenario) -> Totals:
-        for value in grid:
-            surface = family.surface(results.theta, *scenario.set({target: value}).arrays())
-            weights = row_weights(scenario, surface)
-            yield *surface.level(weights), weights.sum()
-
-    population = replace(population, fixed={**population.fixed, target: grid[0]})
-    sums = sum_over(population, at, family, totals)
-    crossed = sums.weights < sums.total * (1 - 1e-12)
-    if crossed.any():
-        warn(f"The non-parallel curves cross at {crossed.sum()} of these values of {target!r}, which are left blank.")
-    weights = np.where(crossed, np.nan, sums.total)[:, None]
-    return _labelled(results, sums.values / weights, sums.gradients / weights[:, None], covariance, pd.Index(grid))
-
-
-def _labelled(
-    results: "LogitResults",
-    values: FloatArray,
-    jacobian: FloatArray,
-    covariance: FloatArray,
-    index: pd.Index,
-    which: str = "prob",
-) -> Prediction:
-    """Make a `Prediction` from values with a column per observed level, and their gradients."""
+    if exog is None and offset is not None:
+        raise ValueError("offset= goes with new data; the fitted rows keep their own.")
+    population = Population(predictor.schema, predictor.dataset)
+    if exog is not None:
+        weigh = partial(given_weights, results.facts, weights)
+        population = Population.of_rows(predictor.schema, None, exog, offset, weigh)
+    found = averages(predictor, population, [Level("prob" if which == "cumprob" else which)])
+    mean, root = found.values[0, 0], found.root[0, 0]
+    if which == "cumprob":
+        # The smaller side keeps its digits.
+        above = np.pad(root[:, :0:-1].cumsum(axis=1)[:, ::-1], ((0, 0), (0, 1), (0, 0)))
+        mean = np.minimum(mean.cumsum(axis=1), 1.0)
+        root = np.where(mean[..., None] > 0.5, above, root.cumsum(axis=1))
     columns = list(results.family.equations if which == "linear" else results.schema.outcome.levels)
-    frames = (
-        pd.DataFrame(_on_all_levels(results, figures, which), index, columns)
-        for figures in (values, standard_errors(jacobian, covariance))
+    predicted, se = (
+        pd.DataFrame(_on_all_levels(results, figures, which), ["average"], columns)
+        for figures in (mean, standard_errors(root))
     )
-    return Prediction(results, next(frames), next(frames), which)
+    return Prediction(results, predicted, se, which)
 
 
 def _on_all_levels(results: "LogitResults", values: FloatArray, which: str) -> FloatArray:
@@ -208,43 +185,7 @@ def _gradients(family: Family, theta: FloatArray, batch: Batch, which: str) -> I
         yield Gradient(positions, total)
 
 
-def _errors(family: Family, theta: FloatArray, covariance: FloatArray, which: str, batch: Batch) -> FloatArray:
+def _errors(predictor: Predictor, which: str, batch: Batch) -> FloatArray:
     with np.errstate(all="ignore"):  # rows with missing values
-        gradients = _gradients(family, theta, batch, which)
+        gradients, covariance = _gradients(predictor.family, predictor.theta, batch, which), predictor.covariance
         return np.column_stack([standard_errors(rows.T, covariance[np.ix_(used, used)]) for used, rows in gradients])
-
-
-def _weighted_batches(
-    results: "LogitResults", exog: Any, offset: Any, weights: Any
-) -> Iterator[tuple[Batch, FloatArray]]:
-    if exog is None and offset is not None:
-        raise ValueError("offset= goes with new data; the fitted rows keep their own.")
-    population = Population(results.schema, results.model.held_dataset)
-    if exog is not None:
-        population = Population.of_rows(
-            results.schema, None, exog, offset, partial(given_weights, results.facts, weights)
-        )
-    for frame, own_weights, offsets in population.blocks(_PIECE_ROWS):
-        for _, values in results.schema.node_values(frame, offsets) if results.schema.has_empty_cells else ():
-            # Leaving these rows out would give the average of another population.
-            own_weights = np.where(results.schema.in_empty_cells(values) & (own_weights > 0), np.nan, own_weights)
-        yield Batch(frame.index, list(results.schema.nodes(frame, offsets)), offsets), own_weights
-
-
-def _average(
-    family: Family, theta: FloatArray, batches: Iterator[tuple[Batch, FloatArray]], which: str
-) -> tuple[FloatArray, FloatArray]:
-    """Return the mean prediction and its gradient, over the rows whose curves do not cross."""
-    width = len(family.equations if which == "linear" else family.levels)
-    sums, jacobian, total, crossed = np.zeros(width), np.zeros((width, family.size)), 0.0, 0
-    for batch, weights in batches:
-        values, count = prediction.predict_nodes(family, theta, batch, "prob" if which == "cumprob" else which)
-        weights = weights * ~np.isnan(values[:, 0])
-        sums += weights @ np.nan_to_num(values)
-        for k, (positions, rows) in enumerate(_gradients(family, theta, batch, which)):
-            np.add.at(jacobian[k], positions, rows @ weights)
-        total, crossed = total + weights.sum(), crossed + count
-    if crossed:
-        warn(f"The non-parallel curves cross at {crossed:,} of these rows, which are left out of the average.")
-    mean = sums / (total or np.nan)
-    return np.minimum(mean.cumsum(), 1.0) if which == "cumprob" else mean, jacobian / (total or np.nan)

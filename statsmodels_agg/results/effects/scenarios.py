@@ -30,6 +30,10 @@ class Chunk(NamedTuple):
     def take(self, rows: Any) -> "Chunk":
         return Chunk(self.frame.iloc[rows], self.weights[rows], None if self.offset is None else self.offset[rows])
 
+    def weighted(self) -> "Chunk":
+        """Return the rows that count, since even a weight of zero would let a NaN through."""
+        return self if self.weights.all() else self.take(np.flatnonzero(self.weights))
+
 
 @dataclass(frozen=True, eq=False)
 class Scenario:
@@ -41,6 +45,8 @@ class Scenario:
     ----------
     columns : dict of Series
         The variables.
+    frame : DataFrame
+        The rows as they came, with any further columns.
     values : dict
         The factors' values. One that is the same on all rows may have length one.
     pooled : bool
@@ -52,13 +58,14 @@ class Scenario:
     values: Mapping[str, Value]
     weights: FloatArray
     offset: FloatArray | None
+    frame: pd.DataFrame
     pooled: bool = False
 
     @classmethod
     def of(cls, schema: Schema, chunk: Chunk) -> Iterator["Scenario"]:
         columns = {name: chunk.frame[name] for name in schema.variables if name in chunk.frame}
         for share, values in schema.node_values(chunk.frame, chunk.offset):
-            yield cls(schema, columns, values, chunk.weights * share, chunk.offset)
+            yield cls(schema, columns, values, chunk.weights * share, chunk.offset, chunk.frame)
 
     def numbers(self, target: str) -> FloatArray:
         return to_numbers(self.columns[target]) if target in self.columns else np.asarray(self.values[target])
@@ -75,6 +82,8 @@ class Scenario:
 
     def set(self, settings: Mapping[str, Any]) -> "Scenario":
         """Give targets new values: one for all rows, or an array. The nodes of brackets stay as they were."""
+        if not settings:
+            return self
         columns, values = dict(self.columns), dict(self.values)
         for name in settings.keys() & columns.keys():
             columns[name] = _filled(columns[name], settings[name])
@@ -101,7 +110,7 @@ class Scenario:
             if factor.kind == "numeric" and target in factor.expression.variables:
                 plain = factor.expression.program is None
                 rates[code] = np.ones(1) if plain else differentiate(factor, self.columns, target, spread)
-        x, z = self._tangent(self.schema.design, rates), self._tangent(self.schema.scale or _NO_COLUMNS, rates)
+        x, z = self._tangent(self.schema.design, rates), self._tangent(self.schema.z_design or _NO_COLUMNS, rates)
         if self.schema.in_empty_cells(self.values, rates).any():
             return Tangent(x[0], x[1] * np.nan), Tangent(z[0], z[1] * np.nan)
         return x, z

@@ -51,7 +51,7 @@ def checked_settings(schema: Schema, values: dict[Any, Any]) -> dict[str, Any]:
                 f"A value is given for {name!r}, which is no variable of the model.{suggestion(name, known)}"
             )
         if np.size(value) != 1:
-            raise ValueError(f"Give one value for {name!r}, and call again for each other; or give a frame of rows.")
+            raise ValueError(f"Give one value for {name!r} here; margins(at=...) takes several.")
         settings[name] = value = value if np.ndim(value) == 0 else next(iter(value))
         if name not in limits_of(schema) and (pd.isna(value) or value in (np.inf, -np.inf)):
             raise ValueError(f"The value given for {name!r} is {value}.")

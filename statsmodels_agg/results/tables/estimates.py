@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from statsmodels_agg._keywords import suggestion
-from statsmodels_agg.results.effects.margins import MarginalEffects
+from statsmodels_agg.results.effects import MarginalEffects
 from statsmodels_agg.results.odds_ratios import ratio_caveat, ratio_positions
 from statsmodels_agg.results.record import FitResults, unwrapped
 from statsmodels_agg.results.tables.figures import Estimate, Level, column_label, level_label, text_labels

@@ -1,0 +1,174 @@
+"""What a fit supplies for margins: its outputs at any rows, their derivatives, and the uncertainty of its estimates."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.linalg import lapack
+
+from statsmodels_agg._keywords import check_keywords, keywords_of
+from statsmodels_agg._typing import FloatArray, IntArray
+from statsmodels_agg.design import Coded
+from statsmodels_agg.design.schema import Schema
+from statsmodels_agg.errors import EstimationError, UnsupportedError
+from statsmodels_agg.families import Family
+from statsmodels_agg.families.surface import Surface
+from statsmodels_agg.kinds.dataset import Dataset
+from statsmodels_agg.results.effects.scenarios import Scenario
+
+if TYPE_CHECKING:
+    from statsmodels_agg.results.base import LogitResults
+
+#: A factor with more columns than this is folded when it is held at one level.
+_FOLDED_COLUMNS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """A fitted model, as the delta method sees it. Results with other outputs or parameters override `predictor`.
+
+    Attributes
+    ----------
+    covariance : float matrix
+        Of theta.
+    dataset : Dataset or None
+        None once the data are removed.
+    outcomes : tuple
+        The label of each row of a surface.
+    probabilities : bool
+        Whether the outputs are probabilities, whose intervals stay inside [0, 1].
+    """
+
+    schema: Schema
+    family: Family
+    theta: FloatArray
+    covariance: FloatArray
+    dataset: Dataset | None
+    outcomes: tuple[Any, ...]
+    probabilities: bool = True
+    notes: tuple[str, ...] = ()
+
+    def surface(self, scenario: Scenario) -> Surface:
+        return self.family.surface(self.theta, *scenario.arrays())
+
+    def root(self, gradients: FloatArray) -> FloatArray:
+        """Return a matrix R such that RR' is the covariance of the estimates that have these rows of gradients."""
+        return gradients @ self._root
+
+    @cached_property
+    def _root(self) -> FloatArray:
+        return covariance_root(self.covariance)
+
+    def unfold(self, gradient: FloatArray, scenario: Scenario) -> FloatArray:
+        """Return the gradient of a `surface` in the fit's own parameters."""
+        return gradient
+
+    def holding(self, code: str) -> "Predictor":
+        """Return the quickest predictor for scenarios that hold this factor at one level."""
+        design = self.schema.design
+        own = [j for j, recipe in enumerate(design.recipes) if [name for name, _ in recipe] == [code]]
+        plain = (
+            type(self) is Predictor
+            and self.family.positions("slope", "intercept", "scale", "cut").size == self.theta.size
+        )
+        wide = len(own) > _FOLDED_COLUMNS and design.factors[code].kind == "categorical"
+        return _Fold.of(self, code, own) if plain and wide else self
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Fold(Predictor):
+    """A model without a factor's main effect, and with a last column of ones whose slopes stand in for it.
+
+    The changes of a factor with L levels then cost L passes over the other columns, not over its own L as well.
+
+    Attributes
+    ----------
+    kept : int array
+        Positions in the smaller theta (first row) of the parameters that come from the full one (second row).
+    positions, slopes : matrices
+        Of the folded columns in the full theta, by equation.
+    rows : matrix
+        Those columns' values, centred, at each level of the factor.
+    """
+
+    code: str
+    kept: IntArray
+    positions: IntArray
+    slopes: FloatArray
+    rows: FloatArray
+
+    @classmethod
+    def of(cls, whole: Predictor, code: str, folded: list[int]) -> "_Fold":
+        design, full = whole.schema.design, whole.family
+        rest = np.setdiff1d(np.arange(len(design.columns)), folded).astype(np.intp)
+        columns, recipes = (*(design.columns[j] for j in rest), ""), (*(design.recipes[j] for j in rest), ())
+        schema = replace(whole.schema, design=replace(design, columns=columns, recipes=recipes))
+        family = full.with_columns(rest).with_constant()
+        here = np.append(family.slope_positions[:, :-1], family.positions("scale", "cut"))
+        there = np.append(full.slope_positions[:, rest], full.positions("scale", "cut"))
+        theta, positions = np.zeros(family.size), full.slope_positions[:, folded]
+        theta[here] = whole.theta[there]
+        return cls(
+            *(schema, family, theta, whole.covariance, whole.dataset, whole.outcomes),
+            code=code,
+            kept=np.unique([here, there], axis=1),
+            positions=positions,
+            slopes=whole.theta[positions],
+            rows=np.array([design.recipes[j][0][1] for j in folded]).T - full.centre[folded],
+        )
+
+    def _row(self, scenario: Scenario) -> FloatArray:
+        value = scenario.values[self.code]
+        assert isinstance(value, Coded)
+        return self.rows[value.codes[0]]
+
+    def surface(self, scenario: Scenario) -> Surface:
+        theta = self.theta.copy()
+        theta[self.family.slope_positions[:, -1]] = self.slopes @ self._row(scenario)
+        return self.family.surface(theta, *replace(scenario, schema=self.schema).arrays())
+
+    def unfold(self, gradient: FloatArray, scenario: Scenario) -> FloatArray:
+        full, row = np.zeros((len(gradient), len(self.covariance))), self._row(scenario)
+        full[:, self.kept[1]] = gradient[:, self.kept[0]]
+        used = np.flatnonzero(row)
+        by_equation = gradient[:, self.family.slope_positions[:, -1], None] * row[used]
+        np.add.at(full.T, self.positions[:, used], by_equation.transpose(1, 2, 0))
+        return full
+
+
+def predictor_of(
+    results: "LogitResults", method: Callable[..., Any], options: Mapping[str, Any], *, across_equations: bool = True
+) -> Predictor:
+    """Return the predictor for a method's further keywords, or refuse where the delta method would be wrong."""
+    check_keywords(options, keywords_of(method) | keywords_of(results.predictor), f"{method.__name__}()")
+    predictor = results.predictor(**options)
+    if not results.converged:
+        raise EstimationError("The fit did not converge, so errors derived from it would mean nothing.")
+    if across_equations and results.cov_type == "nonrobust" and not results.family.is_likelihood:
+        raise UnsupportedError(
+            "These errors need the covariance between the one-vs-rest equations, which cov_type='nonrobust' leaves "
+            "out. Fit with the default cov_type."
+        )
+    return predictor
+
+
+def covariance_root(covariance: FloatArray) -> FloatArray:
+    """Return R such that RR' is this covariance, which may be singular. A row is NaN where its variance is."""
+    sizes = np.sqrt(np.maximum(covariance.diagonal(), 0))
+    known = np.flatnonzero(sizes > 0)
+    root = np.zeros((len(sizes), max(known.size, 1)))
+    if known.size:
+        correlations = covariance[np.ix_(known, known)] / np.outer(sizes[known], sizes[known])
+        factor, pivots, rank, _ = lapack.dpstrf(correlations, lower=1)
+        root[known[pivots - 1], :rank] = np.tril(factor)[:, :rank]
+    return root * sizes[:, None]
+
+
+def standard_errors(gradients: FloatArray, covariance: FloatArray | None = None) -> FloatArray:
+    """Return sqrt(g'Vg) along the last axis, by default for V = I. Each g is scaled, so that tails do not underflow."""
+    sizes = np.maximum(np.abs(gradients).max(axis=-1, initial=0.0), np.finfo(float).tiny)
+    scaled = gradients / sizes[..., None]
+    squares = np.einsum("...i,...i->...", scaled if covariance is None else scaled @ covariance, scaled)
+    return sizes * np.sqrt(np.maximum(squares, 0))
