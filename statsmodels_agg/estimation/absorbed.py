@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from scipy.linalg import eigh
 
 from statsmodels_agg._threads import ordered_map, slices
 from statsmodels_agg._typing import FloatArray, IntArray
-from statsmodels_agg.errors import CollinearityError, EstimationError, UnsupportedError, listing
-from statsmodels_agg.estimation.linalg import Cholesky, inverse
+from statsmodels_agg.errors import CollinearityError, EstimationError, SeparationError, UnsupportedError, listing
+from statsmodels_agg.estimation import diagnosis
+from statsmodels_agg.estimation.linalg import Cholesky, diagonal_scale, inverse
 from statsmodels_agg.estimation.newton import Estimate, Optimiser
 from statsmodels_agg.families import Family
 from statsmodels_agg.families.laws import ThresholdLaw
@@ -24,6 +26,8 @@ _TOLERANCE, _ROUNDING = 1e-13, 1e-12
 _SETTLED = 0.05
 #: A direction with less than this share of its information left by the effects is absorbed by them.
 _ABSORBED = 1e-8
+#: A direction that keeps less than this share of its information at the start is one of separation.
+_VANISHED = 1e-5
 #: A bias beyond this share of the estimates is outside the reach of a first-order correction.
 _LARGEST_SHARE = 0.45
 _BLOCK_CELLS = 1 << 19
@@ -116,12 +120,12 @@ class Profile(Objective):
     def approach(self, start: FloatArray, effects: FloatArray | None = None) -> tuple[FloatArray, int]:
         """Take Newton steps in theta and the effects together, and return theta and their number.
 
-        That is several times faster than steps on the profile. It stops at any trouble, which those then diagnose.
+        That is several times faster than steps on the profile. It stops at any trouble, and leaves the rest to those.
         """
         point = self.data.point(self.family, start, np.zeros(self.data.layout.size) if effects is None else effects)
         if point is None:
             return (start, 0) if np.array_equal(start, self.neutral) else self.approach(self.neutral)
-        self._check_rank(point)
+        first = self._check_rank(point)
         before, decaying, iteration = np.nan, 0, 0
         for iteration in range(_ITERATIONS):
             if (factor := Cholesky.of(self.information(point))) is None:
@@ -133,20 +137,36 @@ class Profile(Objective):
             if decrement < self.tolerance and abs(change) < _SETTLED:
                 self._last, self._settled = point, point.curvature == Curvature.OBSERVED
                 return point.theta, iteration
-            decaying = decaying + 1 if decrement < 1e6 * self.tolerance and change < -_SETTLED else 0
+            decaying = decaying + 1 if change < -_SETTLED else 0
+            if decaying > 3 and min(decrement, -point.value / 1e6) < 10 * self.tolerance:
+                break
             # The point's arrays are as large as the data, so they go before the next are made.
             here = point.theta, point.effects, point.value, step, point.effects_step(step)
             del point
-            if decaying > 2 or (point := self._search(*here)) is None:
+            if (point := self._search(*here)) is None:
                 point = self.data.point(self.family, *here[:2])
+                assert point is not None
                 break
-        assert point is not None
+        self._check_bounded(point, first)
         self._last, self._settled = point, False
         return point.theta, iteration
 
-    def _check_rank(self, point: Point) -> None:
-        """Name the columns that the effects absorb, alone or together."""
-        if point.curvature != Curvature.OBSERVED or not (point.gross >= 0).all():
+    def _check_bounded(self, point: Point, first: FloatArray) -> None:
+        """Name the parameters on which the information has vanished since the `first`."""
+        scale = diagonal_scale(first)
+        shares, directions = eigh(*(matrix / scale / scale[:, None] for matrix in (self.information(point), first)))
+        if (vanished := np.abs(shares) < _VANISHED).any():
+            found = diagnosis.separation(self.family, directions[:, vanished], point.value)
+            raise SeparationError(
+                f"Separation: given the effects, the likelihood keeps rising as {listing(found.parameters, 20)} "
+                "grow without bound, so no finite estimate exists. Remove or merge the terms or levels concerned.",
+                found.parameters,
+                point.value,
+            )
+
+    def _check_rank(self, point: Point) -> FloatArray:
+        """Name any columns that the effects absorb, alone or together. Otherwise return a regular information."""
+        if self.family.link == "cauchit":
             point = self.data.point(self.family, point.theta, point.effects, Curvature.CONCAVE) or point
         scale = np.sqrt(np.where(point.gross > 0, point.gross, 1.0))
         values, vectors = np.linalg.eigh(self.information(point) / scale / scale[:, None])
@@ -154,7 +174,7 @@ class Profile(Objective):
         slopes = [own for own, size in zip(self.family.parameters, sizes, strict=True) if size > 1e-3]
         names = dict.fromkeys(self.family.columns[own.column or 0] for own in slopes if own.role == "slope")
         if not names:
-            return
+            return (vectors * np.maximum(values, _ABSORBED)) @ vectors.T * scale * scale[:, None]
         factors = listing(self.factors)
         if len(names) == 1:
             raise CollinearityError(

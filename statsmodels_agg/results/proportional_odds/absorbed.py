@@ -15,7 +15,9 @@ from statsmodels_agg.kinds.absorbed import AbsorbedDataset
 from statsmodels_agg.results.proportional_odds.null_model import NullModel
 
 #: The most that a bias may raise the rejections of a 5% test to.
-_MOST_REJECTIONS = 0.07
+_MOST_REJECTIONS = 0.065
+#: The share of the leverage by which a corrected Wald statistic is too large; an uncorrected one has it all.
+_WALD_INFLATION = 0.4
 
 
 class AbsorbedNullModel(NullModel):
@@ -74,8 +76,11 @@ class AbsorbedNullModel(NullModel):
         return rejection_rate(df, size + inflation * df) if df else 0.0
 
     def has_limit(self, method: str, columns: BoolArray, *, alone: bool = False) -> bool:
-        biased = method != "score" and not self._dataset.corrected
-        if biased and self._rejections(columns, 1.0, self._dataset.leverage) > _MOST_REJECTIONS:
+        share, inflation = (0.0, _WALD_INFLATION) if self._dataset.corrected else (1.0, 1.0)
+        if (
+            method != "score"
+            and self._rejections(columns, share, inflation * self._dataset.leverage) > _MOST_REJECTIONS
+        ):
             return False
         return super().has_limit(method, columns, alone=alone)
 
