@@ -3,8 +3,10 @@
 from typing import Any
 
 from statsmodels_agg.design.frames import to_pandas
+from statsmodels_agg.design.parsing import Formula
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.selection import Selection, select
+from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.kinds.absorbed import AbsorbedDataset
 from statsmodels_agg.kinds.brackets import bracket_dataset
 from statsmodels_agg.kinds.dataset import Dataset
@@ -16,6 +18,10 @@ from statsmodels_agg.kinds.summary import Summary
 
 def to_dataset(data: Any, request: Request) -> Dataset:
     if isinstance(data, Summary):
+        if Formula.parse(request.formula).groupings:
+            raise UnsupportedError(
+                "A summary does not record the groups, so random and absorbed effects need the rows."
+            )
         return data.to_dataset(request)
     request.refuse("omitted", because="it applies to marginal histograms")
     frame = to_pandas(data)

@@ -32,8 +32,8 @@ from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.limits import check_memory
 
 #: Where the bias is a share r of the estimates, its correction leaves up to a r + b r ** 3 of it. These are a and b, an
-#: envelope of the simulations in benchmarks/panel.py.
-_REMAINING = (0.3, 4.0)
+#: envelope of the simulations in benchmarks/panel.py. Other links than the logit leave more.
+_REMAINING, _BY_LINK = (0.3, 4.0), {"logit": 1.0, "cauchit": 3.0}
 #: The most bias, in standard errors, that may remain.
 _MOST_REMAINING = 0.5
 
@@ -141,7 +141,7 @@ class AbsorbedDataset(SampleDataset):
     def remaining_share(self, estimate: AbsorbedEstimate) -> float:
         """Return the share of its first-order bias that a corrected estimate may still have."""
         share = max(estimate.share, self.leverage)
-        return share * (_REMAINING[0] + _REMAINING[1] * share**2)
+        return _BY_LINK.get(estimate.objective.family.link, 1.3) * share * (_REMAINING[0] + _REMAINING[1] * share**2)
 
     def assess(self, estimate: Estimate) -> Assessment:
         assert isinstance(estimate, AbsorbedEstimate)
