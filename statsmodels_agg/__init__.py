@@ -8,6 +8,7 @@ from statsmodels_agg.kinds.cells import MomentCells, aggregate
 from statsmodels_agg.kinds.composite import MarginalHistograms, marginal_histograms
 from statsmodels_agg.kinds.histogram import Histogram, histogram
 from statsmodels_agg.models.conditional import FixedEffectsOrderedLogit
+from statsmodels_agg.models.interval import IntervalRegression
 from statsmodels_agg.models.nominal import MultinomialLogit, OneVsRestLogit
 from statsmodels_agg.models.ordered import AdjacentCategoryLogit, ContinuationRatioLogit, CumulativeLogit
 from statsmodels_agg.models.paper import CompositeOvR, MixedSymbolicLogit, SymbolicOvR
@@ -27,6 +28,7 @@ __all__ = [
     "EstimationError",
     "FixedEffectsOrderedLogit",
     "Histogram",
+    "IntervalRegression",
     "LogitResults",
     "MarginalHistograms",
     "MixedSymbolicLogit",

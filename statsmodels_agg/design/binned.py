@@ -1,5 +1,6 @@
 """The formula function ``binned``."""
 
+import ast
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -8,6 +9,7 @@ import pandas as pd
 
 from statsmodels_agg._typing import BoolArray, FloatArray
 from statsmodels_agg.design.labels import Reading, read_labels
+from statsmodels_agg.design.syntax import tree
 from statsmodels_agg.design.values import Bracket, is_numeric, to_coded, to_numbers
 from statsmodels_agg.errors import listing
 
@@ -51,6 +53,13 @@ def binned(
     means = None if mean is None else _means(mean, lo, hi, log)
     lo, hi = _logarithms(lo, hi) if log else (lo, hi)
     return Bracket(lo, hi, means, bool(log), labels)
+
+
+def reads_labels(code: str) -> bool:
+    """Whether an expression is ``binned()`` of one column, in place of two limits."""
+    if not (code.startswith("binned(") and isinstance(call := tree(code), ast.Call)):
+        return False
+    return len(call.args) < 2 and all(keyword.arg != "hi" for keyword in call.keywords)
 
 
 def check_limits(code: str, bracket: Bracket, first: Callable[[BoolArray], str]) -> None:

@@ -29,7 +29,7 @@ _UNAVAILABLE = {
     "the groups, or give them dummies with C(id). A logical or is written I(a | b).",
     "absorbed": "Absorbed fixed effects, as in 'y ~ x | id', need rows, and ologit or a binary logit. Here, give the "
     "groups dummies with C(id). A logical or is written I(a | b).",
-    "binned": "An outcome in binned() is not available here. Fit the brackets as the ordered levels of an outcome.",
+    "binned": "An outcome in binned() needs interval regression, intreg. Here, fit the brackets as ordered levels.",
 }
 
 

@@ -42,6 +42,10 @@ def check_reducible(objective: Likelihood, method: str) -> None:
     """Raise unless `reduce_bias` can stand in for this `method` on this objective."""
     if method != "newton":
         raise ValueError(f"bias_reduction has a solver of its own, so leave out method={method!r}.")
+    if objective.family.known_cuts:
+        raise UnsupportedError(
+            "bias_reduction adds pseudo-counts to an outcome's levels, and intreg's outcome has none."
+        )
     if not objective.term.is_rows:
         raise UnsupportedError(
             "bias_reduction needs exact rows, in a frame or in files. On other data, fit_regularized gives finite "

@@ -21,6 +21,11 @@ def _involved(family: Family, directions: FloatArray) -> list[Parameter]:
 
 def collinearity(family: Family, directions: FloatArray) -> CollinearityError:
     involved = _involved(family, directions)
+    if any(parameter.role == "sigma" for parameter in involved):
+        return CollinearityError(
+            "sigma is not identified: the brackets are all open, and the covariates tell at which limit each row was "
+            "split. It takes a closed bracket, or limits that differ between rows with the same covariates."
+        )
     columns = dict.fromkeys(
         family.columns[column] if role == "slope" and column is not None else name
         for name, role, column, _ in involved
@@ -59,10 +64,37 @@ def separation(family: Family, directions: FloatArray, supremum: float) -> Separ
             names,
             supremum,
         )
+    if any(parameter.role == "sigma" for parameter in involved):
+        return vanishing_sigma(supremum)
+    if family.known_cuts:
+        return SeparationError(
+            f"Separation: the data determine no finite estimate of {listing(names, 20)}. All the rows of some group "
+            "are in brackets that are open at the same end. Remove the term, or merge that group with another.",
+            names,
+            supremum,
+        )
     return SeparationError(
         f"Separation: the likelihood keeps rising as {listing(names, 20)} grow{'s' * (len(names) == 1)} without bound, "
         "so no finite estimate exists. Some outcome levels are perfectly predicted, or absent from a group. Remove "
         "or merge the terms or levels concerned, or use fit(bias_reduction=True) on rows, or fit_regularized.",
         names,
+        supremum,
+    )
+
+
+def vanishing_sigma(supremum: float) -> SeparationError:
+    return SeparationError(
+        "Separation: the covariates predict every row's bracket without error, so the likelihood keeps rising as sigma "
+        "falls to zero. Remove any covariate that is made from the outcome, or use fewer covariates.",
+        ("sigma",),
+        supremum,
+    )
+
+
+def diverging_sigma(supremum: float) -> SeparationError:
+    return SeparationError(
+        "The data determine no finite sigma: the brackets are all open, and rows with a higher limit are no more often "
+        "below it. Check that the lower and the upper limits are the right way round.",
+        ("sigma",),
         supremum,
     )

@@ -5,12 +5,14 @@ a curved valley along which Newton's method crawls. In the parameters of the mod
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import EstimationError, listing
 from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
+from statsmodels_agg.estimation.olsen import maximise_concave
 from statsmodels_agg.families import Family, ParameterMap
 from statsmodels_agg.likelihood.objective import Derived, Objective
 from statsmodels_agg.likelihood.term import Evaluation
@@ -21,7 +23,11 @@ _LARGEST_EXPONENT = 300.0
 
 @dataclass(frozen=True, eq=False)
 class ScaleCentring:
-    """The change to the centred model's parameters. `centre` is c at gamma's positions, and `location` 1 elsewhere."""
+    """The change to the centred model's parameters.
+
+    `centre` is c at gamma's positions. `location` is the power of exp(c'gamma) on each parameter: 1 for slopes and
+    cuts, or where the cuts are known, -1 for sigma alone.
+    """
 
     centre: FloatArray
     location: FloatArray
@@ -30,7 +36,8 @@ class ScaleCentring:
     def of(cls, family: Family) -> "ScaleCentring | None":
         if not any(family.scale_centre):
             return None
-        centre, location = np.zeros(family.size), np.ones(family.size)
+        centre, location = np.zeros(family.size), np.full(family.size, float(not family.known_cuts))
+        location[family.positions("sigma")] = -1.0
         centre[family.positions("scale")], location[family.positions("scale")] = family.scale_centre, 0.0
         return cls(centre, location)
 
@@ -50,7 +57,7 @@ class ScaleCentring:
         if not plain.hessian.size:
             return linear
         pull = self.location * plain.score
-        bend = np.outer(pull * self.factors(theta) + (pull @ theta) * self.centre / 2, self.centre)
+        bend = np.outer(pull * self.factors(theta) + (self.location * pull @ theta) * self.centre / 2, self.centre)
         return replace(linear, hessian=linear.hessian + bend + bend.T)
 
 
@@ -68,13 +75,17 @@ class _Centred(Derived):
 
 
 def with_centred_scale(optimiser: Optimiser = newton) -> Optimiser:
-    """Return an optimiser that solves the centred problem, where a family has a `scale_centre`."""
+    """Return an optimiser that solves the centred problem, where a family has a `scale_centre`.
+
+    Where the cuts are known, it also works in the parameters of `estimation.olsen`.
+    """
 
     def maximise(objective: Objective, start: FloatArray) -> Estimate:
         family = objective.family
+        inner = partial(maximise_concave, optimiser) if family.known_cuts else optimiser
         if (centring := ScaleCentring.of(family)) is None:
-            return optimiser(objective, start)
-        centred = optimiser(_Centred(objective, centring), start / centring.factors(start))
+            return inner(objective, start)
+        centred = inner(_Centred(objective, centring), start / centring.factors(start))
         if abs(centring.centre @ centred.theta) > 0.9 * _LARGEST_EXPONENT:
             far = listing(family.names[i] for i in np.flatnonzero(centring.centre))
             raise EstimationError(f"The covariate of {far} lies too far from zero. Wrap it in center().")

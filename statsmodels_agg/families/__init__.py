@@ -2,6 +2,7 @@
 
 from statsmodels_agg.families.adjacent import AdjacentCategory
 from statsmodels_agg.families.base import Family, Parameter, Part
+from statsmodels_agg.families.bracketed import Bracketed
 from statsmodels_agg.families.conditional import ConditionalLogit
 from statsmodels_agg.families.continuation import ContinuationRatio
 from statsmodels_agg.families.cumulative import Cumulative
@@ -13,6 +14,7 @@ from statsmodels_agg.families.parameter_map import ParameterMap
 
 __all__ = [
     "AdjacentCategory",
+    "Bracketed",
     "ConditionalLogit",
     "ContinuationRatio",
     "Cumulative",

@@ -32,7 +32,7 @@ class Parameter(NamedTuple):
     """
 
     name: str
-    role: Literal["slope", "scale", "cut", "intercept", "sd", "corr"]
+    role: Literal["slope", "scale", "cut", "intercept", "sd", "corr", "sigma", "shift"]
     column: int | None
     equation: int | None
 
@@ -66,12 +66,16 @@ class Traits:
     cumulative: ClassVar[bool] = False
     #: Whether each equation compares a level with the first.
     has_base_level: ClassVar[bool] = False
+    #: Whether the outcome is a number that is seen in brackets, so that the index is its mean, in its own units.
+    known_cuts: ClassVar[bool] = False
     #: The choices of ``predict(which=)``.
     predictions: ClassVar[tuple[str, ...]] = ("prob", "linear")
     #: The sign with which x'beta enters the thresholds.
     sign: ClassVar[float] = 1.0
 
     link: str = "logit"
+    #: The rough size of the errors, in the units of the index.
+    unit: float = 1.0
     #: The position of the column of ones, if there is one.
     intercept: int | None = None
     #: Which columns of x have a slope in each equation.

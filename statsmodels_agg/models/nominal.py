@@ -2,13 +2,11 @@
 
 from typing import Any, ClassVar
 
-import numpy as np
-
 from statsmodels_agg.estimation.newton import Estimate
 from statsmodels_agg.families import Multinomial, Nominal, OneVsRest
 from statsmodels_agg.inference.covariance import CovarianceSpec
 from statsmodels_agg.kinds.dataset import Dataset
-from statsmodels_agg.models.base import LogitModel, centre_of
+from statsmodels_agg.models.base import LogitModel, centred_columns
 
 
 class _NominalLogit(LogitModel):
@@ -16,18 +14,9 @@ class _NominalLogit(LogitModel):
     _accepts = ("absorbed", "random")
 
     def _family(self, dataset: Dataset, **_: Any) -> Nominal:
-        design = dataset.schema.design
-        if not design.columns:
-            raise ValueError("The model has no columns; it needs at least a constant.")
-        if dataset.schema.formula is None:
-            low, high = dataset.representative.column_ranges
-            ones = np.flatnonzero((low == 1) & (high == 1)).tolist()
-        else:
-            ones = [j for j, recipe in enumerate(design.recipes) if not recipe]
-        # Only an intercept can absorb a shift in a column.
-        centre = centre_of(dataset) if ones else np.zeros(len(design.columns))
-        centre[ones[:1]] = 0.0
-        return self._family_class(design.columns, dataset.schema.outcome.labels, centre, ones[0] if ones else None)
+        return self._family_class(
+            dataset.schema.design.columns, dataset.schema.outcome.labels, *centred_columns(dataset)
+        )
 
 
 class MultinomialLogit(_NominalLogit):

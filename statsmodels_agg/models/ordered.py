@@ -18,8 +18,7 @@ from statsmodels_agg.families.laws import LINKS
 from statsmodels_agg.families.ordered import SPACINGS
 from statsmodels_agg.inference.covariance import CovarianceSpec
 from statsmodels_agg.kinds.dataset import Dataset
-from statsmodels_agg.likelihood.rows import column_ranges
-from statsmodels_agg.models.base import LogitModel, centre_of
+from statsmodels_agg.models.base import LogitModel, centre_of, scale_centre_of
 
 
 class _OrderedLogit(LogitModel):
@@ -48,10 +47,7 @@ class _OrderedLogit(LogitModel):
         scales, spacing = scale.columns if scale else (), cuts if len(levels) > 3 else "flexible"
         family = self._family_class(design.columns, levels, centre_of(dataset), free, link, scales, spacing=spacing)
         family.check_free(free)
-        if not family.scale_columns or (z := dataset.representative.z) is None:
-            return family
-        low, high = column_ranges(z)
-        return replace(family, scale_centre=tuple(np.where((low > 0) | (high < 0), (low + high) / 2, 0.0)))
+        return replace(family, scale_centre=scale_centre_of(dataset)) if family.scale_columns else family
 
     def _remarks(self, estimate: Estimate, spec: CovarianceSpec) -> list[str]:
         family = estimate.objective.family

@@ -51,6 +51,8 @@ def odds_ratios(self: "LogitResults", alpha: float = 0.05, *, method: str = "wal
 
 def ratio_positions(family: Family) -> IntArray:
     """Return the positions of the parameters whose exponentials are odds ratios, or refuse a link that has none."""
+    if family.known_cuts:
+        raise UnsupportedError("The slopes of intreg are in the outcome's own units, so exp(slope) is no odds ratio.")
     if (link := family.link) != "logit":
         raise UnsupportedError(
             f"exp(slope) is an odds ratio only under the logit link, not {link!r}. Use get_margeff() instead."

@@ -120,6 +120,10 @@ class FitResults(SavedResults):
         groups = {f"Groups ({name})": f"{count:,}" for name, count in facts.groups.items()}
         return {**groups, "Estimator": self.estimator, "Likelihood": facts.likelihood, "Weights": facts.weighting}
 
+    def legend(self) -> list[str]:
+        """Return sentences on how to read the estimates, which a summary prints and a table for a paper does not."""
+        return []
+
     def remarks(self) -> list[str]:
         """Return the notes under a table."""
         untested = [f"No tests or intervals are given: {self.facts.why}."] * (self.facts.inference == "none")

@@ -13,6 +13,7 @@ from statsmodels_agg._keywords import strict_keywords
 from statsmodels_agg.design.labels import describe_labels
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.families import Family
+from statsmodels_agg.families.bracketed import ERRORS
 from statsmodels_agg.inference.hypothesis import quadratic_test
 from statsmodels_agg.results.layout import Document, Report, Table
 from statsmodels_agg.results.markup import Figure, count, fixed, number
@@ -118,6 +119,8 @@ class FrameReport(statsmodels_summary2.Summary, Document):
 def model_name(results: FitResults) -> str:
     """Return a few words such as "Cumulative logit, partial proportional odds"."""
     family = results.family
+    if family.known_cuts:
+        return f"{results.model.title}, {ERRORS[family.link]} errors" + ", scale effects" * bool(family.scale_columns)
     if not family.ordered:
         return f"{results.model.title} logit"
     common = "proportional odds" if family.link == "logit" and family.cumulative else "parallel slopes"
@@ -160,6 +163,8 @@ def estimates_table(frame: pd.DataFrame, blocks: Sequence[Any] | None = None, **
 
 def parameter_blocks(family: Family) -> list[Any]:
     """Return each parameter's block in a summary: its role in a cumulative model, otherwise its equation."""
+    if family.known_cuts:
+        return [p.role in ("sigma", "scale") for p in family.parameters]
     return ["sd" if p.role in ("sd", "corr") else p.role if family.ordered else p.equation for p in family.parameters]
 
 
@@ -233,8 +238,12 @@ def _overall_wald_pvalue(results: "LogitResults") -> float:
 
 
 def _notes(results: "LogitResults") -> list[str]:
-    labelled = (factor.expression for factor in results.schema.factors.values() if factor.expression.labels)
-    notes, facts = [*(describe_labels(e.code, e.labels) for e in labelled), *results.notes], results.facts
+    factors = (results.schema.outcome.brackets, *results.schema.factors.values())
+    labelled = (factor.expression for factor in factors if factor and factor.expression.labels)
+    notes, facts = (
+        [*results.legend(), *(describe_labels(e.code, e.labels) for e in labelled), *results.notes],
+        results.facts,
+    )
     if facts.inference == "none":
         notes.append(f"No tests or intervals are given: {facts.why}.")
     elif not results.is_likelihood:

@@ -1,6 +1,5 @@
 """The ``binned()`` terms that are refused before any density is estimated."""
 
-import ast
 from collections.abc import Callable, Mapping
 from itertools import combinations, product
 
@@ -8,9 +7,8 @@ import numpy as np
 
 from statsmodels_agg._typing import BoolArray
 from statsmodels_agg.design import Bracket, Coded, Value
-from statsmodels_agg.design.binned import check_limits
+from statsmodels_agg.design.binned import check_limits, reads_labels
 from statsmodels_agg.design.schema import Schema
-from statsmodels_agg.design.syntax import tree
 from statsmodels_agg.errors import CollinearityError, UnsupportedError
 from statsmodels_agg.kinds.brackets.within import all_exact, brackets_in
 
@@ -28,7 +26,7 @@ def check_terms(schema: Schema, values: Mapping[str, Value], first: Callable[[Bo
                 f"scale= cannot hold {code!r}: the scale's covariates must be known exactly. Use the brackets as a "
                 "factor there."
             )
-        if isinstance(call := tree(code), ast.Call) and len(call.args) == 1 and all_exact(bracket):
+        if reads_labels(code) and all_exact(bracket):
             raise ValueError(
                 f"{code!r} needs a column of printed labels or pandas intervals, or two limits, as in binned(lo, hi). "
                 "This one holds plain numbers."

@@ -92,8 +92,8 @@ class UniformDataset(BracketDataset):
     @cached_property
     def term(self) -> Boxes | Mixture:
         layout, brackets = self.layout, brackets_in(self.values)
-        if any(len(product) > 1 for product in layout.products):
-            # A product of two bracketed variables does not fill a box evenly.
+        if any(len(product) > 1 for product in layout.products) or layout.rows.bounds is not None:
+            # A product of two bracketed variables does not fill a box evenly, and boxes need an outcome with levels.
             return layout.mixture(self.schema.within.rules(self.values, None))
         widths = np.column_stack([brackets[code].hi - brackets[code].lo for (code,) in layout.products])
         spans = layout.loadings * widths[:, layout.dimensions]

@@ -26,6 +26,7 @@ from statsmodels_agg.kinds.brackets.corrections import Corrections, Unknowns, sh
 from statsmodels_agg.kinds.brackets.nodes import Layout, Rule
 from statsmodels_agg.likelihood.mixture import Mixture
 from statsmodels_agg.likelihood.objective import Likelihood, QuadraticPenalty
+from statsmodels_agg.likelihood.rows import Rows
 
 #: Rows are split by bracket, which spares them the other brackets' columns, while pieces keep about this many.
 _PIECE_ROWS, _LARGEST_PIECE = 1500, 1 << 15
@@ -71,12 +72,13 @@ class Nuisance:
         moments, shrunk = column_moments(rows), family.positions("slope", "scale")
         ridge = np.zeros((family.size, family.size))
         ridge[shrunk, shrunk] = moments.spreads[parameter_columns(family)[shrunk]] ** 2
+        ridge[family.positions("slope")] /= family.unit**2
         ridge *= family.size / rows.total_weight / self.count_per_weight**2
         theta = safe = family.start(np.bincount(rows.y, rows.weights).astype(float))
         with suppress(EstimationError):
             shrinking = with_centred_scale(lambda inner, start: newton(QuadraticPenalty(inner, start, ridge), start))
             theta = shrinking(Likelihood(family, rows), theta).theta
-        level, widening = moments.means[rows.x.shape[1] :], dict.fromkeys(self.unknowns, 1.0)
+        level, widening = _scale_mean(rows), dict.fromkeys(self.unknowns, 1.0)
         term, settled, floor = None, None, -np.inf
         for _ in range(_ROUNDS):
             anchor = Anchor(theta[family.slope_positions] * np.exp(-level @ theta[family.positions("scale")]), widening)
@@ -112,9 +114,8 @@ class Nuisance:
             return replace(earlier, pieces=tuple(replace(p, gains=gains[:, p.positions]) for p in earlier.pieces))
         made = ordered_map(lambda rows: self._piece(rows, anchor.slopes, plain), self._splits)
         pieces, rows = tuple(replace(p, gains=p.gains * factors[p.positions]) for p in made), plain.base
-        scale_mean = np.zeros(0) if rows.z is None else np.average(rows.z, axis=0, weights=rows.weights)
         start = WarmStart() if earlier is None else earlier.start
-        return Profiled(plain, pieces, np.zeros(factors.size), 1 / self.count_per_weight, scale_mean, start)
+        return Profiled(plain, pieces, np.zeros(factors.size), 1 / self.count_per_weight, _scale_mean(rows), start)
 
     def whole(self, anchor: Anchor, plain: Mixture, scale: float) -> tuple[Mixture, IntArray]:
         """Return one mixture whose last columns have entries of the nuisance as their slopes, and which entries.
@@ -205,6 +206,13 @@ class Nuisance:
         entries = np.concatenate(loadings).T, np.concatenate(columns), np.concatenate(dimensions)
         term = Mixture(replace(own.base, x=np.concatenate(x).T), *entries, np.array(values), own.shares)
         return Piece(rows, term, np.concatenate(positions), np.hstack(gains))
+
+
+def _scale_mean(rows: Rows) -> FloatArray:
+    """Return the z at which slopes are measured. Those of an outcome in brackets have its units at any z."""
+    if rows.z is None:
+        return np.zeros(0)
+    return np.average(rows.z, axis=0, weights=rows.weights) * (rows.bounds is None)
 
 
 def _split(rows: IntArray, groups: IntArray) -> list[IntArray]:

@@ -11,6 +11,7 @@ import pandas as pd
 from statsmodels_agg._threads import slices
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design import Formula
+from statsmodels_agg.design.binned import reads_labels
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.schema import Node, Schema
 from statsmodels_agg.design.selection import Selection
@@ -35,6 +36,8 @@ def streamed_dataset(data: Any, request: Request, in_memory: Callable[[Selection
     """Prepare a source for an exact fit. A small one, or one with brackets or groups, is loaded for `in_memory`."""
     extract = Extract.open(data, request)
     whole = any(code.startswith("binned(") for code in extract.expressions())
+    # Labels are read together, as only its neighbours show where "25-34" ends.
+    whole |= reads_labels(Formula.parse(request.formula).outcome)
     whole |= bool(Formula.parse(request.formula).groupings)
     with extract.table.naming_files():
         if whole or extract.is_small:

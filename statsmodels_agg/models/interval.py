@@ -1,0 +1,177 @@
+"""The model for an outcome that is known only by its brackets."""
+
+from typing import Any, NoReturn
+
+import numpy as np
+
+from statsmodels_agg._keywords import check_choice
+from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.design import Formula
+from statsmodels_agg.design.binned import reads_labels
+from statsmodels_agg.design.request import Request
+from statsmodels_agg.design.syntax import tree
+from statsmodels_agg.errors import EstimationError, UnsupportedError, listing
+from statsmodels_agg.estimation.newton import Estimate
+from statsmodels_agg.families import Bracketed, Family
+from statsmodels_agg.families.bracketed import ERRORS
+from statsmodels_agg.inference.covariance import CovarianceSpec
+from statsmodels_agg.kinds.dataset import Dataset
+from statsmodels_agg.kinds.dispatch import to_dataset
+from statsmodels_agg.kinds.outcome_brackets import bracket_arrays, outcome_rows
+from statsmodels_agg.kinds.summary import Summary
+from statsmodels_agg.likelihood.rows import Rows
+from statsmodels_agg.models.base import LogitModel, centred_columns, scale_centre_of
+from statsmodels_agg.results.interval import IntervalResults
+
+#: So many rows give a start.
+_GLANCE = 5000
+
+
+class IntervalRegression(LogitModel):
+    """Linear regression for an outcome in brackets: y = x'beta + offset + sigma * exp(z'gamma) * e.
+
+    In a formula the outcome is ``binned(lo, hi)`` or ``binned(label)``, perhaps with ``log=True``. Each row may have
+    its own limits. A missing or infinite limit is an open end, and equal limits are an exact value.
+
+    Parameters
+    ----------
+    endog : two columns of limits, or one of labels or pandas intervals
+    exog : array or DataFrame
+        It needs its own constant column.
+    freq_weights, sampling_weights, offset, subset, missing
+        See `LogitModel`.
+    link : {"probit", "logit"}
+        Normal errors, or logistic ones, whose standard deviation is 1.81 sigma.
+    scale : str, optional
+        A right-hand side for z, such as ``"male + age"``. With arrays, a sum of exog's columns, or a matrix.
+
+    Examples
+    --------
+    >>> import statsmodels_agg.formula as smaf
+    >>> from statsmodels.datasets import anes96
+    >>> df = anes96.load_pandas().data
+    >>> df["group"] = pd.cut(df["age"], [-np.inf, 30, 45, 60, np.inf])
+    >>> list(smaf.intreg("binned(group) ~ TVnews", df).fit().params.index)
+    ['Intercept', 'TVnews', 'sigma']
+    """
+
+    family_key = "bracketed"
+    title = "Interval regression"
+    _family_options = ("link",)
+    _request_options = ("scale",)
+    _accepts = ("binned",)
+
+    def __init__(self, endog: Any, exog: Any = None, **options: Any) -> None:
+        request, family_options = self._split("", {}, {"missing": "raise", **options}, ())
+        request.refuse("levels", because="the brackets' limits give their order")
+        self._attach(bracket_arrays(endog, exog, request), family_options)
+
+    @staticmethod
+    def _to_dataset(data: Any, request: Request) -> Dataset:
+        if isinstance(data, Summary):
+            raise UnsupportedError("A summary does not hold an outcome in brackets. Fit intreg to the rows or a table.")
+        request.refuse("levels", because="the brackets' limits give their order")
+        if not (outcome := Formula.parse(request.formula).outcome).startswith("binned("):
+            raise ValueError(
+                f"The outcome of intreg is written binned(lo, hi), with a column for each limit, or binned(label), "
+                f"with a column of printed labels or pandas intervals; not {outcome!r}."
+            )
+        if any(keyword.arg == "mean" for keyword in getattr(tree(outcome), "keywords", ())):
+            raise UnsupportedError("mean= is for a covariate. The outcome's mean in a bracket follows from the model.")
+        dataset = to_dataset(data, request)
+        brackets = dataset.schema.outcome.brackets
+        assert brackets is not None
+        if reads_labels(outcome) and not brackets.expression.labels and dataset.schema.outcome.observed == ("exact",):
+            raise ValueError(
+                f"{outcome!r} holds plain numbers. If they are codes for brackets, map them to labels or to two "
+                "columns of limits. If they are exact values, give them as both limits."
+            )
+        return dataset
+
+    def _family(self, dataset: Dataset, link: str = "probit", **_: Any) -> Bracketed:
+        check_choice("link", link, ERRORS)
+        schema, (centre, intercept) = dataset.schema, centred_columns(dataset)
+        location, unit = _middle_and_spread(dataset.representative)
+        return Bracketed(
+            schema.design.columns,
+            schema.outcome.labels,
+            centre,
+            link,
+            intercept,
+            schema.scale.columns if schema.scale else (),
+            scale_centre_of(dataset),
+            location,
+            unit if intercept is not None else float(np.hypot(location, unit)),
+        )
+
+    def _attach(self, dataset: Dataset, family_options: dict[str, Any]) -> None:
+        _check_spread(dataset)
+        super()._attach(dataset, family_options)
+
+    def _name_parameters(self, family: Family) -> None:
+        super()._name_parameters(family)
+        self.df_model = family.size - 1 - self.has_constant
+
+    @property
+    def endog(self) -> FloatArray | None:  # type: ignore[override]
+        """The lower and upper limits, when the data are rows in memory."""
+        return getattr(self.held_dataset and self.held_dataset.exact_rows, "bounds", None)
+
+    def predict(self, params: Any, exog: Any = None, *, offset: Any = None, which: str = "mean") -> FloatArray:
+        """Return the outcome's mean at `params`. The results' `predict` has the other predictions."""
+        check_choice("which", which, ("mean", "linear"))
+        return super().predict(params, exog, offset=offset, which="linear")[:, 0]
+
+    def _results_class(self) -> type[IntervalResults]:
+        return IntervalResults
+
+    def _remarks(self, estimate: Estimate, spec: CovarianceSpec) -> list[str]:
+        family = self.family
+        far = [name for name, centre in zip(family.scale_columns, family.scale_centre, strict=True) if centre]
+        remark = f"sigma is the scale at {listing(far)} = 0, outside the data. center() in scale= moves that inside."
+        return [remark] * bool(far)
+
+    def _refuse(self, *args: Any, **options: Any) -> NoReturn:
+        raise UnsupportedError(
+            "intreg has no penalised or Bayesian fit: the penalties and priors are made for slopes in log odds, and "
+            "these are in the outcome's units."
+        )
+
+    fit_regularized = regularization_path = fit_bayes = _refuse
+
+
+def _net_bounds(rows: Rows) -> FloatArray:
+    assert rows.bounds is not None
+    return rows.bounds if rows.offset is None else rows.bounds - rows.offset[:, None]
+
+
+def _middle_and_spread(rows: Rows) -> tuple[float, float]:
+    """The spread is that of each bracket's nearest point, which a top limit such as 9,999,999 cannot inflate."""
+    lo, hi = _net_bounds(rows if len(rows) < _GLANCE else rows.take(np.arange(0, len(rows), len(rows) // _GLANCE))).T
+    middles = np.where(np.isinf(lo), hi, lo) / 2 + np.where(np.isinf(hi), lo, hi) / 2
+    middle = float(np.median(middles))
+    spread = 1.3 * np.sqrt(np.mean((np.clip(middle, lo, hi) - middle) ** 2))
+    return middle, float(spread or middles.std() or abs(middle) or 1.0)
+
+
+def _check_spread(dataset: Dataset) -> None:
+    """Refuse brackets that all hold or touch one value: a constant with no error would explain them."""
+    highest_lo, lowest_hi = -np.inf, np.inf
+    for rows in outcome_rows(dataset):
+        lo, hi = _net_bounds(rows).T
+        highest_lo, lowest_hi = max(highest_lo, lo.max()), min(lowest_hi, hi.min())
+        if highest_lo > lowest_hi:
+            return
+    outcome = dataset.schema.outcome
+    name = f"the outcome {outcome.name!r}" + ", less its offset," * bool(dataset.schema.offset)
+    value = lowest_hi if lowest_hi < np.inf else highest_lo
+    shown = f"{np.exp(value) if outcome.log else value:g}"
+    if highest_lo == lowest_hi and outcome.observed != ("exact",):
+        raise EstimationError(
+            f"The brackets say only whether {name} lies below or above {shown}, so sigma is not identified. That takes "
+            "three brackets, or limits that differ between rows. Fit a binary model: ologit with link='probit'."
+        )
+    raise EstimationError(
+        f"In every row {name} could be {shown}, as when all the rows are in one bracket. The data show no variation "
+        "to explain."
+    )
