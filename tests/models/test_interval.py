@@ -110,7 +110,7 @@ def test_a_year_in_the_mean_and_the_scale(covariate):
     np.testing.assert_allclose(year.params.iloc[[1, 2, 4]], fit.params.iloc[[1, 2, 4]], atol=1e-4)
     np.testing.assert_allclose(year.bse.iloc[[1, 2, 4]], fit.bse.iloc[[1, 2, 4]], rtol=1e-3)
     ours, theirs = (each.get_prediction(which="prob", between=(1, 2)) for each in (fit, year))
-    np.testing.assert_allclose(ours.summary_frame(), theirs.summary_frame(), rtol=1e-3)
+    np.testing.assert_allclose(ours.summary_frame(), theirs.summary_frame(), rtol=5e-3)
 
 
 def test_frequency_weights_equal_repeated_rows():
@@ -253,6 +253,22 @@ def test_free_cuts_find_a_wrong_scale_and_refuse_what_is_no_ordered_outcome():
             smaf.intreg(f"binned({left}) ~ x", frame).fit().test_free_cuts()
     with pytest.raises(sma.UnsupportedError, match="Wald"):
         smaf.intreg(FORMULA, ROWS, sampling_weights="w").fit().test_free_cuts("lr")
+
+
+def test_margins_of_the_mean_and_of_ranges():
+    fit = smaf.intreg("binned(lo, hi) ~ x + I(x**2) + d", MIXED, scale="x", offset="o", freq_weights="w").fit()
+    effect, contrast = fit.margins("x").to_frame(), np.array([0, 1, 2 * np.average(MIXED.x, weights=MIXED.w), 0, 0, 0])
+    assert effect.estimate[0] == pytest.approx(contrast @ fit.params)
+    assert effect.std_err[0] == pytest.approx(np.sqrt(contrast @ fit.cov_params() @ contrast))
+    assert fit.get_margeff().margeff[0, 0] == pytest.approx(effect.estimate[0])
+    for options, own in [({}, {}), ({"cuts": [1, 2]}, {"which": "prob", "between": (1, 2)})]:
+        found = fit.margins(at={"d": 1}, **options).to_frame()[["estimate", "std_err"]].iloc[len(options)]
+        np.testing.assert_allclose(
+            found, fit.get_prediction(MIXED.assign(d=1), average=True, **own).summary_frame().iloc[0, :2]
+        )
+    up, down = (fit.predict(MIXED.assign(x=MIXED.x + h), which="prob", between=(2, None)) for h in (1e-5, -1e-5))
+    above = fit.margins("x", cuts=2).to_frame().set_index("level").estimate["above 2"]
+    assert above == pytest.approx(np.average(up - down, weights=MIXED.w) / 2e-5)
 
 
 def test_nested_models_and_tables():

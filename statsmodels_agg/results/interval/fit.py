@@ -18,7 +18,9 @@ from statsmodels_agg.kinds.outcome_brackets import outcome_rows
 from statsmodels_agg.likelihood.objective import Objective
 from statsmodels_agg.likelihood.term import Evaluation
 from statsmodels_agg.results.base import LogitResults
+from statsmodels_agg.results.effects.predictor import Predictor
 from statsmodels_agg.results.interval import free_cuts, prediction
+from statsmodels_agg.results.interval.ranges import RangePredictor
 from statsmodels_agg.results.markup import count
 
 _KINDS = {
@@ -87,6 +89,12 @@ class IntervalResults(LogitResults):
         """The outcome's predicted mean in the fitted rows."""
         return self.predict()
 
+    def predictor(self, *, cuts: Any = None) -> Predictor:
+        """Margins are those of the outcome's mean or, with `cuts`, of the probabilities of the ranges between them."""
+        outcome = "mean of log" if self.schema.outcome.log else "mean"
+        mean = replace(super().predictor(), outcomes=(outcome,), probabilities=False)
+        return mean if cuts is None else RangePredictor.of(mean, cuts)
+
     def description(self) -> dict[str, str]:
         return {"Model": f"Interval, {ERRORS[self.family.link]}", **super().description()}
 
@@ -113,7 +121,7 @@ class IntervalResults(LogitResults):
             "'prob', between=...) for probabilities, test_free_cuts() to check the model, or ologit on the brackets."
         )
 
-    test_proportional_odds = autofit = plot_probabilities = plot_slopes_by_cut = _no_levels
+    test_proportional_odds = autofit = plot_slopes_by_cut = _no_levels
     predict = prediction.predict  # type: ignore[assignment]
     get_prediction = prediction.get_prediction  # type: ignore[assignment]
     test_free_cuts = free_cuts.test_free_cuts

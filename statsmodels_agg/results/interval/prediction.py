@@ -18,8 +18,8 @@ from statsmodels_agg.design.mask import RowMask
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.families.bracketed import Errors, Figure
 from statsmodels_agg.kinds.outcome_brackets import outcome_rows
-from statsmodels_agg.results.effects.delta import delta_covariance, standard_errors
 from statsmodels_agg.results.effects.population import given_weights
+from statsmodels_agg.results.effects.predictor import predictor_of, standard_errors
 from statsmodels_agg.results.prediction import Batch, batches, new_rows
 
 if TYPE_CHECKING:
@@ -128,7 +128,7 @@ def get_prediction(
     """
     if agg_weights is not None and (exog is None or not average):
         raise ValueError("agg_weights= goes with new data and average=True; the fitted rows keep their own weights.")
-    target, covariance = _Target.of(self, exog, which, between, exp), delta_covariance(self)
+    target, covariance = _Target.of(self, exog, which, between, exp), predictor_of(self, get_prediction, {}).covariance
     pieces, ranges = target.pieces(exog, offset, True), None
     if average:
         pieces = iter([_average(pieces, _weights(self, exog, offset, agg_weights))])
