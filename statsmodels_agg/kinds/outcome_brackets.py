@@ -48,7 +48,8 @@ def bracket_arrays(endog: Any, exog: Any, request: Request) -> RowDataset:
     kinds = np.where(missing_rows(bracket), np.nan, code_brackets(bracket)[0].codes)
     dataset = array_dataset(column(kinds), exog, request)
     mask = dataset.sample.mask
-    used = Bracket(*(np.asarray(mask.vector(column(end), "endog")) for end in (bracket.lo, bracket.hi)))
+    lo, hi = (np.asarray(mask.vector(column(end), "endog")) for end in (bracket.lo, bracket.hi))
+    used = Bracket(lo, hi)
     check_limits("endog", used, mask.first)
     observed = tuple(ROW_KINDS[int(kind)] for kind in dataset.schema.outcome.observed)
     factor = Factor(replace(Expression.column(name), labels=bracket.labels), "bracket")

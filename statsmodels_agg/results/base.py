@@ -3,13 +3,12 @@
 from contextlib import suppress
 from copy import copy, deepcopy
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, wraps
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from scipy import special
-from statsmodels.base import wrapper
 from statsmodels.base.model import GenericLikelihoodModelResults, LikelihoodModelResults, LikelihoodResultsWrapper
 
 from statsmodels_agg._keywords import check_choice, strict_keywords
@@ -337,7 +336,8 @@ class LogitResultsWrapper(LikelihoodResultsWrapper):
     """Labels a `LogitResults` as pandas objects. Table packages recognise statsmodels results by this base class."""
 
     _wrap_attrs: ClassVar[dict[str, str]] = dict(LikelihoodResultsWrapper._wrap_attrs)
-    _wrap_methods: ClassVar[dict[str, str]] = {"conf_int": "columns"}
+    #: statsmodels would bind these to `LogitResults`, and so pass over a subclass's own.
+    _wrap_methods: ClassVar[dict[str, str]] = {}
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Pass settings such as ``use_t`` on to the results, where they take effect."""
@@ -366,10 +366,11 @@ class LogitResultsWrapper(LikelihoodResultsWrapper):
 
     save.__doc__ = LogitResults.save.__doc__
 
+    @wraps(LogitResults.conf_int)
+    def conf_int(self, *args: Any, **kwargs: Any) -> pd.DataFrame:
+        return self.model.data.wrap_output(self._results.conf_int(*args, **kwargs), "columns")
+
     def cov_params(self, *args: Any, **kwargs: Any) -> Any:
         """Return the covariance of the parameters; options are as in statsmodels."""
         matrix = self._results.cov_params(*args, **kwargs)
         return matrix if args or kwargs else self.model.data.attach_cov(matrix)
-
-
-wrapper.populate_wrapper(LogitResultsWrapper, LogitResults)

@@ -1,7 +1,7 @@
 """The rows that a pass hands to a builder or a likelihood."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -62,7 +62,7 @@ class Chunk:
         def join(name: str) -> Any:
             return _concatenate([getattr(chunk, name) for chunk in chunks])
 
-        return cls(*map(join, ("y", "values", "weights", "frequencies", "offset", "variables")), bounds=join("bounds"))
+        return cls(**{entry.name: join(entry.name) for entry in fields(cls) if entry.name != "position"})
 
     def __len__(self) -> int:
         return self.y.size

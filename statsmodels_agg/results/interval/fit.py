@@ -122,6 +122,6 @@ class IntervalResults(LogitResults):
         )
 
     test_proportional_odds = autofit = plot_slopes_by_cut = _no_levels
-    predict = prediction.predict  # type: ignore[assignment]
+    predict = prediction.predict
     get_prediction = prediction.get_prediction  # type: ignore[assignment]
     test_free_cuts = free_cuts.test_free_cuts
