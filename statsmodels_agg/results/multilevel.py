@@ -22,6 +22,7 @@ from statsmodels_agg.kinds.multilevel.dataset import GroupEffects, MultilevelDat
 from statsmodels_agg.results import hypotheses, prediction
 from statsmodels_agg.results.base import LikelihoodRecord, LogitResults
 from statsmodels_agg.results.effects import Predictor
+from statsmodels_agg.results.proportional_odds.multilevel import MultilevelNullModel
 from statsmodels_agg.results.record import unwrapped
 
 if TYPE_CHECKING:
@@ -100,7 +101,7 @@ class MultilevelResults(LogitResults):
 
     record: MultilevelRecord
     family: Multilevel
-    record_type = MultilevelRecord
+    record_type, null_model_type = MultilevelRecord, MultilevelNullModel
 
     @classmethod
     def of(cls, model: "LogitModel", record: LikelihoodRecord, estimate: Estimate) -> "MultilevelResults":
@@ -327,7 +328,9 @@ class MultilevelResults(LogitResults):
         if exog is None:
             dataset = self.model.dataset
             assert isinstance(dataset, MultilevelDataset)
-            codes = {factor.name: factor.codes for factor in dataset.arrangement.factors}
+            positions = dataset.table_positions()
+            first = slice(None) if positions is None else np.diff(positions, prepend=-1) != 0
+            codes = {factor.name: factor.codes[first] for factor in dataset.arrangement.factors}
         else:
             frame = prediction.new_rows(self.schema, exog, offset)[0]
             codes = {own.name: self._locate(own, frame) for own in self.record.effects}

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from statsmodels_agg._threads import serial_blas
-from statsmodels_agg._typing import BoolArray, FloatArray
+from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import EstimationError, UnsupportedError
 from statsmodels_agg.estimation.multilevel import MarginalEstimate, rough_maximum
 from statsmodels_agg.estimation.newton import Estimate, Optimiser
@@ -110,9 +110,6 @@ class MultilevelBrackets(MultilevelDataset):
         if method == "score" and self.grouped.n_nuisance:
             raise UnsupportedError("With both brackets and random effects, use the Wald or the LR test.")
         self.pooled.check_test(method, self.pooled_fit(restricted.objective.family))  # type: ignore[arg-type]
-
-    def has_limit(self, method: str, tested: BoolArray, freed: BoolArray) -> bool:
-        return not (method == "score" and self.grouped.n_nuisance) and super().has_limit(method, tested, freed)
 
 
 def _widened(family: Multilevel, count: int) -> Multilevel:

@@ -8,7 +8,7 @@ import numpy as np
 
 from statsmodels_agg._progress import progress_bar
 from statsmodels_agg._threads import serial_blas
-from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
+from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.errors import SeparationError, UnsupportedError
 from statsmodels_agg.estimation import multilevel
 from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
@@ -18,7 +18,6 @@ from statsmodels_agg.families.laws import IntervalLaw
 from statsmodels_agg.families.multilevel import Multilevel, RandomEffects
 from statsmodels_agg.inference.covariance import CovarianceSpec
 from statsmodels_agg.inference.sampling import SamplingDesign
-from statsmodels_agg.inference.sparseness import ExpectedCounts
 from statsmodels_agg.kinds.dataset import Assessment, Method
 from statsmodels_agg.kinds.multilevel.arrangement import Arrangement, RandomFactor
 from statsmodels_agg.kinds.multilevel.laplace import judge_laplace
@@ -161,13 +160,6 @@ class MultilevelDataset(SampleDataset):
     def check_test(self, method: str, restricted: Estimate) -> None:
         if method == "brant":
             raise UnsupportedError("Its binary models would ignore the random effects. Use the Wald or LR test.")
-
-    def has_limit(self, method: str, tested: BoolArray, freed: BoolArray) -> bool:
-        """Judge the levels' counts as for independent rows, at the probabilities that the pooled model gives them."""
-        pooled = min(self._pooled_fits.values(), key=lambda fit: fit.theta.size)
-        rows = self.representative
-        counts = ExpectedCounts(pooled.objective.family, pooled.theta, rows, rows.unit_weights, None)
-        return counts.supports(tested, freed, sandwich=False, wald=method == "wald")
 
     def null_value(self, family: Family) -> float:
         raise UnsupportedError("A multilevel model has no one null model.")

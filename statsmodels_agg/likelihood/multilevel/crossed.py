@@ -25,6 +25,7 @@ class Crossing(Groups):
 
     def __init__(self, layout: GroupLayout) -> None:
         self.layout, self.widths = layout, layout.widths
+        self.work = 1e-3 + 4e-11 * layout.n_others**3 + 5e-9 * layout.pairs
 
     @cached_property
     def codes(self) -> list[IntArray]:  # type: ignore[override]

@@ -76,6 +76,11 @@ class GroupedRows(Term):
     def serves(self, family: Family) -> bool:
         return True
 
+    def work(self, points: int) -> float:
+        """Return about the seconds that a score takes."""
+        per_row = 4e-8 * self.order.size + 2e-9 * self.rows.x.shape[1] + 6e-9 * points**self.order.size
+        return 3e-4 * self.order.size + per_row * len(self.rows) + self.groups.work
+
     def pieces(self, points: int) -> list[Piece]:
         leaves = max(_PIECE_NODES // points**self.order.size, 1)
         size = min(self.piece_rows, leaves * len(self.rows) // self.groups.zeros().shape[-1])

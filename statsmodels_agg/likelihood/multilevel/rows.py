@@ -233,6 +233,8 @@ class Groups(ABC):
 
     #: The number of effects that each factor's groups have.
     widths: tuple[int, ...]
+    #: About the seconds that factorising and inverting H take, beyond the passes over the rows.
+    work: float = 0.0
 
     @property
     @abstractmethod

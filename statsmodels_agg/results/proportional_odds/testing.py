@@ -27,6 +27,7 @@ _CALIBRATIONS = {
     "simulated": ("s", "is simulated from the fitted model"),
     "expected": ("e", "is that of the score statistic with expected information"),
     "rao-scott": ("r", "is that of the score statistic with a Rao-Scott adjustment for the design"),
+    "lr": ("l", "is that of the likelihood-ratio test"),
     "score": ("c", "is that of the score test"),
 }
 #: The seconds, roughly, that a pass over rows takes for each row and parameter, when it must read them from a file.
