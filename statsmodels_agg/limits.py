@@ -20,6 +20,8 @@ MAX_INTERACTION_CELLS = 200_000
 MAX_FIT_CELLS = 1000
 #: The effects of crossed factors, beside those of the factor that has the most.
 MAX_CROSSED_EFFECTS = 6000
+#: The random effects whose joint covariance margins for each row's own groups may need.
+MAX_FITTED_EFFECTS = 2000
 #: Quadrature points for one effect, and for all of a row's effects together.
 MAX_QUADRATURE_POINTS, MAX_QUADRATURE_NODES = 300, 20_000
 

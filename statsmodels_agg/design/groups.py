@@ -10,6 +10,7 @@ import pandas as pd
 from statsmodels_agg._typing import BoolArray, IntArray
 from statsmodels_agg.design.expression import Expression, Frame
 from statsmodels_agg.design.frames import standard_column
+from statsmodels_agg.errors import listing
 
 #: Whole numbers are coded by counting, which beats hashing, if their range is within this many times the rows.
 _DENSE_RANGE = 4
@@ -58,6 +59,17 @@ class Grouping:
         keys = pd.MultiIndex.from_arrays(columns) if len(columns) > 1 else pd.Index(columns[0])
         missing = np.logical_or.reduce(masks)
         return np.where(missing, -1, self.labels.get_indexer(keys)).astype(np.int32), missing
+
+    def known(self, frame: pd.DataFrame) -> IntArray:
+        """Return `locate`'s positions, refusing a group that has no fitted effect."""
+        codes, missing = self.locate(frame)
+        if (unseen := (codes < 0) & ~missing).any():
+            variables = list(dict.fromkeys(name for expression in self.expressions for name in expression.variables))
+            raise ValueError(
+                f"{self.name!r} has no fitted effect for {listing(frame.loc[unseen, variables].iloc[0].tolist())}, a "
+                "group that was not in the data. Predict for new groups with random='average'."
+            )
+        return codes
 
 
 def label_column(expression: Expression, frame: Frame) -> pd.Series:

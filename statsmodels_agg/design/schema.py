@@ -45,6 +45,8 @@ class Schema:
         The design of each of the formula's random terms.
     groupings : tuple of Grouping
         The groups of each of `Formula.groupings`.
+    locates : bool
+        Whether `values` also gives each row's groups, under their `group_code`, for columns that are made of them.
     """
 
     formula: Formula | None
@@ -54,6 +56,7 @@ class Schema:
     offset: str | bool = False
     random: tuple[Design, ...] = field(default=(), kw_only=True)
     groupings: tuple[Grouping, ...] = field(default=(), kw_only=True)
+    locates: bool = field(default=False, kw_only=True)
 
     @classmethod
     def build(
@@ -125,7 +128,14 @@ class Schema:
             factor.expression.check_new_data(frame)
         if other := [name for name in self.variables if is_extension_array_dtype(frame[name])]:
             frame = frame.assign(**{name: standard_column(frame[name]) for name in other})
-        return {code: _evaluate(factor, frame) for code, factor in self.factors.items()}
+        values = {code: _evaluate(factor, frame) for code, factor in self.factors.items()}
+        for grouping in self.groupings if self.locates else ():
+            values[self.group_code(grouping.name)] = Coded(grouping.known(frame), tuple(range(len(grouping))))
+        return values
+
+    @staticmethod
+    def group_code(name: str) -> str:
+        return f"(| {name})"
 
     def assemble(self, values: Mapping[str, Value], n_rows: int) -> Arrays:
         """Return the matrices. A row in an empty cell of an interaction is NaN."""

@@ -41,7 +41,7 @@ def rules(width: int) -> list[int]:
 def maximise(
     objective: MarginalLikelihood, start: FloatArray, optimiser: Optimiser, *, settle: bool
 ) -> MarginalEstimate:
-    """Fit with the objective's own points or, to `settle`, with the fewest that the next rule confirms."""
+    """Fit with the objective's own points or, to `settle`, go on from those to the fewest that the next confirm."""
     family = objective.family
     if (centring := ScaleCentring.of(family)) is not None:
         return _with_centred_scale(objective, centring, start, optimiser, settle=settle)
@@ -76,9 +76,8 @@ def unbounded(family: Multilevel) -> SeparationError:
 def _settled(objective: MarginalLikelihood, theta: FloatArray, optimiser: Optimiser) -> tuple[Estimate, float]:
     """Choose a rule near the maximum, and confirm it there."""
     ladder = rules(objective.term.order.size)
-    if objective.points == 1:
-        theta = rough_maximum(objective, theta)
-    objective = objective.changed(points=max(objective.points, ladder[1]))
+    theta = rough_maximum(objective, theta)
+    objective = objective.changed(points=ladder[1])
     here = replace(objective.evaluate(theta, 1), hessian=objective.sketch().evaluate(theta).hessian)
     estimate, gap = None, 0.0
     while True:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
-from typing import Any, Literal, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -86,15 +86,12 @@ class Multilevel(Family):
 
     Attributes
     ----------
-    given : {"average", "zero", "fitted"}
-        The effects at which probabilities are taken. With "fitted", z ends with an effect for each random column.
     reported : bool
         Whether theta is the reported parameters instead, as after `uncentred`.
     """
 
     fixed: Family
     terms: tuple[RandomEffects, ...]
-    given: Literal["average", "zero", "fitted"] = "average"
     reported: bool = False
 
     key = "multilevel"
@@ -229,19 +226,16 @@ class Multilevel(Family):
     def cuts(self, theta: FloatArray) -> FloatArray:
         return self.fixed.cuts(theta[: self.fixed.size])
 
-    def split(self, z: FloatArray | None) -> tuple[FloatArray | None, FloatArray, FloatArray]:
-        """Return the scale's columns, the random columns, and the fitted effects if z has them."""
-        first, width = len(self.scale_columns), self.root_slopes.shape[1]
-        if z is None:
+    def split(self, z: FloatArray | None) -> tuple[FloatArray | None, FloatArray]:
+        """Return the scale's columns and the random columns."""
+        first = len(self.scale_columns)
+        if z is None or z.shape[1] != first + self.root_slopes.shape[1]:
             raise UnsupportedError("A multilevel model predicts from the formula's variables, not from a matrix.")
-        return z[:, :first] if first else None, z[:, first : first + width], z[:, first + width :]
+        return z[:, :first] if first else None, z[:, first:]
 
     def nodes(self, theta: FloatArray, z: FloatArray | None) -> tuple[FloatArray, FloatArray, FloatArray]:
         """Return (size, points, shares): with each share, a row's index is shifted by its size times that point."""
-        scale, columns, effects = self.split(z)
-        if self.given != "average":
-            sizes = (columns * effects).sum(axis=1) if self.given == "fitted" else 0.0 * columns.sum(axis=1)
-            return sizes, np.ones(1), np.ones(1)
+        scale, columns = self.split(z)
         sizes = np.linalg.norm(columns @ self.root(theta), axis=1)
         scaled = sizes if scale is None else sizes * np.exp(-(scale @ theta[self.positions("scale")]))
         # The rule's error falls exponentially as its step becomes small beside the width of the link.
@@ -287,7 +281,7 @@ class _AveragedSurface(Surface):
     def __init__(self, family: Multilevel, theta: FloatArray, arrays: Covariates, offset: FloatArray | None) -> None:
         super().__init__(family, theta, arrays, offset)
         fixed, count = family.fixed, 1 + family.size - family.fixed.size
-        self.scale, self.columns, self.effects = family.split(arrays[1])
+        self.scale, self.columns = family.split(arrays[1])
         self.sizes, self.points, self.shares = family.nodes(theta, arrays[1])
         self.inverse = np.divide(1, self.sizes, out=np.zeros_like(self.sizes), where=self.sizes > 0)
         self.matrix, self.by_parameter = family.covariance(theta)
@@ -301,8 +295,7 @@ class _AveragedSurface(Surface):
 
     def _forms(self, other: FloatArray) -> FloatArray:
         """Return w' (the covariance's derivative) other / size, by parameter and row."""
-        forms = (self.by_parameter @ other * self.columns.T).sum(axis=1) * self.inverse
-        return forms * (self.family.given == "average")
+        return (self.by_parameter @ other * self.columns.T).sum(axis=1) * self.inverse
 
     def _nodes(self) -> Iterator[tuple[float, float, Surface]]:
         for point, share in zip(self.points, self.shares, strict=True):
@@ -316,13 +309,10 @@ class _AveragedSurface(Surface):
         if in_scale.columns.size == dz.columns.size:
             yield from ((share, surface, dx, dz) for _, share, surface in self._nodes())
             return
-        moves = np.zeros((first + 2 * width, n_rows))
+        moves = np.zeros((first + width, n_rows))
         moves[dz.columns] = dz.rates
-        dw = moves[first : first + width]
-        if self.family.given == "average":
-            growth = (self.matrix @ dw * self.columns.T).sum(axis=0) * self.inverse
-        else:
-            growth = (dw * self.effects.T).sum(axis=0) if self.family.given == "fitted" else np.zeros(n_rows)
+        dw = moves[first:]
+        growth = (self.matrix @ dw * self.columns.T).sum(axis=0) * self.inverse
         rates = np.vstack([growth, self._forms(dw) - self.extra[1:] * growth * self.inverse])
         columns = np.append(dx.columns, np.arange(len(self.family.columns), len(self.wide.columns)))
         own = np.broadcast_to(dx.rates, (dx.columns.size, n_rows))

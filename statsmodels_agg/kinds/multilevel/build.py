@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from statsmodels_agg._threads import serial_blas
-from statsmodels_agg._typing import FloatArray
+from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.design import Design
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.selection import Selection
@@ -21,6 +21,7 @@ from statsmodels_agg.kinds.multilevel.arrangement import Arrangement, RandomFact
 from statsmodels_agg.kinds.multilevel.brackets import MultilevelBrackets
 from statsmodels_agg.kinds.multilevel.dataset import MultilevelDataset
 from statsmodels_agg.kinds.rows import SampleDataset
+from statsmodels_agg.likelihood.elimination import totals_by
 from statsmodels_agg.likelihood.multilevel.crossed import Crossing
 from statsmodels_agg.likelihood.multilevel.objective import GroupedRows
 from statsmodels_agg.likelihood.rows import take_rows
@@ -67,6 +68,8 @@ def multilevel_dataset(pooled: Dataset, selection: Selection, request: Request) 
         RandomEffects.standardised(name, design.columns, squares[first:last, first:last], correlated=term.correlated)
         for name, design, term, first, last in zip(names, designs, formula.random, ends, ends[1:], strict=False)
     )
+    for own, group, first in zip(terms, formula.random, ends, strict=False):
+        _check_covariance(own, columns[:, first : first + len(own.columns)], selection.groups[group.group][1])
     arrangement = arrange(factors)
     points = _checked_points(request.quadrature, arrangement)
     method = "Laplace" if points == 1 else "adaptive quadrature"
@@ -114,6 +117,23 @@ def _check_identified(factors: list[RandomFactor], names: Sequence[str], squares
                 f"The random effects {listing(names[j] for j in own)} of {factor.name!r} are collinear{same}. Remove "
                 "one; a slope without its own intercept is written (0 + x | id). center() a variable far from zero."
             )
+
+
+def _check_covariance(term: RandomEffects, columns: FloatArray, codes: IntArray) -> None:
+    """Refuse a term if some change in its parameters leaves the covariance of every two rows of a group as it is."""
+    if len(term.columns) < 2:
+        return
+    own, size = (columns @ term.basis).T, int(codes.max()) + 1
+    sums = np.array([[totals_by(codes, one * other, size) for other in own] for one in own])
+    # The sum over pairs of rows of the products of two parameters' effects on the pair's covariance.
+    i, j = np.transpose(term.entries)
+    gram = np.einsum("abg,cdg->abcd", sums, sums)
+    if Cholesky.of(gram[i[:, None], i, j[:, None], j] + gram[i[:, None], j, j[:, None], i]) is None:
+        raise CollinearityError(
+            f"The data cannot tell apart the variances and correlations of {listing(term.columns)} for {term.group!r}, "
+            "as when a variable with a random slope does not vary within groups. Remove the slope, or give each of its "
+            f"levels a variance with (0 + C(x) || {term.group})."
+        )
 
 
 def _checked_points(points: Any, arrangement: Arrangement) -> int | None:

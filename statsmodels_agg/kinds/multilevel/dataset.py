@@ -1,5 +1,6 @@
 """The dataset of a model with random effects."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -17,14 +18,14 @@ from statsmodels_agg.families import Family
 from statsmodels_agg.families.laws import IntervalLaw
 from statsmodels_agg.families.multilevel import Multilevel, RandomEffects
 from statsmodels_agg.inference.covariance import CovarianceSpec
-from statsmodels_agg.inference.sampling import SamplingDesign
+from statsmodels_agg.inference.sampling import SamplingDesign, StratifiedDesign
 from statsmodels_agg.kinds.dataset import Assessment, Method
 from statsmodels_agg.kinds.multilevel.arrangement import Arrangement, RandomFactor
 from statsmodels_agg.kinds.multilevel.laplace import judge_laplace
 from statsmodels_agg.kinds.rows import SampleDataset
 from statsmodels_agg.likelihood.multilevel.crossed import Crossing
-from statsmodels_agg.likelihood.multilevel.objective import GroupedRows, MarginalLikelihood
-from statsmodels_agg.likelihood.multilevel.rows import Groups, RowModel, inner
+from statsmodels_agg.likelihood.multilevel.objective import GroupedRows, MarginalLikelihood, Piece
+from statsmodels_agg.likelihood.multilevel.rows import RowModel, inner
 from statsmodels_agg.likelihood.rows import Rows
 
 _REFUSALS = {
@@ -131,14 +132,12 @@ class MultilevelDataset(SampleDataset):
         if not self._varies_within_groups:
             raise multilevel.unbounded(family)
         pooled = self.pooled_fit(family)
-        # A start that is given is near enough to choose a rule at.
-        points = 3 if self._settles and start is not None else self.quadrature or 1
         if start is None:
             start = self.start(
                 family, pooled.theta if pooled.converged else family.fixed.start(self.facts.level_totals)
             )
         with progress_bar(label="Fitting", unit=" passes") as bar:
-            objective = MarginalLikelihood.of(family, self.grouped, points).changed(tick=bar.update)
+            objective = MarginalLikelihood.of(family, self.grouped, self.quadrature or 1).changed(tick=bar.update)
             estimate = self._maximise(objective, start, optimiser)
         self._objectives[family.names] = estimate.objective.changed(tick=None)
         return replace(estimate, objective=self._objectives[family.names])
@@ -170,6 +169,10 @@ class MultilevelDataset(SampleDataset):
         if spec.kind not in ("HC0", "HC1", "cluster"):
             raise UnsupportedError(f"A multilevel fit does not take cov_type={spec.kind!r}. Use 'cluster'.")
         top = self.arrangement.factors[0]
+        if spec.independent:
+            # The groups are the observations, and may be few.
+            spec = replace(spec, kind="cluster", use_correction=spec.kind == "HC1")
+            return StratifiedDesign.of_clusters(spec, np.ones(top.size), np.arange(top.size))
         return super().sampling(spec).by_group(top.codes.astype(np.intp), top.name)
 
     def replicate_covariance(self, estimate: Estimate, spec: CovarianceSpec) -> Any:
@@ -182,7 +185,8 @@ class MultilevelDataset(SampleDataset):
         """Return each factor's conditional modes, with errors that take the parameters as known."""
         objective, root = estimate.objective, estimate.objective.family.root(estimate.theta)
 
-        def piece_effects(groups: Groups, model: RowModel, modes: FloatArray) -> list[FloatArray]:
+        def piece_effects(piece: Piece, model: RowModel, modes: FloatArray) -> list[FloatArray]:
+            groups = piece.groups
             at = model.intervals.derivatives(inner(model.loads, groups.spread(modes)))
             return [*groups.by_group(modes), *groups.covariances(model, at)]
 
@@ -196,6 +200,36 @@ class MultilevelDataset(SampleDataset):
             modes = joined[i].T @ own.T
             found[factor.name] = GroupEffects(factor.name, factor.columns, modes[back], errors[back], within)
         return [found[name] for name in self.facts.groups]
+
+    def covariance_of(self, estimate: Estimate, chosen: Sequence[tuple[str, int, int]]) -> FloatArray:
+        """Return the joint conditional covariance of some effects, each given as a factor, a group and a column."""
+        objective, groups = estimate.objective, self.grouped.groups
+        root, firsts = objective.family.root(estimate.theta), np.cumsum([0, *groups.widths])
+        width = groups.zeros().shape[-1]
+        places = groups.by_group(groups.zeros().astype(np.intp) + np.arange(width))
+        sides = np.zeros((firsts[-1], len(chosen), width))
+        for factor, labels, first, own in zip(
+            self.arrangement.factors, self.arrangement.labels, firsts, places, strict=False
+        ):
+            ranks = np.argsort(labels)
+            for k, (name, group, j) in enumerate(chosen):
+                if name == factor.name:
+                    sides[first + np.arange(len(own)), k, own[:, ranks[group]]] = root[
+                        factor.columns[j], factor.columns
+                    ]
+
+        def piece_covariance(piece: Piece, model: RowModel, modes: FloatArray) -> FloatArray:
+            at = model.intervals.derivatives(inner(model.loads, piece.groups.spread(modes)))
+            return piece.groups.quadratic(model, at, list(sides[..., piece.effects]))
+
+        return np.sum(objective.at_modes(estimate.theta, piece_covariance), axis=0)
+
+    def _columns(self, piece: slice) -> dict[str, Any]:
+        """Add the groups' own variables, for predictions at the fitted effects."""
+        assert self.variables is not None
+        names = (name for grouping in self.schema.groupings for e in grouping.expressions for name in e.variables)
+        own = {name: getattr(self.variables[name], "array", self.variables[name])[piece] for name in names}
+        return own | super()._columns(piece)
 
     def assess(self, estimate: Estimate) -> Assessment:
         assert isinstance(estimate, multilevel.MarginalEstimate)

@@ -27,7 +27,7 @@ def judge_laplace(
     # With brackets, the rows at their brackets' means are near enough for this.
     rows = replace(term.rows, x=term.rows.x[:, : len(family.columns)])
     groups, pull, small = term.groups, np.zeros(theta.size), []
-    (modes,) = estimate.objective.at_modes(theta, lambda groups, _, modes: groups.spread(modes))
+    (modes,) = estimate.objective.at_modes(theta, lambda piece, _, modes: groups.spread(modes))
     shifts = (family.root(theta)[:, term.order].T @ term.columns) * modes
     for factor, last in zip(factors, np.cumsum(groups.widths), strict=True):
         own = slice(last - factor.columns.size, last)

@@ -152,7 +152,7 @@ class MarginalLikelihood(Likelihood):
     def over_pieces(
         self,
         theta: FloatArray,
-        function: Callable[[Groups, RowModel, FloatArray], Result],
+        function: Callable[[Piece, RowModel, FloatArray], Result],
         tolerance: float = _MODE_STEP,
     ) -> tuple[list[Result], FloatArray] | None:
         """Return the function's value for each piece, and all the modes; None if theta is impossible."""
@@ -167,7 +167,7 @@ class MarginalLikelihood(Likelihood):
                 for guess in (start[..., piece.effects], piece.groups.zeros()):
                     if (modes := piece.groups.modes(model, guess, tolerance)) is not None:
                         found[..., piece.effects] = modes
-                        return function(piece.groups, model, modes)
+                        return function(piece, model, modes)
             return None
 
         with serial_blas():
@@ -177,8 +177,8 @@ class MarginalLikelihood(Likelihood):
         return (results, found) if len(results) == len(self.term.pieces(self.points)) else None
 
     def evaluate(self, theta: FloatArray, order: int = 2) -> Evaluation:
-        def evaluate_piece(groups: Groups, model: RowModel, modes: FloatArray) -> Evaluation:
-            values, adjoints = groups.integrate(model, modes, self.points, order)
+        def evaluate_piece(piece: Piece, model: RowModel, modes: FloatArray) -> Evaluation:
+            values, adjoints = piece.groups.integrate(model, modes, self.points, order)
             empty = Evaluation.zeros(theta.size, min(order, 1), float(values.sum()))
             return empty if adjoints is None else replace(empty, score=model.score(adjoints)[0])
 
@@ -244,7 +244,8 @@ class MarginalLikelihood(Likelihood):
         family, size = self.family, self.family.fixed.size
         own = family.working(theta)[:size]
 
-        def piece_hessian(groups: Groups, model: RowModel, modes: FloatArray) -> FloatArray:
+        def piece_hessian(piece: Piece, model: RowModel, modes: FloatArray) -> FloatArray:
+            groups = piece.groups
             effects, hessian = groups.spread(modes), np.zeros((theta.size, theta.size))
             shift = inner(model.loads, effects)
             at = model.intervals.derivatives(shift)
@@ -275,13 +276,13 @@ class MarginalLikelihood(Likelihood):
         return hessian
 
     def _by_unit(self, theta: FloatArray, order: int) -> list[FloatArray]:
-        def run(groups: Groups, model: RowModel, modes: FloatArray) -> FloatArray:
-            values, adjoints = groups.integrate(model, modes, self.points, order)
-            return values if adjoints is None else model.score(adjoints, groups.top_codes, values.size)
+        def run(piece: Piece, model: RowModel, modes: FloatArray) -> FloatArray:
+            values, adjoints = piece.groups.integrate(model, modes, self.points, order)
+            return values if adjoints is None else model.score(adjoints, piece.groups.top_codes, values.size)
 
         return self.at_modes(theta, run)
 
-    def at_modes(self, theta: FloatArray, function: Callable[[Groups, RowModel, FloatArray], Result]) -> list[Result]:
+    def at_modes(self, theta: FloatArray, function: Callable[[Piece, RowModel, FloatArray], Result]) -> list[Result]:
         """Return `over_pieces` for a theta that should be possible."""
         if (found := self.over_pieces(theta, function)) is None:
             raise ValueError("These parameters give some rows no positive probability.")

@@ -69,7 +69,7 @@ def _given(
     effects, random = {own.name: own for own in results.record.effects}, Design.joined(schema.random)
     recipes = []
     for name, group, j in chosen:
-        members = (schema.group_code(name), np.arange(len(effects[name].modes)) == group)
+        members = (schema.group_code(name), 1.0 * (np.arange(len(effects[name].modes)) == group))
         recipes.append((*random.recipes[effects[name].columns[j]], *[members] * schema.locates))
     wide = family.fixed.with_common(len(chosen))
     factors = {**schema.design.factors, **random.factors}
