@@ -69,7 +69,8 @@ def separation(family: Family, directions: FloatArray, supremum: float) -> Separ
     if family.known_cuts:
         return SeparationError(
             f"Separation: the data determine no finite estimate of {listing(names, 20)}. All the rows of some group "
-            "are in brackets that are open at the same end. Remove the term, or merge that group with another.",
+            "are in brackets that are open at the same end, or that are very wide beside the errors. Remove the term, "
+            "or merge that group with another.",
             names,
             supremum,
         )

@@ -208,5 +208,20 @@ class _MeanSurface(Surface):
         gradient[:, dx.columns] = dx.weighted(np.atleast_2d(weights))
         return Total(gradient @ self.theta, gradient)
 
+    def log_level(self, weights: FloatArray) -> Total:
+        self._check_positive()
+        return super().log_level(weights)
+
+    def log_slope(self, weights: FloatArray, dx: Tangent, dz: Tangent) -> Total:
+        self._check_positive()
+        return super().log_slope(weights, dx, dz)
+
+    def _check_positive(self) -> None:
+        if (self.probabilities <= 0).any():
+            raise UnsupportedError(
+                "An elasticity needs a positive mean, and some of these rows have none. Model the outcome's logarithm "
+                "with binned(..., log=True): its slopes are semi-elasticities."
+            )
+
     def row_gradient(self, which: str, k: int) -> Gradient:
         return self.index_gradient(k)

@@ -11,7 +11,8 @@ from statsmodels_agg.design.binned import reads_labels
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.syntax import tree
 from statsmodels_agg.errors import EstimationError, UnsupportedError, listing
-from statsmodels_agg.estimation.newton import Estimate
+from statsmodels_agg.estimation.incidental import FEWEST_COLUMNS
+from statsmodels_agg.estimation.newton import Estimate, Optimiser
 from statsmodels_agg.families import Bracketed, Family
 from statsmodels_agg.families.bracketed import ERRORS
 from statsmodels_agg.inference.covariance import CovarianceSpec
@@ -25,6 +26,8 @@ from statsmodels_agg.results.interval import IntervalResults
 
 #: So many rows give a start.
 _GLANCE = 5000
+#: At this many columns per observation, a 95% interval covers about 92% of the time.
+_CROWDED = 0.15
 
 
 class IntervalRegression(LogitModel):
@@ -71,7 +74,13 @@ class IntervalRegression(LogitModel):
         if isinstance(data, Summary):
             raise UnsupportedError("A summary does not hold an outcome in brackets. Fit intreg to the rows or a table.")
         request.refuse("levels", because="the brackets' limits give their order")
-        if not (outcome := Formula.parse(request.formula).outcome).startswith("binned("):
+        formula = Formula.parse(request.formula)
+        if formula.counts:
+            raise UnsupportedError(
+                "intreg needs a row for each bracket. Use table.melt(covariates, var_name='bracket', value_name='n'), "
+                "then binned(bracket) as the outcome and freq_weights='n'."
+            )
+        if not (outcome := formula.outcome).startswith("binned("):
             raise ValueError(
                 f"The outcome of intreg is written binned(lo, hi), with a column for each limit, or binned(label), "
                 f"with a column of printed labels or pandas intervals; not {outcome!r}."
@@ -122,6 +131,18 @@ class IntervalRegression(LogitModel):
         check_choice("which", which, ("mean", "linear"))
         return super().predict(params, exog, offset=offset, which="linear")[:, 0]
 
+    def _maximise(self, start: FloatArray | None, optimiser: Optimiser) -> Estimate:
+        """Refuse dummies for small groups: they fit so much of the noise that every interval is too narrow."""
+        call, nobs = self.holding.call, self.facts.nobs
+        for term in self.schema.design.terms if call and call.options.get("bias_correction", True) else ():
+            if len(term.columns) >= max(FEWEST_COLUMNS, _CROWDED * nobs):
+                raise UnsupportedError(
+                    f"{term.name!r} has {len(term.columns):,} columns for {nobs:,.0f} observations, so sigma and every "
+                    "standard error would be far too small. Merge its levels, or leave it out and cluster the errors "
+                    "on it. bias_correction=False gives the plain fit."
+                )
+        return self.dataset.maximise(self.family, start, optimiser)
+
     def _results_class(self) -> type[IntervalResults]:
         return IntervalResults
 
@@ -129,7 +150,13 @@ class IntervalRegression(LogitModel):
         family = self.family
         far = [name for name, centre in zip(family.scale_columns, family.scale_centre, strict=True) if centre]
         remark = f"sigma is the scale at {listing(far)} = 0, outside the data. center() in scale= moves that inside."
-        return [remark] * bool(far)
+        width, nobs = len(family.columns), self.facts.nobs
+        shrunk = (
+            f"With {width:,} coefficients, maximum likelihood understates sigma and the standard errors by about "
+            f"{1 - np.sqrt(max(1 - width / nobs, 0)):.1%}, or more if the brackets are wide."
+        )
+        # Beyond this the bias of sigma exceeds its standard error.
+        return [remark * bool(far), shrunk * (width**2 > 2 * nobs)]
 
     def _refuse(self, *args: Any, **options: Any) -> NoReturn:
         raise UnsupportedError(
@@ -146,12 +173,16 @@ def _net_bounds(rows: Rows) -> FloatArray:
 
 
 def _middle_and_spread(rows: Rows) -> tuple[float, float]:
-    """The spread is that of each bracket's nearest point, which a top limit such as 9,999,999 cannot inflate."""
-    lo, hi = _net_bounds(rows if len(rows) < _GLANCE else rows.take(np.arange(0, len(rows), len(rows) // _GLANCE))).T
-    middles = np.where(np.isinf(lo), hi, lo) / 2 + np.where(np.isinf(hi), lo, hi) / 2
-    middle = float(np.median(middles))
-    spread = 1.3 * np.sqrt(np.mean((np.clip(middle, lo, hi) - middle) ** 2))
-    return middle, float(spread or middles.std() or abs(middle) or 1.0)
+    """Return the value that is nearest to the brackets, and their typical distance from it.
+
+    That value is the median of all the limits. A stand-in for an open end, such as 9,999,999, moves neither figure.
+    """
+    glance = rows.take(np.arange(0, len(rows), 1 + len(rows) // _GLANCE))
+    for bounds in map(_net_bounds, (glance, rows)):
+        middle = np.quantile(bounds, 0.5, method="lower")
+        if np.isfinite(middle) and (gaps := np.clip(middle, *bounds.T) - middle).any():
+            return float(middle), 1.3 * float(np.sqrt(np.mean(gaps**2)))
+    return float(bounds[np.isfinite(bounds)][0]), 1.0
 
 
 def _check_spread(dataset: Dataset) -> None:

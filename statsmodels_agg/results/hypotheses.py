@@ -242,6 +242,8 @@ def _check_comparable(full: "LogitResults", restricted: Any) -> None:
         raise UnsupportedError(
             "The two fits must absorb the same effects: a likelihood ratio for so many parameters is not chi-squared."
         )
+    if full.family.known_cuts != restricted.family.known_cuts:
+        raise UnsupportedError("To test an interval regression against the ordered model, call its test_free_cuts().")
     ours, theirs = full.facts, restricted.facts
     if (
         full.family.levels != restricted.family.levels

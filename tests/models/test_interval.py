@@ -113,6 +113,21 @@ def test_a_year_in_the_mean_and_the_scale(covariate):
     np.testing.assert_allclose(ours.summary_frame(), theirs.summary_frame(), rtol=5e-3)
 
 
+def test_far_limits_equal_open_ends():
+    frame = ROWS.assign(lo=ROWS.lo.where(ROWS.y > 2.5), hi=ROWS.hi.clip(2.5))
+    assert_same(smaf.intreg(FORMULA, frame.fillna(-1e9).clip(None, 1e9)).fit(), smaf.intreg(FORMULA, frame).fit())
+
+
+def test_a_large_factor_equals_its_dummies():
+    fit = smaf.intreg("binned(lo, hi) ~ C(g) + x", MIXED, scale="d").fit(cov_type="HC1")
+    exog = sm.add_constant(pd.get_dummies(MIXED.g, drop_first=True, dtype=float).assign(x=MIXED.x))
+    assert_same(fit, sma.IntervalRegression(MIXED[["lo", "hi"]], exog, scale=MIXED[["d"]]).fit(cov_type="HC1"))
+    assert "understates sigma" in " ".join(fit.notes)
+    assert fit.margins("g").estimate == pytest.approx(fit.params.to_numpy()[1:40])
+    assert np.isfinite(fit.get_prediction(which="within").se).all() and fit.llr_pvalue < 1e-6
+    assert smaf.intreg("binned(lo, hi) ~ C(g) + x", ROWS).fit().test_free_cuts().pvalue > 0.01
+
+
 def test_frequency_weights_equal_repeated_rows():
     weighted = smaf.intreg(FORMULA, ROWS, freq_weights="w").fit(cov_type="HC1")
     repeated = smaf.intreg(FORMULA, ROWS.loc[ROWS.index.repeat(ROWS.w)]).fit(cov_type="HC1")
@@ -347,6 +362,10 @@ def test_degenerate_data_get_their_reason(frame, error, message):
         (lambda fit: sma.IntervalRegression(ROWS.y, ROWS.x), "two columns"),
         (lambda fit: fit.model.fit(bias_reduction=True), "levels"),
         (lambda fit: fit.model.fit_regularized(alpha=1), "penalised"),
+        (lambda fit: smaf.intreg("counts(w, d) ~ x", ROWS), "melt"),
+        (lambda fit: smaf.intreg(FORMULA + " + C(g)", ROWS[:200]).fit(), "far too small"),
+        (lambda fit: smaf.ologit("level ~ x + d", ROWS).fit().compare_lr_test(fit), "test_free_cuts"),
+        (lambda fit: fit.get_margeff(method="eyex"), "positive mean"),
         (lambda fit: fit.odds_ratios(), "no odds ratio"),
         (lambda fit: fit.test_proportional_odds(), "test_free_cuts"),
         (lambda fit: fit.predict(which="prob", between=(2, 1)), "above its upper"),

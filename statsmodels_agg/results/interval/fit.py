@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
-import pandas as pd
 
 from statsmodels_agg._keywords import strict_keywords
 from statsmodels_agg._typing import FloatArray
@@ -83,11 +82,6 @@ class IntervalResults(LogitResults):
     def prsquared(self) -> float:
         """McFadden's pseudo R-squared; NaN if some rows are exact, as it would then depend on the outcome's unit."""
         return np.nan if "exact" in self.family.levels else super().prsquared
-
-    @property
-    def fittedvalues(self) -> pd.Series:
-        """The outcome's predicted mean in the fitted rows."""
-        return self.predict()
 
     def predictor(self, *, cuts: Any = None) -> Predictor:
         """Margins are those of the outcome's mean or, with `cuts`, of the probabilities of the ranges between them."""
