@@ -8,6 +8,10 @@ cdef enum:  # as in likelihood.absorbed.Curvature
     OBSERVED, CONCAVE, EXPECTED
 
 
+cdef enum:
+    LINES = 32  # rows turned from columns into lines at once, few enough to stay in the L1 cache
+
+
 cdef struct Work:
     Interval ends
     double[STRIDE] index
@@ -140,13 +144,23 @@ cdef inline void load_padded(double* out, const double* values, double other, Py
     fill(out + count, 0, n - count)
 
 
-cdef inline void to_lines(double* lines, Py_ssize_t width, const double* columns, Py_ssize_t m, const double* factor,
-                          Py_ssize_t n) noexcept nogil:
+cdef inline void to_lines(double* lines, Py_ssize_t width, const double* columns, Py_ssize_t m,
+                          const double* factor) noexcept nogil:
     """lines[r, j] = -columns_j[r] * factor[r]."""
     cdef Py_ssize_t j, r
+    cdef double[LINES] values
     for j in range(m):
-        for r in range(n):
-            lines[r * width + j] = -columns[j * STRIDE + r] * factor[r]
+        for r in range(LINES):
+            values[r] = -columns[j * STRIDE + r] * factor[r]
+        for r in range(LINES):
+            lines[r * width + j] = values[r]
+
+
+cdef inline void add_lines(double* sums, const int* codes, const double* lines, Py_ssize_t width,
+                           Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t r
+    for r in range(n):
+        add(sums + codes[r] * width, lines + r * width, width)
 
 
 def absorbed_pass(rows, layout, law, const double[::1] coefficients, const double[::1] effects, int curvature,
@@ -165,7 +179,7 @@ def absorbed_pass(rows, layout, law, const double[::1] coefficients, const doubl
     cdef int link = law.link
     cdef Py_ssize_t p = centre.shape[0], n_cuts = law.n_cuts, size = law.size, width = leading_sums.shape[1]
     cdef Py_ssize_t n_cut = 1 + law.free.sum(), n_common = p + 1 - n_cut
-    cdef Scratch memory = Scratch(sizeof(Work) + (p + 3 + 4 * n_cuts + width) * STRIDE * sizeof(double))
+    cdef Scratch memory = Scratch(sizeof(Work) + ((p + 3 + 4 * n_cuts) * STRIDE + LINES * width) * sizeof(double))
     cdef Work* v = <Work*>memory.start
     # The tile holds -x, so that every coefficient enters with a plus sign; a cut's column is all ones.
     cdef double* common = <double*>(v + 1)
@@ -244,18 +258,19 @@ def absorbed_pass(rows, layout, law, const double[::1] coefficients, const doubl
                     mirror(h + block * (size + 1) - n_cut, n_cut, size)
                 sma_gram(h + block * size, size, cut, n_cut, common, n_common, by.shift + at, STRIDE, n)
                 sma_gram(h + block * (size + 1), size, cut, n_cut, cut, n_cut, v.own, STRIDE, n)
-                to_lines(lines + block, width, cut, n_cut, by.shift + at, count)
             add_products(&score[0], common, n_common, v.total_score, n)
             sma_gram(h, size, common, n_common, common, n_common, v.total_shift, STRIDE, n)
-            to_lines(lines, width, common, n_common, v.total_shift, count)
-            to_lines(lines + size, width, cut, 1, v.total_score, count)
 
             memcpy(&row_information[first], v.total_shift, count * sizeof(double))
-            for r in range(count):
-                add(&leading_sums[leading[first + r], 0], lines + r * width, width)
-            for j in range(others.shape[0]):
-                for r in range(count):
-                    add(&other_sums[others[j, first + r], 0], lines + r * width, width)
+            for block in range((count + LINES - 1) // LINES):
+                at, n = block * LINES, min(<Py_ssize_t>LINES, count - block * LINES)
+                to_lines(lines, width, common + at, n_common, v.total_shift + at)
+                for k in range(n_cuts):
+                    to_lines(lines + n_common + k * n_cut, width, cut + at, n_cut, by.shift + k * STRIDE + at)
+                to_lines(lines + size, width, cut, 1, v.total_score + at)
+                add_lines(&leading_sums[0, 0], &leading[first + at], lines, width, n)
+                for j in range(others.shape[0]):
+                    add_lines(&other_sums[0, 0], &others[j, first + at], lines, width, n)
             first += count
         mirror(h, size, size)
     return value

@@ -45,6 +45,32 @@ def add_at(const int[::1] codes, const double[::1] values, double[::1] totals):
             totals[codes[i]] += values[i]
 
 
+def add_from(const int[::1] codes, const double[::1] table, double[::1] out):
+    """out[i] += table[codes[i]]."""
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(codes.shape[0]):
+            out[i] += table[codes[i]]
+
+
+def split_variances(const Py_ssize_t[::1] starts, const int[::1] columns, const double[::1] cells,
+                    const double[::1] inverses, const double[::1] variances, double[::1] by_group, double[::1] by_cell):
+    """Split the variance of a row's other effects, net of their mean in its group, if those have these `variances`.
+
+    The row's z is then 1 - share at its own cells, and -share at its group's others.
+    """
+    cdef Py_ssize_t g, c
+    cdef double share, variance, total
+    with nogil:
+        for g in range(by_group.shape[0]):
+            total = 0
+            for c in range(starts[g], starts[g + 1]):
+                share, variance = cells[c] * inverses[g], variances[columns[c]]
+                total += share * share * variance
+                by_cell[c] = (1 - 2 * share) * variance
+            by_group[g] = total
+
+
 def add_pairs(const Py_ssize_t[::1] starts, const int[::1] columns, const double[:, ::1] cells,
               const double[:, :, ::1] inverses, double[:, ::1] half):
     """Add to `half` a matrix that, with its transpose, sums to cells' inverses cells."""

@@ -272,7 +272,7 @@ def maximise(profile: Profile, start: FloatArray, optimiser: Optimiser, *, corre
         bias, point = profile.bias(theta), profile.at(theta)
         assert point is not None
         # Both are measured in standard errors, and the maximum is never taken as smaller than its own noise.
-        noise = theta.size * profile.data.mean_sampling_weight
+        noise = theta.size * profile.data.typical_sampling_weight
         share = float(np.sqrt(abs(bias @ point.information @ bias) / (abs(theta @ point.information @ theta) + noise)))
         theta = theta - bias
         del point

@@ -122,9 +122,10 @@ class GroupedRows:
         return self.rows.total_weight
 
     @cached_property
-    def mean_sampling_weight(self) -> float:
+    def typical_sampling_weight(self) -> float:
+        """The variance of a score over its information, which is 1 without sampling weights."""
         weights = self.sampling_weights
-        return 1.0 if weights is None else float(np.average(weights, weights=self.rows.unit_weights / weights))
+        return 1.0 if weights is None else float(np.average(weights, weights=self.rows.unit_weights))
 
     def _run(self, family: Family, theta: FloatArray, effects: FloatArray, curvature: Curvature, *noise: Any) -> _Sums:
         (law, coefficients), layout = family.parts[0], self.layout

@@ -96,10 +96,10 @@ class GroupLayout:
             total += effects[self.n_leading :].take(entry[rows], axis=0)
         return total
 
-    def totals(self, values: FloatArray) -> FloatArray:
+    def totals(self, values: FloatArray, rows: slice | IntArray = slice(None)) -> FloatArray:
         """Return the transpose of `of_rows`: each group's total of a value per row."""
-        others = sum((totals_by(entry, values, self.n_others) for entry in self.others), np.zeros(self.n_others))
-        return np.concatenate([totals_by(self.leading, values, self.n_leading), others])
+        others = sum((totals_by(entry[rows], values, self.n_others) for entry in self.others), np.zeros(self.n_others))
+        return np.concatenate([totals_by(self.leading[rows], values, self.n_leading), others])
 
 
 @dataclass(frozen=True, eq=False)
@@ -356,20 +356,21 @@ class GroupInformation:
         `rank` of H, as the true ones do.
         """
         layout = self.layout
-        own = self._inverses.ravel().take(layout.leading)
+        kernels, own = _kernels.load("elimination"), self._inverses.ravel()
         if rank == layout.n_leading:
-            return own
+            return own.take(layout.leading)
         if self.factor is not None and layout.pairs <= max(_PAIRS, 3 * layout.leading.size):
             return self.inverse_at_rows().sum(axis=0)
-        # A row's z, net of its group's mean, is 1 - share at its own cells and -share at the group's others.
-        shares = self._scaled_cells[0]
-        inverses = (1 / np.maximum(self._diagonal, _JITTER**0.5 * self._corner.diagonal())).take(layout.columns)
-        weighted = shares * inverses
-        others = np.add.reduceat(weighted * shares, layout.starts[:-1]).take(layout.leading)
-        inverses -= 2 * weighted
+        diagonal = self._diagonal if self.factor is None else np.einsum("ij,ij->i", self.factor, self.factor)
+        others = 1 / np.maximum(diagonal, _JITTER**0.5 * self._corner.diagonal())
+        by_group, by_cell, variances = np.empty(own.size), np.empty(layout.columns.size), np.zeros(layout.leading.size)
+        kernels.split_variances(layout.starts, layout.columns, self._cells[0], own, others, by_group, by_cell)
+        total = np.einsum("i,i", by_group, self.blocks.ravel()) + np.einsum("i,i", by_cell, self._cells[0])
         for cells in layout.cell_of:
-            others += inverses.take(cells)
-        return own + others * ((rank - layout.n_leading) / np.einsum("i,i", others, self._weights))
+            kernels.add_from(cells, by_cell, variances)
+        variances *= (rank - layout.n_leading) / total
+        kernels.add_from(layout.leading, own + by_group * ((rank - layout.n_leading) / total), variances)
+        return variances
 
 
 def _conjugate_gradients(

@@ -1,6 +1,6 @@
 """The results of a fit with absorbed effects."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from statsmodels_agg.kinds.absorbed import AbsorbedDataset
 from statsmodels_agg.kinds.dataset import Dataset
 from statsmodels_agg.results import prediction
 from statsmodels_agg.results.base import LikelihoodRecord, LogitResults
+from statsmodels_agg.results.effects.absorbed import AbsorbedPredictor
 from statsmodels_agg.results.proportional_odds.absorbed import AbsorbedNullModel
 
 if TYPE_CHECKING:
@@ -136,11 +137,24 @@ class AbsorbedResults(LogitResults):
             )
         return np.where(known, parts, np.nan).sum(axis=0)
 
-    def get_prediction(self, *args: Any, **kwargs: Any) -> Any:
-        raise UnsupportedError(
-            "One row's probability rests on its own groups' effects, whose few rows support no interval. predict() "
-            "gives the estimates, and margins() gives averages with intervals."
-        )
+    def get_prediction(self, exog: Any = None, *, average: bool = False, **options: Any) -> Any:  # type: ignore[override]
+        """Return the average probabilities of the fitted rows, if `average`. Single rows have no intervals."""
+        if not average:
+            raise UnsupportedError(
+                "One row's probability rests on its own groups' effects, whose few rows support no interval. predict() "
+                "gives the estimates, and margins() gives averages with intervals."
+            )
+        return super().get_prediction(exog, average=True, **options)
 
-    def predictor(self) -> Any:
-        raise UnsupportedError("Average effects are not available with absorbed effects.")
+    def plot_probabilities(self, *args: Any, at: str = "overall", **options: Any) -> Any:  # type: ignore[override]
+        """Plot as for any fit, but with the probabilities averaged over the rows and their effects."""
+        return super().plot_probabilities(*args, at=at, **options)
+
+    def predictor(self) -> AbsorbedPredictor:
+        plain, estimate = super().predictor(), self.estimate
+        assert isinstance(estimate, AbsorbedEstimate)
+        notes = ["The averages and their errors are for these groups, with each row's own effects."]
+        notes += ["They are corrected for the bias that estimating those effects causes."] * self.record.corrected
+        if not all(np.isfinite(effects).all() for effects in self.record.effects):
+            notes.append("Rows with infinite effects count too: they stay at their level, whatever their covariates.")
+        return AbsorbedPredictor.of(replace(plain, notes=(" ".join(notes),)), estimate)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from statsmodels_agg._threads import ordered_map, slices
-from statsmodels_agg._typing import FloatArray, IntArray
+from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.design import take
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.roster import sampling_design
@@ -31,6 +31,8 @@ from statsmodels_agg.likelihood.elimination import GroupLayout, sorted_by, total
 from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.limits import check_memory
 
+#: The column that has a row's position in `data`: -1 for one that is left out at the lowest level, -2 at the highest.
+PLACE = "(place)"
 #: Where the bias is a share r of the estimates, its correction leaves up to a r + b r ** 3 of it. These are a and b, an
 #: envelope of the simulations in benchmarks/panel.py. Other links than the logit leave more.
 _REMAINING, _BY_LINK = (0.3, 4.0), {"logit": 1.0, "cauchit": 3.0}
@@ -64,7 +66,7 @@ class AbsorbedDataset(SampleDataset):
     data: GroupedRows
     connection: Connection
     factors: tuple[int, ...]
-    highest: Any
+    highest: BoolArray
     corrected: bool
 
     @classmethod
@@ -156,7 +158,7 @@ class AbsorbedDataset(SampleDataset):
             return Assessment((biased, *notes))
         slopes, errors = (
             family.positions("slope"),
-            np.sqrt(self.facts.mean_weight * inverse(-estimate.hessian).diagonal()),
+            np.sqrt(self.data.typical_sampling_weight * inverse(-estimate.hessian).diagonal()),
         )
         sizes = np.abs(estimate.bias[slopes]) / errors[slopes]
         largest = float(sizes.max(initial=0.0))
@@ -195,7 +197,9 @@ class AbsorbedDataset(SampleDataset):
         meat = design.variance(objective.score_blocks(theta))
         # The scores are net of the effects, and so say nothing of the constants' common level.
         level = np.outer(point.level, point.level) * constant_shift(objective.family).any()
-        return Meat(self.shrinkage(design) * meat.matrix + self.facts.mean_weight * level, meat.description, meat.df)
+        return Meat(
+            self.shrinkage(design) * meat.matrix + self.data.typical_sampling_weight * level, meat.description, meat.df
+        )
 
     def shrinkage(self, design: SamplingDesign) -> float:
         """Return the factor by which fitting the effects shrinks the variance of scores; those within clusters do not.
@@ -238,6 +242,16 @@ class AbsorbedDataset(SampleDataset):
 
     def table_positions(self) -> IntArray | None:
         return None if (kept := self.sample.mask.kept) is None else kept[self.connection.used]
+
+    def covariates(self) -> Iterator[tuple[pd.DataFrame, FloatArray, FloatArray | None]]:
+        """Yield the whole sample, with the column `PLACE`."""
+        places = np.where(self.highest, -2, -1)
+        places[self.data.order] = np.arange(len(self.data.rows))
+        index, weights, offset = self.index, self.sample.weights, self.sample.offset
+        for piece in slices(len(index), max(CHUNK_ROWS, self.data.layout.size)):
+            frame = pd.DataFrame(self._columns(piece) | {PLACE: places[piece]}, index[piece], copy=False)
+            own = np.ones(len(frame)) if weights is None else weights[piece]
+            yield frame, own, None if offset is None else offset[piece]
 
     def fitted_rows(self, schema: Schema) -> Iterator[tuple[pd.Index, list[Node], FloatArray | None]]:
         index, positions = self.index[self.connection.used], self.data.positions

@@ -120,7 +120,7 @@ def averages(
 ) -> Averages:
     """Average each quantity at each setting of the grid, in each of the population's groups, or take it `at` a row."""
     names = tuple(name for quantity in quantities for name in quantity.names)
-    n_bytes = 64 * len(names) * len(grid) * len(predictor.outcomes) * predictor.theta.size
+    n_bytes = 64 * len(names) * len(grid) * len(predictor.outcomes) * predictor.width
     check_memory(n_bytes, "These margins", "Ask for fewer variables or values.")
     if all(isinstance(quantity, Level) and quantity.which == "prob" for quantity in quantities):
         factors = (plain_factor(predictor.schema, name) for name in grid[0])
@@ -140,7 +140,7 @@ def averages(
 
     found: dict[Key, _Sums] = {}
     if at == "overall":
-        parts = ordered_map(block_sums, population.blocks(Surface.block_rows(predictor.family)))
+        parts = ordered_map(block_sums, population.blocks(predictor.block_rows))
     else:
         # What the grid sets needs no typical value, at which a term might not even be defined.
         held = replace(population, fixed={**population.fixed, **grid[0]})

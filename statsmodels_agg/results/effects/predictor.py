@@ -50,6 +50,15 @@ class Predictor:
     probabilities: bool = True
     notes: tuple[str, ...] = ()
 
+    @property
+    def width(self) -> int:
+        """The length of a gradient."""
+        return self.theta.size
+
+    @property
+    def block_rows(self) -> int:
+        return Surface.block_rows(self.family)
+
     def surface(self, scenario: Scenario) -> Surface:
         return self.family.surface(self.theta, *scenario.arrays())
 

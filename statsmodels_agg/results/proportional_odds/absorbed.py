@@ -3,8 +3,6 @@
 from dataclasses import replace
 from functools import cached_property
 
-import numpy as np
-
 from statsmodels_agg._typing import BoolArray, FloatArray
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.estimation.absorbed import AbsorbedEstimate, Profile
@@ -72,7 +70,7 @@ class AbsorbedNullModel(NullModel):
         """Return how often a true null is rejected if this share of the bias remains."""
         departures, bias = self._scores
         df = departures.informed(columns)[0].size
-        size = replace(departures, score=share * bias).statistic(columns) / self._dataset.facts.mean_weight
+        size = replace(departures, score=share * bias).statistic(columns) / self._dataset.data.typical_sampling_weight
         return rejection_rate(df, size + inflation * df) if df else 0.0
 
     def has_limit(self, method: str, columns: BoolArray, *, alone: bool = False) -> bool:
@@ -111,8 +109,7 @@ class AbsorbedNullModel(NullModel):
 
     @cached_property
     def _standardisation(self) -> tuple[Departures, FloatArray, FloatArray | None]:
-        departures, counts, totals = self._observed, self._counts, self._unit_totals()
-        typical = np.average(counts.rows.unit_weights / counts.counts, weights=counts.rows.unit_weights)
+        departures, totals, typical = self._observed, self._unit_totals(), self._dataset.data.typical_sampling_weight
         return (
             departures,
             typical * departures.information,
