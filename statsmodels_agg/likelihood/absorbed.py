@@ -30,7 +30,7 @@ class Curvature(IntEnum):
     OBSERVED, CONCAVE, EXPECTED = range(3)
 
 
-class _Sums(NamedTuple):
+class _Pass(NamedTuple):
     """What a pass gives, in the law's coefficients. `by_effect` is laid out as `Point.reduced`."""
 
     value: float
@@ -91,7 +91,7 @@ def _damped(steps: FloatArray) -> FloatArray:
 
 
 @dataclass(frozen=True, eq=False)
-class GroupedRows:
+class AbsorbedRows:
     """Rows in the order of `layout`, of whose effects `rank` are free. It serves a family of one interval law.
 
     `order` has each row's place in the data. `sampling_weights` are that part of the rows' weights which does not
@@ -127,7 +127,7 @@ class GroupedRows:
         weights = self.sampling_weights
         return 1.0 if weights is None else float(np.average(weights, weights=self.rows.unit_weights))
 
-    def _run(self, family: Family, theta: FloatArray, effects: FloatArray, curvature: Curvature, *noise: Any) -> _Sums:
+    def _run(self, family: Family, theta: FloatArray, effects: FloatArray, curvature: Curvature, *noise: Any) -> _Pass:
         (law, coefficients), layout = family.parts[0], self.layout
         size, width, at = law.size, 8 * (law.size // 8 + 1), np.ascontiguousarray(coefficients(theta))
         check_memory(32 * layout.size * width, "Absorbing these effects", "Use fewer terms, or fewer free slopes.")
@@ -143,7 +143,7 @@ class GroupedRows:
         for own_value, own_score, own_information, other_sums in ordered_map(run, self._pieces):
             value, score, information = value + own_value, score + own_score, information + own_information
             sums[layout.n_leading :] += other_sums
-        return _Sums(value, score, information, sums, row_information)
+        return _Pass(value, score, information, sums, row_information)
 
     def point(
         self,

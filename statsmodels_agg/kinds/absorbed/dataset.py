@@ -26,7 +26,7 @@ from statsmodels_agg.inference.sampling import CrossedDesign, SamplingDesign, St
 from statsmodels_agg.kinds.absorbed.connection import Connection
 from statsmodels_agg.kinds.dataset import CHUNK_ROWS, Assessment, Method
 from statsmodels_agg.kinds.rows import SampleDataset, check_finite_rows, sample_facts
-from statsmodels_agg.likelihood.absorbed import GroupedRows
+from statsmodels_agg.likelihood.absorbed import AbsorbedRows
 from statsmodels_agg.likelihood.elimination import GroupLayout, sorted_by, totals_by
 from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.limits import check_memory
@@ -63,7 +63,7 @@ class AbsorbedDataset(SampleDataset):
         Whether estimates are corrected for their incidental-parameter bias.
     """
 
-    data: GroupedRows
+    data: AbsorbedRows
     connection: Connection
     factors: tuple[int, ...]
     highest: BoolArray
@@ -270,7 +270,7 @@ def _is_nested(groups: IntArray, clusters: IntArray) -> bool:
     return bool((own[groups] == clusters).all())
 
 
-def _grouped_rows(selection: Selection, schema: Schema, codes: list[IntArray], connection: Connection) -> GroupedRows:
+def _grouped_rows(selection: Selection, schema: Schema, codes: list[IntArray], connection: Connection) -> AbsorbedRows:
     """Build the design for the rows in use, sorted by the leading factor, a block at a time."""
     numbers = [np.cumsum(limits == 0, dtype=np.int32) - 1 for limits in connection.limits]
     order = sorted_by(np.where(connection.used, codes[0], np.int32(-1)), numbers[0].size)
@@ -293,7 +293,7 @@ def _grouped_rows(selection: Selection, schema: Schema, codes: list[IntArray], c
         check_finite_rows(rows, schema, replace(mask, kept=order if mask.kept is None else mask.kept[order]))
     own = [number.take(code.take(order)) for number, code in zip(numbers, codes, strict=True)]
     layout = GroupLayout(own, [int(number[-1]) + 1 for number in numbers])
-    return GroupedRows(rows, layout, connection.rank, order, sampling)
+    return AbsorbedRows(rows, layout, connection.rank, order, sampling)
 
 
 def _dropped_note(count: float, groups: dict[str, int]) -> tuple[str, ...]:
