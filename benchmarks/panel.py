@@ -58,22 +58,32 @@ def share(flags: list) -> str:
 
 
 def coverage(count: int = 200) -> None:
-    """95% intervals for the slopes and for the gap between the outer cuts."""
+    """95% intervals for the slopes, the gap between the outer cuts, and an average effect on the top level."""
 
     def row(levels: int, waves: int, groups: int, link: str = "logit", **design: float) -> list[object]:
-        slopes, gaps = [], []
-        for _, fit in fits(count, groups, waves, levels, link, **design):
+        slopes, gaps, effects = [], [], []
+        for frame, fit in fits(count, groups, waves, levels, link, **design):
             slopes.append(np.abs(fit.params[COVARIATES] - SLOPE) < 1.96 * fit.bse[COVARIATES])
+            effect, density = fit.margins("x0"), links.values(link, -frame["index"].to_numpy()).pdf
+            effects.append(abs(effect.estimate[-1] - SLOPE * density.mean()) < 1.96 * effect.std_err[-1])
             if levels > 2:
                 gaps.append(fit.t_test((np.diff(np.eye(fit.params.size)[[5, -1]], axis=0), 4)).pvalue > 0.05)
         second = ", ".join(f"{name} {value}" for name, value in design.items())
-        return [link, levels, waves, groups, second, f"{1 - len(slopes) / count:.0%}", share(slopes), share(gaps)]
+        return [
+            link,
+            levels,
+            waves,
+            groups,
+            second,
+            f"{1 - len(slopes) / count:.0%}",
+            *map(share, (slopes, gaps, effects)),
+        ]
 
     shapes = [(3, 100), (4, 200), (4, 1000), (5, 500), (6, 500), (8, 100), (8, 1000), (12, 1000), (30, 100)]
     cases = [partial(row, levels, *shape) for levels in (2, 3, 5) for shape in shapes]
     cases += [partial(row, k, 10, 300, link) for link in ("probit", "cloglog", "cauchit") for k in (2, 5)]
     cases += [partial(row, k, 10, 500, firms=100, moves=moves) for moves in (1.0, 0.03) for k in (2, 5)]
-    header = ["Link", "Levels", "Waves", "Groups", "Second factor", "Refused", "Slopes", "Gap of the cuts"]
+    header = ["Link", "Levels", "Waves", "Groups", "Second factor", "Refused", "Slopes", "Gap of the cuts", "Effect"]
     print_table(header, (case() for case in cases))
 
 

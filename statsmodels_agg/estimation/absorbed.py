@@ -14,7 +14,7 @@ from statsmodels_agg.estimation.linalg import Cholesky, diagonal_scale, inverse
 from statsmodels_agg.estimation.newton import Estimate, Optimiser
 from statsmodels_agg.families import Family
 from statsmodels_agg.families.laws import ThresholdLaw
-from statsmodels_agg.likelihood.absorbed import Curvature, AbsorbedRows, Point
+from statsmodels_agg.likelihood.absorbed import AbsorbedRows, Curvature, Point
 from statsmodels_agg.likelihood.objective import Likelihood, Objective
 from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.likelihood.term import Evaluation
