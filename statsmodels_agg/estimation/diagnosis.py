@@ -94,8 +94,8 @@ def vanishing_sigma(supremum: float) -> SeparationError:
 
 def diverging_sigma(supremum: float) -> SeparationError:
     return SeparationError(
-        "The data determine no finite sigma: the brackets are all open, and rows with a higher limit are no more often "
-        "below it. Check that the lower and the upper limits are the right way round.",
+        "The data determine no finite sigma: the likelihood keeps rising as it grows, as when all brackets are open "
+        "and a higher limit has no more rows below it. Check that the limits are the right way round.",
         ("sigma",),
         supremum,
     )
