@@ -21,7 +21,7 @@ class AdjacentLaw(ThresholdLaw):
 class AdjacentCategory(Ordered):
     """log P(k + 1) / P(k) = x'beta_k + offset - cut_k."""
 
-    key = "adjacent"
+    key = effects_form = "adjacent"
     law = AdjacentLaw
 
     def null_cuts(self, level_totals: FloatArray) -> FloatArray:

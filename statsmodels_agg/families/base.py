@@ -15,6 +15,7 @@ import numpy as np
 
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.errors import UnsupportedError
+from statsmodels_agg.families.fused import FusedGeneralSurface, KernelLayout
 from statsmodels_agg.families.laws import Law
 from statsmodels_agg.families.parameter_map import ParameterMap
 from statsmodels_agg.families.surface import Covariates, GeneralSurface, Surface
@@ -300,7 +301,16 @@ class Family(Traits, ABC):
 
     def surface(self, theta: FloatArray, covariates: Covariates, offset: FloatArray | None) -> Surface:
         """Return the probabilities' derivatives in x, z and theta around some rows."""
-        return GeneralSurface(self, theta, covariates, offset)
+        return (FusedGeneralSurface if self.effects_form else GeneralSurface)(self, theta, covariates, offset)
+
+    @property
+    def effects_form(self) -> str:
+        """The form in which the effects kernel knows the probabilities, if it does; see `fused.FORMS`."""
+        return ""
+
+    @cached_property
+    def kernel_layout(self) -> KernelLayout:
+        return KernelLayout.of(self)
 
     @property
     def surface_width(self) -> int:

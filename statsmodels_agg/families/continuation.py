@@ -21,7 +21,7 @@ class ContinuationLaw(ThresholdLaw):
 class ContinuationRatio(Ordered):
     """P(y = k | y >= k) = F(cut_k - x'beta_k - offset)."""
 
-    key = "continuation"
+    key = effects_form = "continuation"
     law = ContinuationLaw
 
     def null_cuts(self, level_totals: FloatArray) -> FloatArray:

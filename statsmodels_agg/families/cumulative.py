@@ -8,6 +8,7 @@ import numpy as np
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.families import links
 from statsmodels_agg.families.base import LogDerivatives
+from statsmodels_agg.families.fused import FusedSurface
 from statsmodels_agg.families.laws import IntervalLaw
 from statsmodels_agg.families.ordered import Ordered
 from statsmodels_agg.families.surface import Covariates, Gradient, Surface, Tangent, Total
@@ -17,7 +18,7 @@ from statsmodels_agg.families.surface import Covariates, Gradient, Surface, Tang
 class Cumulative(Ordered):
     """P(y <= k) = F((cut_k - x'beta_k - offset) / exp(z'gamma))."""
 
-    key = "cumulative"
+    key = effects_form = "cumulative"
     cumulative = True
     law = IntervalLaw
 
@@ -43,7 +44,7 @@ class Cumulative(Ordered):
         return LogDerivatives(_at_own_cuts(ends.da, ends.db), second)
 
     def surface(self, theta: FloatArray, covariates: Covariates, offset: FloatArray | None) -> Surface:
-        return _CumulativeSurface(self, theta, covariates, offset)
+        return (_CumulativeSurface if self.scale_columns else _FusedCumulativeSurface)(self, theta, covariates, offset)
 
     @property
     def surface_width(self) -> int:
@@ -65,19 +66,32 @@ class _CumulativeSurface(Surface):
 
     def __init__(self, family: Cumulative, theta: FloatArray, arrays: Covariates, offset: FloatArray | None) -> None:
         super().__init__(family, theta, arrays, offset)
-        x, z = arrays
-        scales = family.positions("scale")
-        self.gamma = theta[scales]
-        self.x = family.centred(x)
-        self.z = z if scales.size else None
+        self.z = arrays[1] if family.scale_columns else None
+        self.gamma = np.empty(0) if self.z is None else theta[family.positions("scale")]
         self.s = None if self.z is None else np.exp(-(self.z @ self.gamma))
-        self.t = self.family.thresholds(theta, x, z, offset).T
-        self.link = links.values(self.family.link, self.t)
-        #: For each cut, where `with_all_cuts` puts the cut, its slopes and gamma.
-        self.positions = np.column_stack([family.equation_positions, np.tile(scales, (len(self.t), 1))])
+
+    @cached_property
+    def x(self) -> FloatArray:
+        return self.family.centred(self.arrays[0])
+
+    @cached_property
+    def t(self) -> FloatArray:
+        return self.family.thresholds(self.theta, *self.arrays, self.offset).T
+
+    @cached_property
+    def link(self) -> links.LinkValues:
+        return links.values(self.family.link, self.t)
+
+    @cached_property
+    def positions(self) -> IntArray:
+        """For each cut, where `with_all_cuts` puts the cut, its slopes and gamma."""
+        own = self.family.equation_positions
+        return np.column_stack([own, np.tile(self.family.positions("scale"), (len(own), 1))])
 
     @cached_property
     def valid(self) -> BoolArray | None:
+        if not self.family.can_cross:
+            return None
         crossed = self.t[1:] < self.t[:-1]
         return np.asarray(~crossed.any(axis=0)) if crossed.any() else None
 
@@ -146,6 +160,10 @@ class _CumulativeSurface(Surface):
         if self.family.spacing == "flexible":
             return Gradient(self.positions[cuts].ravel(), np.vstack(rows))
         return Gradient.through(self.family.with_all_cuts.picking(self.positions[cuts].ravel()), np.vstack(rows))
+
+
+class _FusedCumulativeSurface(FusedSurface, _CumulativeSurface):
+    """The same with no scale effects, whose sums come from the kernel."""
 
 
 def _sides(weights: FloatArray) -> list[FloatArray]:

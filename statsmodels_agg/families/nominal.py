@@ -9,9 +9,10 @@ from scipy import special
 
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.families.base import Family, LogDerivatives, Parameter, Part
+from statsmodels_agg.families.fused import FusedSurface
 from statsmodels_agg.families.laws import LINKS, IntervalLaw
 from statsmodels_agg.families.parameter_map import ParameterMap
-from statsmodels_agg.families.surface import Covariates, Gradient, Surface, Tangent, Total, by_feature
+from statsmodels_agg.families.surface import Covariates, Gradient, Surface, Tangent, by_feature
 
 Self = TypeVar("Self", bound="Nominal")
 
@@ -83,48 +84,34 @@ class Normalised(Nominal):
         return _NominalSurface(self, theta, covariates, offset)
 
     @property
+    def effects_form(self) -> str:
+        return "softmax" if len(self.equations) < len(self.levels) else "one_vs_rest"
+
+    @property
     def surface_width(self) -> int:
-        return (len(self.equations) + 1) * len(self.columns)
+        return 4 * len(self.levels) + len(self.columns)
 
 
-class _NominalSurface(Surface):
+class _NominalSurface(FusedSurface):
     """P = softmax(g(u)) for the indices u."""
 
-    def __init__(self, family: Nominal, theta: FloatArray, arrays: Covariates, offset: FloatArray | None) -> None:
-        super().__init__(family, theta, arrays, offset)
-        self.x = family.features(arrays[0])
-        #: The first level that has an equation.
-        self.first = len(family.levels) - len(family.equations)
-        self.gain = None if self.first else special.expit(-self.u)
-        #: P times g'(u), so that dP_k/du_j = [k = j] q_j - P_k q_j.
-        self.q = self._gained(self.probabilities[self.first :])
+    @property
+    def first(self) -> int:
+        """The first level that has an equation."""
+        return len(self.family.levels) - len(self.family.equations)
+
+    @cached_property
+    def x(self) -> FloatArray:
+        return self.family.features(self.arrays[0])
 
     @cached_property
     def u(self) -> FloatArray:
         return self.family.indices(self.theta, self.arrays[0], self.offset).T
 
     @cached_property
-    def px(self) -> FloatArray:
-        return by_feature(self.probabilities, self.x)
-
-    @cached_property
-    def qx(self) -> FloatArray:
-        return self.px[self.first * len(self.x) :] if self.gain is None else by_feature(self.q, self.x)
-
-    def _gained(self, values: FloatArray) -> FloatArray:
-        return values if self.gain is None else values * self.gain
-
-    def _own(self, weights: FloatArray) -> FloatArray:
-        """Return the weights of the levels that have equations."""
-        return weights if weights.ndim == 1 else weights[self.first :]
-
-    def _add_to_own(self, gradient: FloatArray, own: FloatArray) -> FloatArray:
-        """Add to each level's gradient in its own equation."""
-        gradient[self.first + np.arange(len(own))[:, None], self.family.slope_positions] += own
-        return gradient
-
-    def gradient(self, weights: FloatArray) -> FloatArray:
-        return self._add_to_own(-(weights * self.probabilities) @ self.qx.T, (self._own(weights) * self.q) @ self.x.T)
+    def q(self) -> FloatArray:
+        """P times g'(u), so that dP_k/du_j = [k = j] q_j - P_k q_j."""
+        return self.probabilities[1:] if self.first else self.probabilities * special.expit(-self.u)
 
     def rates(self, dx: Tangent, dz: Tangent) -> FloatArray:
         direct = self.q * dx.index_rates(self.slopes)
@@ -132,31 +119,12 @@ class _NominalSurface(Surface):
         rates[self.first :] += direct
         return rates
 
-    def slope(self, weights: FloatArray, dx: Tangent, dz: Tangent) -> Total:
-        """The gradient is the derivative along dx of ([k = j] - P_k) * q_j * x, by the product rule."""
-        rates = self.rates(dx, dz)
-        q_rates = self._gained(rates[self.first :])
-        if self.gain is not None:
-            q_rates -= self.q * (1 - self.gain) * dx.index_rates(self.slopes)
-        weighted, shares = weights * rates, weights * self.probabilities
-        if weights.ndim == 1 and self.gain is None:
-            # Here q is P, so one product serves both terms.
-            pairs = (weighted @ self.px.T).reshape(len(rates), len(rates), -1)
-            cross = (pairs + pairs.swapaxes(0, 1))[:, self.first :]
-        else:
-            cross = (weighted @ self.qx.T + shares @ by_feature(q_rates, self.x).T).reshape(len(rates), len(self.q), -1)
-        for column, rate in zip(*dx, strict=True):
-            cross[:, :, column] += shares @ self.q.T * rate if rate.size == 1 else shares @ (self.q * rate).T
-        own = (self._own(weights) * q_rates) @ self.x.T
-        own[:, dx.columns] += dx.weighted(self._own(weights) * self.q)
-        return Total(weighted.sum(axis=1), self._add_to_own(-cross.reshape(len(rates), -1), own))
-
     def row_gradient(self, which: str, k: int) -> Gradient:
         positions = self.family.slope_positions
         if which == "linear":
             return self.index_gradient(k)
-        if which == "binary" and self.gain is not None:
-            return Gradient(positions[k], special.expit(self.u[k]) * self.gain[k] * self.x)
+        if which == "binary" and not self.first:
+            return Gradient(positions[k], special.expit(self.u[k]) * special.expit(-self.u[k]) * self.x)
         by_index = -self.probabilities[k] * self.q
         if k >= self.first:
             # The other levels' sum keeps its digits where 1 - P would not.

@@ -16,7 +16,7 @@ from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.families.parameter_map import ParameterMap
 
 if TYPE_CHECKING:
-    from statsmodels_agg.families.base import Family
+    from statsmodels_agg.families.base import Family, LogDerivatives
 
 #: The matrices x and z.
 Covariates: TypeAlias = tuple[FloatArray, FloatArray | None]
@@ -128,8 +128,14 @@ class GeneralSurface(Surface):
         if family.scale_columns:
             raise UnsupportedError(f"The {family.key} family gives no derivatives for its scale effects.")
         super().__init__(family, theta, arrays, offset)
-        self.features = family.features(arrays[0])
-        self.logs = family.log_derivatives(family.thresholds(theta, *arrays, offset).T)
+
+    @cached_property
+    def features(self) -> FloatArray:
+        return self.family.features(self.arrays[0])
+
+    @cached_property
+    def logs(self) -> "LogDerivatives":
+        return self.family.log_derivatives(self.family.thresholds(self.theta, *self.arrays, self.offset).T)
 
     def _total(self, by_threshold: FloatArray, features: FloatArray) -> FloatArray:
         """Sum each level's derivatives in the thresholds times its own weighted features, as a gradient in theta."""
