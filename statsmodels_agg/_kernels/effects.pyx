@@ -30,6 +30,7 @@ cdef struct State:
     double* parts
     double* moves
     double* spare  # three columns
+    double* ones
     Tail* tail
 
 
@@ -70,39 +71,43 @@ cdef inline void add_product(double* out, const double* a, const double* b, Py_s
 
 
 cdef void link_at(State* s, Py_ssize_t j) noexcept nogil:
-    """Make the tail's exponent its probability, and its density relative to that; `bend` gets the density's slope."""
+    """Fill the tail at threshold j, with the exponent's exponential in its place; `bend` gets the tail's slope."""
     cdef Py_ssize_t r
     cdef Tail* v = s.tail
-    tail(v, s.link, s.t + j * STRIDE, s.n)
-    for r in range(s.n):
-        v.exponent[r] = v.mass[r] * sma_exp(v.exponent[r])
-        v.density[r] /= v.mass[r]
-    memcpy(s.bend + j * STRIDE, v.slope, s.n * sizeof(double))
+    cdef const double* t = s.t + j * STRIDE
+    cdef double m, side
+    if s.link == LOGIT:  # one exponential serves twice
+        for r in range(s.n):
+            v.exponent[r] = sma_exp(-fabs(t[r]))
+        for r in range(s.n):
+            m, side = 1 / (1 + v.exponent[r]), 1.0 if t[r] <= 0 else -1.0
+            v.side[r], v.mass[r], v.density[r], v.slope[r] = side, m, m * m, side * (2 * m - 1)
+    else:
+        tail(v, s.link, t, s.n)
+        for r in range(s.n):
+            v.exponent[r] = sma_exp(v.exponent[r])
+    scaled(s.bend + j * STRIDE, v.slope, 1, s.n)
 
 
 cdef void cumulative(State* s) noexcept nogil:
     """Here m_k is one. Signed tails are differenced, so that a probability far out keeps its digits."""
     cdef Py_ssize_t j, r, n = s.n
     cdef Tail* v = s.tail
-    cdef double* side = s.spare
-    cdef double* earlier = s.spare + STRIDE
-    cdef double* p
-    fill(side, 1, n)
-    fill(earlier, 0, n)
-    for j in range(s.n_levels):
-        if j < s.count:
-            link_at(s, j)
-            product(part(s.parts, s, AT, j), v.density, v.exponent, n)
-            scaled(part(s.parts, s, ABOVE, j), part(s.parts, s, AT, j), -1, n)
-        else:
-            fill(v.side, -1, n)
-            fill(v.exponent, 0, n)
-        p = s.p + j * STRIDE
-        product(v.exponent, v.exponent, v.side, n)
-        for r in range(n):
-            p[r] = fabs(0.5 * (side[r] - v.side[r]) + (v.exponent[r] - earlier[r]))
-        memcpy(side, v.side, n * sizeof(double))
-        memcpy(earlier, v.exponent, n * sizeof(double))
+    cdef sma_vec* side = <sma_vec*>s.spare
+    cdef sma_vec* mass = <sma_vec*>(s.spare + STRIDE)
+    cdef sma_vec e, own_side, own_mass
+    fill(s.spare, 1, n)
+    fill(s.spare + STRIDE, 0, n)
+    for j in range(s.count):
+        link_at(s, j)
+        for r in range(n // SMA_LANES):
+            e, own_side = (<sma_vec*>v.exponent)[r], (<sma_vec*>v.side)[r]
+            own_mass, e = own_side * e * (<sma_vec*>v.mass)[r], e * (<sma_vec*>v.density)[r]
+            (<sma_vec*>(s.p + j * STRIDE))[r] = (side[r] - own_side) * 0.5 + (own_mass - mass[r])
+            (<sma_vec*>part(s.parts, s, AT, j))[r], (<sma_vec*>part(s.parts, s, ABOVE, j))[r] = e, e * -1.0
+            side[r], mass[r] = own_side, own_mass
+    for r in range(n // SMA_LANES):
+        (<sma_vec*>(s.p + s.count * STRIDE))[r] = (side[r] + 1.0) * 0.5 - mass[r]
 
 
 cdef void continuation(State* s) noexcept nogil:
@@ -115,8 +120,9 @@ cdef void continuation(State* s) noexcept nogil:
     for j in range(s.count):
         link_at(s, j)
         for r in range(n):
-            q, near, low = v.exponent[r], v.density[r], v.side[r] > 0
-            far = near * q / (1 - q)
+            q, low = v.mass[r] * v.exponent[r], v.side[r] > 0
+            far = v.density[r] / (v.mass[r] * (1 - q))
+            near, far = far * (1 - q), far * q
             v.mass[r], v.exponent[r] = q if low else 1 - q, 1 - q if low else q
             v.density[r], v.slope[r] = near if low else far, far if low else near
         product(s.p + j * STRIDE, left, v.mass, n)
@@ -201,25 +207,34 @@ cdef void differentiate(State* s) noexcept nogil:
 
 
 cdef void accumulate(State* s, Py_ssize_t k, const double* weights, bint moving, const double* columns,
-                     Py_ssize_t n_common, Py_ssize_t width, double* common, double* own, Py_ssize_t ld) noexcept nogil:
-    """Add the weighted dP_k/dt_j, or its derivative along the direction, times each column."""
-    cdef Py_ssize_t j, n = s.n, low = lowest(s, k), high = beyond(s, k)
-    cdef double* total = s.spare
-    cdef double* out
+                     Py_ssize_t width, double* out, Py_ssize_t ld, double* total) noexcept nogil:
+    """Add the weighted dP_k/dt_j, or its derivative along the direction, times each column. `total` sums it over j."""
+    cdef Py_ssize_t j, r, n = s.n, low = lowest(s, k), high = beyond(s, k)
+    cdef const sma_vec* factor = <const sma_vec*>weights
+    cdef const sma_vec* change = <const sma_vec*>(s.spare + STRIDE)
+    cdef const sma_vec* first
+    cdef const sma_vec* second
+    cdef sma_vec* work
+    cdef sma_vec term
+    cdef bint both = moving and s.form != CUMULATIVE
+    if s.form != CUMULATIVE:
+        product(s.spare, weights, s.p + k * STRIDE, n)
+        factor = <const sma_vec*>s.spare
+    if both:
+        product(s.spare + STRIDE, weights, s.dp + k * STRIDE, n)
+    fill(total, 0, n)
     for j in range(low, high):
-        out = s.work + j * STRIDE
-        if s.form == CUMULATIVE:
-            scaled(out, for_level(s.moves if moving else s.parts, s, k, j), 1, n)
-        else:
-            product(out, for_level(s.moves if moving else s.parts, s, k, j), s.p + k * STRIDE, n)
-            if moving:
-                add_product(out, for_level(s.parts, s, k, j), s.dp + k * STRIDE, n)
-    sma_gram(own + low * ld, ld, s.work + low * STRIDE, high - low, columns + n_common * STRIDE, width, weights, STRIDE, n)
-    if n_common:
-        scaled(total, s.work + low * STRIDE, 1, n)
-        for j in range(low + 1, high):
-            added(total, total, 1, s.work + j * STRIDE, n)
-        sma_gram(common, n_common, total, 1, columns, n_common, weights, STRIDE, n)
+        first, work = <const sma_vec*>for_level(s.parts, s, k, j), <sma_vec*>(s.work + j * STRIDE)
+        second = <const sma_vec*>for_level(s.moves, s, k, j) if moving else first
+        for r in range(n // SMA_LANES):
+            term = factor[r] * second[r]
+            if both:
+                term = term + change[r] * first[r]
+            work[r], (<sma_vec*>total)[r] = term, (<sma_vec*>total)[r] + term
+        if width == 1:
+            out[j * ld] += sma_dot(<double*>work, s.ones, n)
+    if width > 1:
+        sma_gram(out + low * ld, ld, s.work + low * STRIDE, high - low, columns, width, s.ones, STRIDE, n)
 
 
 cdef inline void load(double* out, const double[:, :] matrix, Py_ssize_t j, double centre, Py_ssize_t start,
@@ -246,7 +261,7 @@ def effect_pass(int form, int link, const double[:, :] x, const Py_ssize_t[::1] 
     cdef Py_ssize_t n_levels = value.shape[0], count = coefficients.shape[0], n_x = order.shape[0]
     cdef Py_ssize_t n_common = shared.shape[0], n_own = coefficients.shape[1], n_rates = rates.shape[0]
     cdef Py_ssize_t ld = own.shape[3], tile, start, rows, d, j, k, n
-    cdef Scratch memory = Scratch(sizeof(Tail) + (n_x + n_rates + 3 * n_levels + 10 * count + 4) * STRIDE * sizeof(double))
+    cdef Scratch memory = Scratch(sizeof(Tail) + (n_x + n_rates + 4 * n_levels + 10 * count + 4) * STRIDE * sizeof(double))
     cdef State s
     s.form, s.link, s.n_levels, s.count = form, link, n_levels, count
     s.first = n_levels - count if form >= SOFTMAX else 0
@@ -255,7 +270,8 @@ def effect_pass(int form, int link, const double[:, :] x, const Py_ssize_t[::1] 
     cdef double* ones = columns + n_x * STRIDE
     cdef double* tile_weights = ones + (1 + n_rates) * STRIDE
     cdef double* w
-    s.p = tile_weights + n_levels * STRIDE
+    cdef double* totals = tile_weights + n_levels * STRIDE
+    s.ones, s.p = ones, totals + n_levels * STRIDE
     s.dp = s.p + n_levels * STRIDE
     s.t = s.dp + n_levels * STRIDE
     s.along, s.bend, s.work = s.t + count * STRIDE, s.t + 2 * count * STRIDE, s.t + 3 * count * STRIDE
@@ -299,5 +315,6 @@ def effect_pass(int form, int link, const double[:, :] x, const Py_ssize_t[::1] 
                     w = tile_weights + (k if weights.shape[0] > 1 else 0) * STRIDE
                     if not d:
                         value[k] += sma_dot(w, s.p + k * STRIDE, n)
-                    accumulate(&s, k, w, d > 0, columns, n_common, n_own if d else ld, &common[d, k, 0],
-                               &own[d, k, 0, 0], ld)
+                    accumulate(&s, k, w, d > 0, columns + n_common * STRIDE, n_own if d else ld, &own[d, k, 0, 0], ld,
+                               totals + k * STRIDE)
+                sma_gram(&common[d, 0, 0], n_common, totals, n_levels, columns, n_common, ones, STRIDE, n)

@@ -73,11 +73,11 @@ class FusedSurface(Surface):
         return out
 
     def _in_theta(self, common: FloatArray, own: FloatArray) -> FloatArray:
-        """Turn each level's sums by column into its gradient."""
+        """Turn the sums by column into gradients, keeping the leading axes."""
         layout, sign = self.family.kernel_layout, self.family.sign
         n_free = layout.order.size - layout.n_common
         own = own[..., : n_free + 1] * np.append(np.full(n_free, sign), 1.0)
-        return layout.coefficients.pull(np.hstack([sign * common, own.reshape(len(own), -1)]))
+        return layout.coefficients.pull(np.concatenate([sign * common, own.reshape(*common.shape[:-1], -1)], axis=-1))
 
     def level(self, weights: FloatArray) -> Total:
         value, common, own = self._moments(weights, np.empty((0, len(self.slopes), 1)))
@@ -86,42 +86,44 @@ class FusedSurface(Surface):
     def gradient(self, weights: FloatArray) -> FloatArray:
         return self.level(weights).gradient
 
-    def _slope(self, columns: IntArray, direct: FloatArray, common: FloatArray, own: FloatArray) -> Total:
-        """Finish a slope. `direct` sums dP_k/dt_j times each moving column's rate, and the rest are its second order."""
-        layout = self.family.kernel_layout
+    def _slopes(self, tangents: list[Tangent], direct: FloatArray, common: FloatArray, own: FloatArray) -> list[Total]:
+        """Finish some slopes, from the derivatives of the sums along each, which are overwritten.
+
+        For each moving column of each tangent in turn, `direct` has the sums of dP_k/dt_j times its rate.
+        """
+        layout, columns = self.family.kernel_layout, np.concatenate([dx.columns for dx in tangents])
+        owners = np.repeat(np.arange(len(tangents)), [dx.columns.size for dx in tangents])
         places = layout.places[columns] - layout.n_common
-        free = places >= 0
-        common[:, places[~free] + layout.n_common] += direct[:, :, ~free].sum(axis=1)
-        own[:, :, places[free]] += direct[:, :, free]
-        value = self.family.sign * np.einsum("kjc,jc->k", direct, self.slopes[:, columns])
-        return Total(value, self._in_theta(common, own))
+        free, values = places >= 0, np.zeros(common.shape[:2])
+        common[owners[~free], :, places[~free] + layout.n_common] += direct[~free].sum(axis=2)
+        own[owners[free], :, :, places[free]] += direct[free]
+        np.add.at(values, owners, self.family.sign * np.einsum("ckj,jc->ck", direct, self.slopes[:, columns]))
+        return list(map(Total, values, self._in_theta(common, own)))
 
     def slope(self, weights: FloatArray, dx: Tangent, dz: Tangent) -> Total:
         direction = np.pad(self.family.sign * self.slopes[:, dx.columns], ((0, 0), (1, 0)))
         rates = np.broadcast_to(np.asarray(dx.rates, float), (dx.columns.size, len(self.arrays[0])))
         _, common, own = self._moments(weights, direction[None], rates)
-        return self._slope(dx.columns, own[0, :, :, own.shape[3] - dx.columns.size :], common[1], own[1])
+        direct = own[0, :, :, own.shape[3] - dx.columns.size :].transpose(2, 0, 1)
+        return self._slopes([dx], direct, common[1:], own[1:])[0]
 
     def slope_each(self, weights: FloatArray, tangents: Iterable[tuple[Tangent, Tangent]]) -> Iterator[Total]:
-        """Tangents that are the same on all rows share one pass, along a basis of the thresholds' moves."""
         found = [dx if dx.rates.shape[1] == 1 else self.slope(weights, dx, dz) for dx, dz in tangents]
-        steady = [dx.index_rates(self.slopes)[:, 0] for dx in found if isinstance(dx, Tangent)]
-        moves = self.family.sign * np.reshape(steady, (-1, len(self.slopes)))
+        steady = self._steady_slopes(weights, [dx for dx in found if isinstance(dx, Tangent)])
+        return (one if isinstance(one, Total) else next(steady) for one in found)
+
+    def _steady_slopes(self, weights: FloatArray, tangents: list[Tangent]) -> Iterator[Total]:
+        """Tangents that are the same on all rows share one pass, along a basis of the thresholds' moves."""
+        moves = self.family.sign * np.hstack([dx.index_rates(self.slopes) for dx in tangents]).T
         if (moves == moves[:, :1]).all():
             basis, shares = np.ones((1, moves.shape[1])), moves[:, :1]
+        elif len(moves) < moves.shape[1]:
+            basis, shares = moves, np.eye(len(moves))
         else:
-            basis, shares = (
-                (moves, np.eye(len(moves))) if len(moves) < moves.shape[1] else (np.eye(moves.shape[1]), moves)
-            )
-        moments, rows = self._moments(weights, basis[:, :, None]) if steady else None, iter(shares)
-        for dx in found:
-            if isinstance(dx, Total):
-                yield dx
-                continue
-            assert moments is not None
-            share = next(rows)
-            common, own = ((sums[1:].T @ share).T for sums in moments[1:])
-            yield self._slope(dx.columns, moments.own[0, :, :, -1:] * dx.rates[:, 0], common, own)
+            basis, shares = np.eye(moves.shape[1]), moves
+        _, common, own = self._moments(weights, basis[:, :, None])
+        direct = np.concatenate([dx.rates for dx in tangents])[:, :, None] * own[0, :, :, -1]
+        yield from self._slopes(tangents, direct, np.tensordot(shares, common[1:], 1), np.tensordot(shares, own[1:], 1))
 
 
 class FusedGeneralSurface(FusedSurface, GeneralSurface):

@@ -67,10 +67,12 @@ class Surface(ABC):
         self.slopes = theta[family.slope_positions]
 
     @staticmethod
-    def block_rows(family: "Family") -> int:
-        """Return how many observations to take at a time."""
+    def block_rows(family: "Family", *, by_row: bool = False) -> int:
+        """Return how many observations to take at a time; `by_row` if each one's `rates` are needed too."""
+        fused = family.effects_form and not (by_row or family.scale_columns or family.can_cross)
+        width = len(family.columns) + 1 if fused else family.surface_width
         # Each block also makes dense gradients, which must not outweigh its rows.
-        return max(256, min(4 * family.size, _MAX_NUMBERS // family.size), _BLOCK_NUMBERS // family.surface_width)
+        return max(256, min(4 * family.size, _MAX_NUMBERS // family.size), _BLOCK_NUMBERS // width)
 
     @cached_property
     def probabilities(self) -> FloatArray:

@@ -51,9 +51,8 @@ class AbsorbedPredictor(Predictor):
     def width(self) -> int:
         return self.theta.size + self.data.layout.size
 
-    @property
-    def block_rows(self) -> int:
-        return max(super().block_rows, self.data.layout.size)
+    def block_rows(self, by_row: bool) -> int:
+        return max(super().block_rows(by_row=True), self.data.layout.size)
 
     def surface(self, scenario: Scenario) -> Surface:
         if scenario.pooled or PLACE not in scenario.frame:

@@ -140,7 +140,7 @@ def averages(
 
     found: dict[Key, _Sums] = {}
     if at == "overall":
-        parts = ordered_map(block_sums, population.blocks(predictor.block_rows))
+        parts = ordered_map(block_sums, population.blocks(evaluator.block_rows(method.startswith("ey"))))
     else:
         # What the grid sets needs no typical value, at which a term might not even be defined.
         held = replace(population, fixed={**population.fixed, **grid[0]})

@@ -55,9 +55,8 @@ class Predictor:
         """The length of a gradient."""
         return self.theta.size
 
-    @property
-    def block_rows(self) -> int:
-        return Surface.block_rows(self.family)
+    def block_rows(self, by_row: bool) -> int:
+        return Surface.block_rows(self.family, by_row=by_row)
 
     def surface(self, scenario: Scenario) -> Surface:
         return self.family.surface(self.theta, *scenario.arrays())

@@ -119,12 +119,17 @@ class Scenario:
         """Apply the product rule to each column."""
         totals: dict[int, FloatArray] = {}
         for j, recipe in enumerate(design.recipes):
-            for code in (code for code, _ in recipe if code in rates):
+            for code, _ in recipe:
+                if code not in rates:
+                    continue
+                if len(recipe) == 1 and rates[code].ndim == 1:
+                    totals[j] = self.pool(rates[code])
+                    continue
                 values = {name: rates[name] if name == code else self.values[name] for name, _ in recipe}
                 column = replace(design, columns=(design.columns[j],), recipes=(recipe,))
                 rate = self.pool(column.assemble(values, max(map(len, values.values())))[:, 0])
                 totals[j] = totals[j] + rate if j in totals else rate
-        rows = np.vstack(np.broadcast_arrays(*totals.values())) if totals else np.empty((0, 1))
+        rows = np.array(np.broadcast_arrays(*totals.values())) if totals else np.empty((0, 1))
         return Tangent(np.array(list(totals), dtype=np.intp), rows)
 
 
@@ -133,7 +138,8 @@ def _filled(column: pd.Series, value: Any) -> pd.Series:
     if isinstance(column.dtype, pd.CategoricalDtype) and value in column.dtype.categories:
         codes = np.full(len(column), column.dtype.categories.get_loc(value))
         return pd.Series(pd.Categorical.from_codes(codes, dtype=column.dtype), column.index, name=column.name)
-    return pd.Series(value, column.index, name=column.name)
+    spread = np.broadcast_to(value, len(column)) if isinstance(value, float | int) else value
+    return pd.Series(spread, column.index, name=column.name, copy=False)
 
 
 def _defined(factor: Factor, columns: Mapping[str, pd.Series]) -> Value:
