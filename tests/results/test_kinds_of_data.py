@@ -46,6 +46,8 @@ def test_close_to_the_rows(data, kind, family, tmp_path):
         ours, theirs = res.get_margeff(**options), exact.get_margeff(**options)
         assert np.abs((ours.margeff - theirs.margeff) / theirs.margeff_se).max() < tolerance
         np.testing.assert_allclose(ours.margeff_se, theirs.margeff_se, rtol=0.3 * tolerance)
+    ours, theirs = (fit.margins({"x": "sd"}, by="g").contrast("g") for fit in (res, exact))
+    assert np.abs(ours.estimate - theirs.estimate).max() < tolerance * exact.margins("x").std_err.max()
     ours, theirs = (fit.get_prediction(data[:500], average=True) for fit in (res, exact))
     assert ((ours.predicted - theirs.predicted) / theirs.se).abs().max(axis=None) < tolerance
     assert res.facts.likelihood in res.summary().as_text()
