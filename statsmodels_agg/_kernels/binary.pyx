@@ -3,31 +3,23 @@
 import numpy as np
 
 include "tile.pxi"
+include "columns.pxi"
 include "links.pxi"
 
 
-cdef void threshold(double* out, const double* columns, Py_ssize_t width, const double* coefficients,
-                    const double[::1] offset, const Py_ssize_t* rows, Py_ssize_t n) noexcept nogil:
+cdef void threshold(double* out, Columns columns, const double* coefficients, const double[::1] offset,
+                    const Py_ssize_t* rows, Py_ssize_t n) noexcept nogil:
     cdef Py_ssize_t r
     if offset is None:
         fill(out, 0, n)
     else:
         for r in range(n):
             out[r] = -offset[rows[r]]
-    sma_combine(out, columns, width, coefficients, STRIDE, n)
+    columns.combine(out, coefficients, n)
 
 
-cdef void mirror_blocks(double* matrix, Py_ssize_t count, Py_ssize_t width) noexcept nogil:
-    """Complete a matrix of symmetric blocks from the lower triangles of its lower blocks."""
-    cdef Py_ssize_t j, k, size = count * width
-    for k in range(count):
-        for j in range(k):
-            mirror(matrix + k * width * size + j * width, width, size)
-    mirror(matrix, size, size)
-
-
-def binary_pass(rows, models, const double[:, ::1] coefficients, double[:, ::1] score, double[:, :, ::1] hessian,
-                double[:, ::1] outer):
+def binary_pass(rows, models, const double[:, ::1] coefficients, double[:, ::1] score=None,
+                double[:, :, ::1] hessian=None, double[:, ::1] outer=None, dummies=(None,)):
     """Return the sum of the log-likelihoods of `BinaryModels`, and fill whichever zeroed outputs are given.
 
     Every array has an entry for each model, which holds its slopes and then its cut. `outer` is the weighted
@@ -39,68 +31,70 @@ def binary_pass(rows, models, const double[:, ::1] coefficients, double[:, ::1] 
     cdef Matrix x = as_matrix(rows.x)
     cdef const double[::1] offset = rows.offset, centre = models.centre
     cdef int link = models.link
-    cdef Scratch memory = Scratch(sizeof(Interval) + (width + 2 + count) * STRIDE * sizeof(double))
+    cdef Scratch memory = Scratch(sizeof(Interval) + (2 + count) * STRIDE * sizeof(double))
     cdef Interval* ends = <Interval*>memory.start
-    cdef double* columns = <double*>(ends + 1)
-    cdef double* factor = columns + width * STRIDE
+    cdef Columns columns = Columns(centre.shape[0] + 1, dummies[0])
+    cdef double* factor = <double*>(ends + 1)
     cdef double* pair = factor + STRIDE
     cdef double* residuals = pair + STRIDE  # a column per model
     cdef double value = 0
     cdef bint below
     with nogil:
-        fill(columns + (width - 1) * STRIDE, 1, STRIDE)
+        fill(columns.values + centre.shape[0] * STRIDE, 1, STRIDE)
         while tiles.advance():
             n = tiles.size
-            tiles.load(columns, &x, 0, width - 1, &centre[0], -1)
+            tiles.load(columns.values, &x, 0, centre.shape[0], &centre[0], -1)
+            columns.load_dummies(tiles, -1)
             for k in range(count):
                 below = classes[k, tiles.label] == 0
-                threshold(&ends.a[0] if below else &ends.b[0], columns, width, &coefficients[k, 0], offset, tiles.rows, n)
+                threshold(&ends.a[0] if below else &ends.b[0], columns, &coefficients[k, 0], offset, tiles.rows, n)
                 interval(ends, link, below, not below, n)
                 value += sma_dot(tiles.weights, ends.log_p, n)
                 for r in range(n):
                     factor[r] = tiles.weights[r] * (ends.da[r] + ends.db[r])
                 if score is not None:
-                    add_products(&score[k, 0], columns, width, factor, n)
+                    columns.add_score(&score[k, 0], factor, n)
                 if outer is not None:
                     for r in range(n):
                         residuals[k * STRIDE + r] = ends.da[r] + ends.db[r]
                     for j in range(k + 1):
                         product(pair, factor, residuals + j * STRIDE, n)
-                        sma_gram(&outer[k * width, j * width], count * width, columns, width, columns, width, pair,
-                                 STRIDE, n)
+                        gram(&outer[k * width, j * width], count * width, columns, columns, pair, n)
                 if hessian is not None:
                     for r in range(n):
                         factor[r] = tiles.weights[r] * (ends.daa[r] + ends.dbb[r])
-                    sma_gram(&hessian[k, 0, 0], width, columns, width, columns, width, factor, STRIDE, n)
+                    gram(&hessian[k, 0, 0], width, columns, columns, factor, n)
         if hessian is not None:
             for k in range(count):
                 mirror(&hessian[k, 0, 0], width, width)
         if outer is not None:
-            mirror_blocks(&outer[0, 0], count, width)
+            mirror_blocks(&outer[0, 0], count, width, count * width)
+            mirror(&outer[0, 0], count * width, count * width)
     return value
 
 
-def score_covariance(rows, models, const double[:, ::1] coefficients, double[:, ::1] out):
-    """Fill the zeroed `out`, cut by cut. For cuts j <= k, a row adds f_j / (1 - F_j) * f_k / F_k times x x'."""
+def score_covariance(rows, models, const double[:, ::1] coefficients, double[:, ::1] outer, dummies=(None,)):
+    """Fill the zeroed `outer`, cut by cut. For cuts j <= k, a row adds f_j / (1 - F_j) * f_k / F_k times x x'."""
     cdef Py_ssize_t n_cuts = coefficients.shape[0], width = coefficients.shape[1], size = n_cuts * width, j, k, r, n
     cdef Tiles tiles = Tiles(rows.y, np.zeros(n_cuts + 1, dtype=np.int32), rows.weights)
     cdef Matrix x = as_matrix(rows.x)
     cdef const double[::1] offset = rows.offset, centre = models.centre
     cdef int link = models.link
-    cdef Scratch memory = Scratch(sizeof(Tail) + (width + n_cuts + 2) * STRIDE * sizeof(double))
+    cdef Scratch memory = Scratch(sizeof(Tail) + (n_cuts + 2) * STRIDE * sizeof(double))
     cdef Tail* v = <Tail*>memory.start
-    cdef double* columns = <double*>(v + 1)
-    cdef double* factor = columns + width * STRIDE
+    cdef Columns columns = Columns(centre.shape[0] + 1, dummies[0])
+    cdef double* factor = <double*>(v + 1)
     cdef double* over_cdf = factor + STRIDE
     cdef double* over_sf = over_cdf + STRIDE  # a column per cut, weighted
     cdef double e, near, far
     with nogil:
-        fill(columns + (width - 1) * STRIDE, 1, STRIDE)
+        fill(columns.values + centre.shape[0] * STRIDE, 1, STRIDE)
         while tiles.advance():
             n = tiles.size
-            tiles.load(columns, &x, 0, width - 1, &centre[0], -1)
+            tiles.load(columns.values, &x, 0, centre.shape[0], &centre[0], -1)
+            columns.load_dummies(tiles, -1)
             for k in range(n_cuts):
-                threshold(factor, columns, width, &coefficients[k, 0], offset, tiles.rows, n)
+                threshold(factor, columns, &coefficients[k, 0], offset, tiles.rows, n)
                 tail(v, link, factor, n)
                 for r in range(n):
                     e = sma_exp(v.exponent[r])
@@ -110,5 +104,6 @@ def score_covariance(rows, models, const double[:, ::1] coefficients, double[:, 
                     over_cdf[r], over_sf[k * STRIDE + r] = v.mass[r], tiles.weights[r] * v.density[r]
                 for j in range(k + 1):
                     product(factor, over_sf + j * STRIDE, over_cdf, n)
-                    sma_gram(&out[k * width, j * width], size, columns, width, columns, width, factor, STRIDE, n)
-        mirror_blocks(&out[0, 0], n_cuts, width)
+                    gram(&outer[k * width, j * width], size, columns, columns, factor, n)
+        mirror_blocks(&outer[0, 0], n_cuts, width, size)
+        mirror(&outer[0, 0], size, size)

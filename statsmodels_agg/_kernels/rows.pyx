@@ -1,6 +1,7 @@
 """One fused pass over exact rows for each law: value, score and Hessian, or each row's value and score."""
 
 include "tile.pxi"
+include "columns.pxi"
 include "links.pxi"
 include "chain.pxi"
 include "limits.pxi"
@@ -12,22 +13,26 @@ cdef enum:
 
 
 cdef void load_columns(Tiles tiles, const Matrix* x, const unsigned char* is_free, Py_ssize_t p, const double* centre,
-                       double* common, double* free) noexcept nogil:
-    """Load -x, with the common and the free columns apart, a run of neighbours at a time."""
+                       Columns common, Columns cut) noexcept nogil:
+    """Load -x, a run of neighbours at a time. The free columns go after the first of `cut`, which is all ones."""
+    cdef double* free = cut.values + STRIDE
     cdef Py_ssize_t j, first = 0, n_free = 0
     for j in range(1, p + 1):
         if j == p or is_free[j] != is_free[first]:
-            tiles.load(free + n_free * STRIDE if is_free[first] else common + (first - n_free) * STRIDE,
+            tiles.load(free + n_free * STRIDE if is_free[first] else common.values + (first - n_free) * STRIDE,
                        x, first, j - first, centre, -1)
             n_free += is_free[first] * (j - first)
             first = j
+    common.load_dummies(tiles, -1)
+    cut.load_dummies(tiles, -1)
 
 
 def interval_pass(rows, law, const double[::1] coefficients, double[::1] score=None, double[:, ::1] hessian=None,
-                  double[::1] log_p=None, double[:, ::1] scores=None):
+                  double[::1] log_p=None, double[:, ::1] scores=None, dummies=(None, None)):
     """Return the value of an `IntervalLaw` on `Rows`, and fill whichever zeroed outputs are given.
 
-    `scores` has a row per coefficient, and is weighted.
+    `scores` has a row for each of the `Columns` of each block, and is weighted. `dummies` are those of the common
+    slopes, and those of each cut.
     """
     y, own_limits = law.outcome(rows.y, rows.bounds)
     cdef bint known = own_limits is not None
@@ -38,17 +43,16 @@ def interval_pass(rows, law, const double[::1] coefficients, double[::1] score=N
     cdef const unsigned char[::1] is_free = law.free.view("uint8")
     cdef int link = law.link
     cdef Py_ssize_t p = centre.shape[0], n_scale = law.n_scale, n_rows = tiles.y.shape[0], size = coefficients.shape[0]
-    cdef Py_ssize_t n_cut = law.cut_width, n_common = p - law.free.sum(), n_z = n_scale - known, top = law.n_cuts
-    cdef Scratch memory = Scratch(sizeof(IntervalWork) + (p + n_scale + 1) * STRIDE * sizeof(double))
+    # The tile holds -x and -z, so that every coefficient enters with a plus sign; a cut's column is all ones.
+    cdef Columns common = Columns(p - law.free.sum(), dummies[0]), scale = Columns(n_scale)
+    cdef Columns cut = Columns(law.cut_width, dummies[1])
+    cdef Py_ssize_t n_cut = cut.size, n_common = common.size, n_z = n_scale - known, top = law.n_cuts
+    cdef Scratch memory = Scratch(sizeof(IntervalWork))
     cdef Scratch limit_memory = Scratch(known * sizeof(Limits))
     cdef Limits* limits = <Limits*>limit_memory.start
     cdef IntervalWork* work = <IntervalWork*>memory.start
     cdef Interval* ends = &work.ends
     cdef Chain* chain = &work.chain
-    # The tile holds -x and -z, so that every coefficient enters with a plus sign; a cut's column is all ones.
-    cdef double* common = <double*>(work + 1)
-    cdef double* scale = common + n_common * STRIDE
-    cdef double* cut = scale + n_scale * STRIDE
     cdef const double* theta = &coefficients[0]
     cdef double* h = NULL if hessian is None else &hessian[0, 0]
     cdef Py_ssize_t j, r, n, upper, lower
@@ -56,8 +60,8 @@ def interval_pass(rows, law, const double[::1] coefficients, double[::1] score=N
     cdef double value = 0, sigma = theta[n_common + n_z] if known else 1.0
 
     with nogil:
-        fill(scale + n_z * STRIDE, -1 / sigma, known * STRIDE)
-        fill(cut, 1, STRIDE)
+        fill(scale.values + n_z * STRIDE, -1 / sigma, known * STRIDE)
+        fill(cut.values, 1, STRIDE)
         fill(chain.scale, 1, STRIDE)
         while tiles.advance():
             n = tiles.size
@@ -65,27 +69,27 @@ def interval_pass(rows, law, const double[::1] coefficients, double[::1] score=N
             upper = n_common + n_scale + tiles.label * n_cut
             lower = upper - n_cut
 
-            load_columns(tiles, &x, &is_free[0], p, &centre[0], common, cut + STRIDE)
+            load_columns(tiles, &x, &is_free[0], p, &centre[0], common, cut)
             for j in range(n_z):
-                gather(scale + j * STRIDE, &z, j, 0, -1, tiles.rows, n)
+                gather(scale.values + j * STRIDE, &z, j, 0, -1, tiles.rows, n)
 
             if offset is None:
                 fill(ends.a, 0, n)
             else:
                 for r in range(n):
                     ends.a[r] = -offset[tiles.rows[r]]
-            sma_combine(ends.a, common, n_common, theta, STRIDE, n)
+            common.combine(ends.a, theta, n)
             for r in range(n):
                 ends.b[r] = ends.a[r]
             if has_upper:
-                sma_combine(ends.a, cut, n_cut, theta + upper, STRIDE, n)
+                cut.combine(ends.a, theta + upper, n)
             if has_lower:
-                sma_combine(ends.b, cut, n_cut, theta + lower, STRIDE, n)
+                cut.combine(ends.b, theta + lower, n)
             if known:
                 tiles.load(limits.lower, &bounds, 0, 2, limits.zeros, 1)
                 add_limits(ends, limits, has_upper, has_lower, n)
             if n_scale:
-                inverse_scales(chain.scale, scale, n_z, theta + n_common, sigma, n)
+                inverse_scales(chain.scale, scale.values, n_z, theta + n_common, sigma, n)
                 product(ends.a, ends.a, chain.scale, n)
                 product(ends.b, ends.b, chain.scale, n)
             if known:
@@ -105,36 +109,37 @@ def interval_pass(rows, law, const double[::1] coefficients, double[::1] score=N
             if known and limits.n_points:
                 chain_points(chain, limits, tiles.weights, False, n)
             if scores is not None:
-                tiles.scatter_products(&scores[0, 0], n_rows, common, n_common, chain.c)
-                tiles.scatter_products(&scores[n_common, 0], n_rows, scale, n_scale, chain.z)
+                tiles.scatter_products(&scores[0, 0], n_rows, common.values, common.height, chain.c)
+                tiles.scatter_products(&scores[common.height, 0], n_rows, scale.values, n_scale, chain.z)
+                j = common.height + n_scale + tiles.label * cut.height
                 if has_upper:
-                    tiles.scatter_products(&scores[upper, 0], n_rows, cut, n_cut, chain.u)
+                    tiles.scatter_products(&scores[j, 0], n_rows, cut.values, cut.height, chain.u)
                 if has_lower:
-                    tiles.scatter_products(&scores[lower, 0], n_rows, cut, n_cut, chain.l)
+                    tiles.scatter_products(&scores[j - cut.height, 0], n_rows, cut.values, cut.height, chain.l)
             if score is not None:
-                add_products(&score[0], common, n_common, chain.c, n)
-                add_products(&score[n_common], scale, n_scale, chain.z, n)
+                common.add_score(&score[0], chain.c, n)
+                scale.add_score(&score[n_common], chain.z, n)
                 if has_upper:
-                    add_products(&score[upper], cut, n_cut, chain.u, n)
+                    cut.add_score(&score[upper], chain.u, n)
                 if has_lower:
-                    add_products(&score[lower], cut, n_cut, chain.l, n)
+                    cut.add_score(&score[lower], chain.l, n)
             if h == NULL:
                 continue
 
-            sma_gram(h, size, common, n_common, common, n_common, chain.cc, STRIDE, n)
+            gram(h, size, common, common, chain.cc, n)
             if n_scale:
-                sma_gram(h + n_common * size, size, scale, n_scale, common, n_common, chain.zc, STRIDE, n)
-                sma_gram(h + n_common * (size + 1), size, scale, n_scale, scale, n_scale, chain.zz, STRIDE, n)
+                gram(h + n_common * size, size, scale, common, chain.zc, n)
+                gram(h + n_common * (size + 1), size, scale, scale, chain.zz, n)
             if has_upper:
-                sma_gram(h + upper * size, size, cut, n_cut, common, n_common, chain.uc, STRIDE, n)
-                sma_gram(h + upper * size + n_common, size, cut, n_cut, scale, n_scale, chain.zu, STRIDE, n)
-                sma_gram(h + upper * (size + 1), size, cut, n_cut, cut, n_cut, chain.uu, STRIDE, n)
+                gram(h + upper * size, size, cut, common, chain.uc, n)
+                gram(h + upper * size + n_common, size, cut, scale, chain.zu, n)
+                gram(h + upper * (size + 1), size, cut, cut, chain.uu, n)
             if has_lower:
-                sma_gram(h + lower * size, size, cut, n_cut, common, n_common, chain.lc, STRIDE, n)
-                sma_gram(h + lower * size + n_common, size, cut, n_cut, scale, n_scale, chain.zl, STRIDE, n)
-                sma_gram(h + lower * (size + 1), size, cut, n_cut, cut, n_cut, chain.ll, STRIDE, n)
+                gram(h + lower * size, size, cut, common, chain.lc, n)
+                gram(h + lower * size + n_common, size, cut, scale, chain.zl, n)
+                gram(h + lower * (size + 1), size, cut, cut, chain.ll, n)
             if has_upper and has_lower:
-                sma_gram(h + upper * size + lower, size, cut, n_cut, cut, n_cut, chain.ul, STRIDE, n)
+                gram(h + upper * size + lower, size, cut, cut, chain.ul, n)
                 mirror(h + upper * size + lower, n_cut, size)
         if h != NULL:
             mirror(h, size, size)
@@ -188,22 +193,39 @@ cdef void unpack_softmax_hessian(double* hessian, const double* sums, Pairs colu
                 row[k * p + j] = -total
 
 
+cdef void add_level_pairs(double* hessian, Columns columns, double* probabilities, Py_ssize_t m, const double* weights,
+                          double* spare, Py_ssize_t n) noexcept nogil:
+    """Add the lower triangles of the same blocks one by one, as dummies need."""
+    cdef Py_ssize_t k, l, r, p = columns.size
+    cdef double* rest = spare + STRIDE
+    for k in range(m):
+        fill(rest, 0, n)
+        for l in range(m + 1):
+            for r in range(n if l != k + 1 else 0):
+                rest[r] -= probabilities[l * STRIDE + r]
+        for l in range(k + 1):
+            product(spare, probabilities + (k + 1) * STRIDE, rest if l == k else probabilities + (l + 1) * STRIDE, n)
+            for r in range(n):
+                spare[r] *= weights[r]
+            gram(hessian + (k * m * p + l) * p, m * p, columns, columns, spare, n)
+
+
 def softmax_pass(rows, law, const double[::1] coefficients, double[::1] score=None, double[:, ::1] hessian=None,
-                 double[::1] log_p=None, double[:, ::1] scores=None):
+                 double[::1] log_p=None, double[:, ::1] scores=None, dummies=(None,)):
     """The same as `interval_pass`, for a `SoftmaxLaw`. Every level needs every column, so rows are not sorted."""
     cdef Tiles tiles = Tiles(rows.y, 0 * law.classes, rows.weights)
     cdef Matrix x = as_matrix(rows.x)
     cdef const double[::1] offset = rows.offset, centre = law.centre
     cdef Py_ssize_t p = centre.shape[0], m = law.n_levels - 1, n_rows = tiles.y.shape[0]
-    cdef Scratch memory = Scratch((p + m + 4 + PAIRS) * STRIDE * sizeof(double))
+    cdef Scratch memory = Scratch((m + 4 + PAIRS) * STRIDE * sizeof(double))
     cdef Scratch sums = Scratch(0 if hessian is None else packed(p, 0) * packed(m, 0) * sizeof(double))
-    cdef double* columns = <double*>memory.start
-    cdef double* probabilities = columns + p * STRIDE  # a column per level
+    cdef Columns columns = Columns(p, dummies[0])
+    cdef double* probabilities = <double*>memory.start  # a column per level
     cdef double* levels = probabilities + (m + 1) * STRIDE
     cdef double* own_index = levels + STRIDE
     cdef double* own = own_index + STRIDE
     cdef double* factor = own + STRIDE
-    cdef Pairs column_pairs = Pairs(columns, columns, p, packed(m, 0) if p >= m else 1)
+    cdef Pairs column_pairs = Pairs(columns.values, columns.values, p, packed(m, 0) if p >= m else 1)
     cdef Pairs level_pairs = Pairs(probabilities + STRIDE, probabilities, m, 1 if p >= m else packed(p, 0))
     cdef double* pk
     cdef Py_ssize_t k, r, n
@@ -212,7 +234,8 @@ def softmax_pass(rows, law, const double[::1] coefficients, double[::1] score=No
     with nogil:
         while tiles.advance():
             n = tiles.size
-            tiles.load(columns, &x, 0, p, &centre[0], 1)
+            tiles.load(columns.values, &x, 0, p, &centre[0], 1)
+            columns.load_dummies(tiles, 1)
             for r in range(n):
                 levels[r] = tiles.y[tiles.rows[r]]
             fill(probabilities, 0, n)
@@ -224,7 +247,7 @@ def softmax_pass(rows, law, const double[::1] coefficients, double[::1] score=No
                 else:
                     for r in range(n):
                         pk[r] = offset[tiles.rows[r]]
-                sma_combine(pk, columns, p, &coefficients[k * p], STRIDE, n)
+                columns.combine(pk, &coefficients[k * columns.size], n)
                 for r in range(n):
                     own_index[r] += pk[r] * (1.0 if levels[r] == level else 0.0)
             softmax(probabilities, m + 1, 0, own, factor, n)
@@ -241,13 +264,18 @@ def softmax_pass(rows, law, const double[::1] coefficients, double[::1] score=No
                 for r in range(n):
                     factor[r] = tiles.weights[r] * ((1.0 if levels[r] == level else 0.0) - pk[r])
                 if scores is not None:
-                    tiles.scatter_products(&scores[k * p, 0], n_rows, columns, p, factor)
+                    tiles.scatter_products(&scores[k * columns.height, 0], n_rows, columns.values, columns.height, factor)
                 if score is not None:
-                    add_products(&score[k * p], columns, p, factor, n)
-            if hessian is not None:
+                    columns.add_score(&score[k * columns.size], factor, n)
+            if hessian is not None and columns.n_slots:
+                add_level_pairs(&hessian[0, 0], columns, probabilities, m, tiles.weights, factor, n)
+            elif hessian is not None:
                 add_pair_products(<double*>sums.start, column_pairs if p >= m else level_pairs,
                                   level_pairs if p >= m else column_pairs, tiles.weights, factor, n)
-        if hessian is not None:
+        if hessian is not None and columns.n_slots:
+            mirror_blocks(&hessian[0, 0], m, columns.size, m * columns.size)
+            mirror(&hessian[0, 0], m * columns.size, m * columns.size)
+        elif hessian is not None:
             unpack_softmax_hessian(&hessian[0, 0], <double*>sums.start, column_pairs, level_pairs)
     return value
 

@@ -68,13 +68,13 @@ cdef void weigh(double* columns, Py_ssize_t m, const double* weights, double* to
             total[r] += columns[k * STRIDE + r]
 
 
-cdef void add_step_pairs(double* h, Py_ssize_t ld, const Steps* v, const double* cut, Py_ssize_t n_cut,
-                         const double* weights, double* spare, Py_ssize_t n) noexcept nogil:
+cdef void add_step_pairs(double* h, Py_ssize_t ld, const Steps* v, Columns cut, const double* weights, double* spare,
+                         Py_ssize_t n) noexcept nogil:
     """Add the Hessian's blocks for each pair of steps, whose corner is `h`."""
-    cdef Py_ssize_t j, k, r
+    cdef Py_ssize_t j, k, r, n_cut = cut.size
     if v.below == NULL:
         for k in range(v.count):
-            sma_gram(h + k * n_cut * (ld + 1), ld, cut, n_cut, cut, n_cut, v.across + k * STRIDE, STRIDE, n)
+            gram(h + k * n_cut * (ld + 1), ld, cut, cut, v.across + k * STRIDE, n)
         return
     for r in range(n):
         spare[r] = -weights[r]
@@ -85,7 +85,7 @@ cdef void add_step_pairs(double* h, Py_ssize_t ld, const Steps* v, const double*
         product(v.above + k * STRIDE, v.above + k * STRIDE, spare, n)
         for j in range(k + 1):
             product(spare + STRIDE, v.below + j * STRIDE, v.above + k * STRIDE, n)
-            sma_gram(h + (k * ld + j) * n_cut, ld, cut, n_cut, cut, n_cut, spare + STRIDE, STRIDE, n)
+            gram(h + (k * ld + j) * n_cut, ld, cut, cut, spare + STRIDE, n)
 
 
 def adjacent_pass(rows, law, coefficients, **outputs):
@@ -99,7 +99,7 @@ def continuation_pass(rows, law, coefficients, **outputs):
 
 
 def steps_pass(bint adjacent, rows, law, const double[::1] coefficients, double[::1] score=None,
-               double[:, ::1] hessian=None, double[::1] log_p=None, double[:, ::1] scores=None):
+               double[:, ::1] hessian=None, double[::1] log_p=None, double[:, ::1] scores=None, dummies=(None, None)):
     if law.n_scale:
         raise ValueError("These laws take no scale effects.")
     cdef Tiles tiles = Tiles(rows.y, law.classes, rows.weights)
@@ -108,12 +108,11 @@ def steps_pass(bint adjacent, rows, law, const double[::1] coefficients, double[
     cdef const unsigned char[::1] is_free = law.free.view("uint8")
     cdef int link = law.link
     cdef Py_ssize_t p = centre.shape[0], m = law.n_cuts, n_rows = tiles.y.shape[0], size = coefficients.shape[0]
-    cdef Py_ssize_t n_cut = 1 + law.free.sum(), n_common = p + 1 - n_cut
-    cdef Scratch memory = Scratch(sizeof(Interval) + (p + 5 * m + 5) * STRIDE * sizeof(double))
+    cdef Columns cut = Columns(law.cut_width, dummies[1]), common = Columns(p + 1 - cut.n_dense, dummies[0])
+    cdef Py_ssize_t n_cut = cut.size, n_common = common.size
+    cdef Scratch memory = Scratch(sizeof(Interval) + (5 * m + 4) * STRIDE * sizeof(double))
     cdef Interval* ends = <Interval*>memory.start
-    cdef double* common = <double*>(ends + 1)
-    cdef double* cut = common + n_common * STRIDE
-    cdef double* spare = cut + n_cut * STRIDE
+    cdef double* spare = <double*>(ends + 1)
     cdef Steps v
     v.log_p = spare + 2 * STRIDE
     v.thresholds = v.log_p + STRIDE
@@ -122,20 +121,20 @@ def steps_pass(bint adjacent, rows, law, const double[::1] coefficients, double[
     v.below = v.across + 2 * m * STRIDE if adjacent else NULL
     cdef const double* theta = &coefficients[0]
     cdef double* h = NULL if hessian is None else &hessian[0, 0]
-    cdef Py_ssize_t j, k, r, n, own
+    cdef Py_ssize_t k, r, n
     cdef double value = 0
 
     with nogil:
-        fill(cut, 1, STRIDE)
+        fill(cut.values, 1, STRIDE)
         while tiles.advance():
             n, v.count = tiles.size, m
-            load_columns(tiles, &x, &is_free[0], p, &centre[0], common, cut + STRIDE)
+            load_columns(tiles, &x, &is_free[0], p, &centre[0], common, cut)
             for r in range(n):
                 spare[r] = 0.0 if offset is None else -offset[tiles.rows[r]]
-            sma_combine(spare, common, n_common, theta, STRIDE, n)
+            common.combine(spare, theta, n)
             for k in range(m):
                 memcpy(v.thresholds + k * STRIDE, spare, n * sizeof(double))
-                sma_combine(v.thresholds + k * STRIDE, cut, n_cut, theta + n_common + k * n_cut, STRIDE, n)
+                cut.combine(v.thresholds + k * STRIDE, theta + n_common + k * n_cut, n)
             if adjacent:
                 adjacent_steps(&v, spare, tiles.label, n)
             else:
@@ -148,28 +147,24 @@ def steps_pass(bint adjacent, rows, law, const double[::1] coefficients, double[
 
             weigh(v.first, v.count, tiles.weights, spare, n)
             if scores is not None:
-                tiles.scatter_products(&scores[0, 0], n_rows, common, n_common, spare)
+                tiles.scatter_products(&scores[0, 0], n_rows, common.values, common.height, spare)
             if score is not None:
-                add_products(&score[0], common, n_common, spare, n)
+                common.add_score(&score[0], spare, n)
             for k in range(v.count):
-                own = n_common + k * n_cut
                 if scores is not None:
-                    tiles.scatter_products(&scores[own, 0], n_rows, cut, n_cut, v.first + k * STRIDE)
+                    tiles.scatter_products(&scores[common.height + k * cut.height, 0], n_rows, cut.values, cut.height,
+                                           v.first + k * STRIDE)
                 if score is not None:
-                    add_products(&score[own], cut, n_cut, v.first + k * STRIDE, n)
+                    cut.add_score(&score[n_common + k * n_cut], v.first + k * STRIDE, n)
             if h == NULL:
                 continue
 
             weigh(v.across, v.count, tiles.weights, spare, n)
-            sma_gram(h, size, common, n_common, common, n_common, spare, STRIDE, n)
+            gram(h, size, common, common, spare, n)
             for k in range(v.count):
-                own = n_common + k * n_cut
-                sma_gram(h + own * size, size, cut, n_cut, common, n_common, v.across + k * STRIDE, STRIDE, n)
-            add_step_pairs(h + n_common * (size + 1), size, &v, cut, n_cut, tiles.weights, spare, n)
+                gram(h + (n_common + k * n_cut) * size, size, cut, common, v.across + k * STRIDE, n)
+            add_step_pairs(h + n_common * (size + 1), size, &v, cut, tiles.weights, spare, n)
         if h != NULL:
-            # Each block for a pair of steps is symmetric, and only its lower triangle was summed.
-            for k in range(m):
-                for j in range(k):
-                    mirror(h + (n_common + k * n_cut) * size + n_common + j * n_cut, n_cut, size)
+            mirror_blocks(h + n_common * (size + 1), m, n_cut, size)
             mirror(h, size, size)
     return value

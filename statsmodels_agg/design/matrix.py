@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from math import prod
 from operator import or_
 from typing import Any, NamedTuple
@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import patsy
 
+from statsmodels_agg._coded import CodedMatrix
 from statsmodels_agg._keywords import suggestion
 from statsmodels_agg._threads import ordered_map
-from statsmodels_agg._typing import BoolArray, FloatArray
+from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
+from statsmodels_agg.design import dummies
 from statsmodels_agg.design.empty_cells import EmptyCells, OccupiedCells, check_cells, redundant_columns
 from statsmodels_agg.design.expression import Expression
 from statsmodels_agg.design.factor import Contrast, Factor
@@ -145,7 +147,9 @@ class Design:
     def assemble(self, values: Mapping[str, Value], n_rows: int) -> FloatArray:
         """Return the Fortran-ordered matrix from the factors' conformed values, none of them a `Bracket`."""
         width = len(self.columns)
-        check_memory(8 * n_rows * width, f"A design of {n_rows:,} rows and {width:,} columns", "Fit it from a file.")
+        _check_size(n_rows, width)
+        if self._is_coded(n_rows):
+            return np.asarray(self.compact(values, n_rows))
         matrix = np.empty((n_rows, width), order="F")
 
         def fill(j: int) -> None:
@@ -157,6 +161,37 @@ class Design:
 
         list(ordered_map(fill, range(width)) if n_rows > _THREADED_ROWS else map(fill, range(width)))
         return matrix
+
+    @cached_property
+    def _dummy_codings(self) -> list[dummies.DummyCoding]:
+        return dummies.dummy_codings(self.recipes) if len(self.columns) >= dummies.FEWEST_DUMMIES else []
+
+    @cached_property
+    def _undummied(self) -> tuple[IntArray, "Design"]:
+        """The positions and the design of the columns that are in none of the `_dummy_codings`."""
+        kept = np.delete(np.arange(len(self.columns)), np.concatenate([own.columns for own in self._dummy_codings]))
+        names, recipes = tuple(self.columns[j] for j in kept), tuple(self.recipes[j] for j in kept)
+        return kept, Design(self.factors, (), names, recipes)
+
+    @property
+    def stored_width(self) -> int:
+        """The numbers that a row takes in `compact`, if there are many rows."""
+        return len(self.columns) - sum(own.columns.size - 1 for own in self._dummy_codings)
+
+    def _is_coded(self, n_rows: int) -> bool:
+        return n_rows * len(self.columns) >= dummies.FEWEST_CELLS and bool(self._dummy_codings)
+
+    def compact(self, values: Mapping[str, Value], n_rows: int) -> FloatArray:
+        """Return `assemble`, or a `CodedMatrix` in its place if it would hold many dummies."""
+        if not self._is_coded(n_rows):
+            return self.assemble(values, n_rows)
+        _check_size(n_rows, self.stored_width)
+        coded = tuple(
+            own.dummies(values, [_ingredient(values[code], choice) for code, choice in own.numbers], n_rows)
+            for own in self._dummy_codings
+        )
+        positions, rest = self._undummied
+        return CodedMatrix(rest.assemble(values, n_rows), positions, coded, len(self.columns)).as_array()
 
     def in_empty_cells(self, values: Mapping[str, Value], varied: Collection[str] = ()) -> Any:
         """Flag the rows whose prediction, or derivative in the `varied` factors, the data do not determine."""
@@ -202,6 +237,10 @@ class Design:
             f"{option} names {name!r}, which is not a term of the model.{suggestion(name, names)} "
             f"The terms are {listing(names, 20)}."
         )
+
+
+def _check_size(n_rows: int, width: int) -> None:
+    check_memory(8 * n_rows * width, f"A design of {n_rows:,} rows and {width:,} columns", "Fit it from a file.")
 
 
 def _least_width(term: tuple[str, ...], factors: Mapping[str, Factor]) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_extension_array_dtype
 
+from statsmodels_agg._coded import with_missing
 from statsmodels_agg._typing import BoolArray, FloatArray
 from statsmodels_agg.design import Coded, Design, Factor, Formula, Value
 from statsmodels_agg.design.expression import other_rows_error
@@ -137,15 +138,14 @@ class Schema:
     def group_code(name: str) -> str:
         return f"(| {name})"
 
-    def assemble(self, values: Mapping[str, Value], n_rows: int) -> Arrays:
-        """Return the matrices. A row in an empty cell of an interaction is NaN."""
-        arrays = Arrays(
-            self.design.assemble(values, n_rows), self.z_design.assemble(values, n_rows) if self.z_design else None
-        )
+    def assemble(self, values: Mapping[str, Value], n_rows: int, *, compact: bool = False) -> Arrays:
+        """Return the matrices; x as `Design.compact`, if asked. A row in an empty cell of an interaction is NaN."""
+        x = (self.design.compact if compact else self.design.assemble)(values, n_rows)
+        z = self.z_design.assemble(values, n_rows) if self.z_design else None
         if (unknown := self.in_empty_cells(values)).any():
-            for matrix in arrays[: 1 + bool(self.scale)]:
-                matrix[np.broadcast_to(unknown, n_rows)] = np.nan  # type: ignore[index]
-        return arrays
+            rows = np.broadcast_to(unknown, n_rows)
+            x, z = with_missing(x, rows), with_missing(z, rows) if self.scale and z is not None else z
+        return Arrays(x, z)
 
     @property
     def has_empty_cells(self) -> bool:
@@ -167,7 +167,7 @@ class Schema:
     def nodes(self, frame: pd.DataFrame, offset: FloatArray | None = None) -> Iterator[Node]:
         """Yield `node_values` as matrices. A row with a missing value has NaN covariates."""
         for shares, values in self.node_values(frame, offset):
-            yield shares, self.assemble(values, len(frame))
+            yield shares, self.assemble(values, len(frame), compact=True)
 
 
 def offset_source(offset: Any) -> str | bool:

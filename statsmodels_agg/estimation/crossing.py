@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from statsmodels_agg._coded import stored_width
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import listing
 from statsmodels_agg.families import Family
@@ -20,7 +21,8 @@ def crossing(family: Family, theta: FloatArray, rows: Rows) -> str:
     # Only neighbours that cross at some corner of the columns' ranges can cross at a row.
     suspects = np.flatnonzero(np.maximum(slope_gaps * low, slope_gaps * high).sum(axis=1) > cut_gaps)
     weight, crossed = 0.0, np.zeros(suspects.size, dtype=bool)
-    for block in rows.blocks(max(1, _BLOCK_CELLS // (len(family.columns) + suspects.size))) if suspects.size else ():
+    size = max(1, _BLOCK_CELLS // max(1, stored_width(rows.x) + suspects.size))
+    for block in rows.blocks(size) if suspects.size else ():
         flags = slope_gaps[suspects] @ block.x.T > cut_gaps[suspects, None]
         weight += block.unit_weights[flags.any(axis=0)].sum()
         crossed |= flags.any(axis=1)

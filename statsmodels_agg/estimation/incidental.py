@@ -3,10 +3,12 @@
 It is the part of the first-order bias that comes from the variance of each level's own effect.
 """
 
+import sys
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from statsmodels_agg._coded import stored_width
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.estimation.bias_reduction import level_gains
@@ -15,6 +17,7 @@ from statsmodels_agg.estimation.newton import Estimate
 from statsmodels_agg.families import Family
 from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.rows import Rows
+from statsmodels_agg.likelihood.term import Term
 
 #: A factor with fewer columns is an ordinary covariate.
 FEWEST_COLUMNS = 10
@@ -53,6 +56,12 @@ def check_dummies(
         )
 
 
+def _pieces(term: Term, n_equations: int) -> Iterator[Rows]:
+    for rows in term.blocks(sys.maxsize):
+        assert isinstance(rows, Rows)
+        yield from rows.blocks(max(256, _BLOCK_CELLS // (stored_width(rows.x) + n_equations**2)))
+
+
 def _adjustment(family: Family, theta: FloatArray, objective: Likelihood, columns: IntArray) -> FloatArray:
     """Return Firth's adjustment of the score, with each level's own effects as the only uncertain parameters."""
     n_equations = len(family.equations)
@@ -63,8 +72,7 @@ def _adjustment(family: Family, theta: FloatArray, objective: Likelihood, column
 
     def blocks() -> Iterator[tuple[Rows, FloatArray, FloatArray, FloatArray]]:
         """Yield rows, a number for each one's level, their thresholds, and how far an effect moves those."""
-        for rows in objective.term.blocks(max(256, _BLOCK_CELLS // (probe.size + n_equations**2))):
-            assert isinstance(rows, Rows)
+        for rows in _pieces(objective.term, n_equations):
             reach = np.ones(len(rows)) if rows.z is None else np.exp(-rows.z @ theta[family.positions("scale")])
             yield rows, np.round(rows.x @ probe), family.thresholds(theta, rows.x, rows.z, rows.offset).T, reach
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from statsmodels_agg._coded import entrywise, shift_of, stored_width
 from statsmodels_agg._threads import slices
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.families import Family
@@ -35,12 +36,12 @@ def column_moments(rows: Rows) -> ColumnMoments:
 
 def _moments(matrix: FloatArray, shares: FloatArray) -> FloatArray:
     # Measuring from a row of the data keeps the digits of a column far from zero, and makes a constant exactly zero.
-    origin = matrix[shares.argmax()].astype(float)
+    origin = shift_of(matrix, matrix[shares.argmax()].astype(float))
     first, second = np.zeros((2, origin.size))
-    for piece in slices(len(matrix), max(64, _BLOCK_CELLS // max(1, origin.size))):
+    for piece in slices(len(matrix), max(64, _BLOCK_CELLS // max(1, stored_width(matrix)))):
         gaps = matrix[piece] - origin
         first += shares[piece] @ gaps
-        second += shares[piece] @ np.square(gaps, out=gaps)
+        second += shares[piece] @ entrywise(np.square, gaps)
     return np.array([origin + first, second - first**2])
 
 

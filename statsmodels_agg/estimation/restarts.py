@@ -51,12 +51,13 @@ def highest_maximum(first: Estimate, optimiser: Optimiser, rows: Rows) -> Estima
 
 
 def _trimmed_fits(family: Family, rows: Rows) -> Iterator[FloatArray]:
-    deviations = np.abs(rows.x - np.median(rows.x, axis=0))
-    typical = np.median(deviations, axis=0)
-    # A column that is mostly one value, such as a dummy, is scaled by its other values.
-    for j in np.flatnonzero(typical == 0):
-        typical[j] = np.median(deviations[deviations[:, j] > 0, j]) if deviations[:, j].any() else 1.0
-    distances = (deviations / typical).max(axis=1, initial=0.0)
+    typical, distances = np.ones(rows.x.shape[1]), np.zeros(len(rows))
+    for j in range(typical.size):
+        deviations = np.abs((column := rows.x[:, j]) - np.median(column))
+        if deviations.any():
+            # A column that is mostly one value, such as a dummy, is scaled by its other values.
+            typical[j] = np.median(deviations) or np.median(deviations[deviations > 0])
+        np.maximum(distances, deviations / typical[j], out=distances)
     precisions = np.zeros(family.size)
     precisions[family.slope_positions] = _PRECISION * rows.unit_weights.mean() * typical**2
     for share in _TRIMMED:

@@ -177,7 +177,7 @@ class ReplicateDesign(SamplingDesign):
         return ReplicateSums(masses, products, totals, self.weights.size)
 
     def covariance(self, estimate: Estimate[Likelihood], nobs: float) -> Covariance:
-        sums = self.sums(estimate.objective.score_blocks(estimate.theta))
+        sums = self.sums(estimate.objective.sparse_score_blocks(estimate.theta))
         return Reweighted(estimate.objective, self.replicates).covariance(estimate, self.spec, sums, nobs)
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
+from scipy import sparse
 
 from statsmodels_agg import _kernels
 from statsmodels_agg._threads import slices
@@ -14,8 +15,10 @@ from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.estimation.linalg import diagonal_scale
 from statsmodels_agg.inference.covariance import CovarianceSpec, Meat
+from statsmodels_agg.limits import check_memory
 
-#: Unweighted scores with a row for each row in use; or such rows in blocks, each with its weights.
+#: Unweighted scores with a row for each row in use; or such rows in blocks, each with its weights. A block may be
+#: a sparse array.
 Scores: TypeAlias = FloatArray | Iterable[tuple[FloatArray, FloatArray]]
 
 _BLOCK_ROWS = 4096
@@ -89,9 +92,21 @@ class Tally:
     frequencies: FloatArray | None = None
     scales: FloatArray | None = None
 
+    def zeros(self, size: int) -> ScoreSums:
+        # The variance makes two copies of the totals.
+        what = f"The scores of {self.n_codes:,} groups in {size:,} parameters"
+        check_memory(24 * self.n_codes * size, what, "Use larger groups, or absorb a factor, as in 'y ~ x | id'.")
+        return ScoreSums(np.zeros((self.n_codes, size)), np.zeros((size, size)))
+
     def add(self, sums: ScoreSums, here: slice, scores: FloatArray, weights: FloatArray) -> None:
         if self.codes is None:
             sums.totals[0] += np.ascontiguousarray(weights) @ scores
+        elif isinstance(scores, sparse.csr_array):
+            members = sparse.csr_array(
+                (weights, (self.codes[here], np.arange(weights.size))), (self.n_codes, weights.size)
+            )
+            totals = (members @ scores).tocoo()
+            sums.totals[totals.row, totals.col] += totals.data
         else:
             _kernels.load("groups").add_by_code(scores, weights, self.codes[here], sums.totals)
         if self.grouped:
@@ -101,7 +116,8 @@ class Tally:
             squares = squares * self.scales[self.codes[here]]
         if (squares != 1).any():
             scores = scores * np.sqrt(squares)[:, None]
-        sums.outer[:] += scores.T @ scores
+        products: Any = scores.T @ scores
+        sums.outer[:] += products if isinstance(products, np.ndarray) else products.toarray()
 
 
 def score_sums(blocks: Iterable[tuple[FloatArray, FloatArray]], *tallies: Tally) -> list[ScoreSums]:
@@ -109,7 +125,7 @@ def score_sums(blocks: Iterable[tuple[FloatArray, FloatArray]], *tallies: Tally)
     sums: list[ScoreSums] = []
     for here, scores, weights in placed(blocks):
         size = scores.shape[1]
-        sums = sums or [ScoreSums(np.zeros((tally.n_codes, size)), np.zeros((size, size))) for tally in tallies]
+        sums = sums or [tally.zeros(size) for tally in tallies]
         for tally, own in zip(tallies, sums, strict=True):
             tally.add(own, here, scores, weights)
     return sums

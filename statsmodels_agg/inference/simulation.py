@@ -11,8 +11,10 @@ from functools import cached_property
 
 import numpy as np
 
+from statsmodels_agg._coded import beside, projection, shift_of
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.estimation.linalg import Cholesky
+from statsmodels_agg.estimation.moments import column_moments
 from statsmodels_agg.estimation.newton import Estimate
 from statsmodels_agg.families import Family
 from statsmodels_agg.inference.sparseness import inclusion_chances, level_probabilities
@@ -72,11 +74,11 @@ class Simulator:
     def of(cls, family: Family, theta: FloatArray, rows: Rows, level_totals: FloatArray) -> "Simulator":
         """`rows` are weighted by the observations that they stand for."""
         weights = rows.unit_weights
-        table = np.column_stack([part for part in (rows.x, rows.z, rows.offset) if part is not None]).astype(float)
-        table -= weights @ table / weights.sum()
-        table /= np.maximum(np.sqrt(weights @ table**2 / weights.sum()), np.finfo(float).tiny)
+        table = beside(rows.x, rows.z, rows.offset)
+        means, spreads = column_moments(replace(rows, x=table, z=None))
+        table = table - shift_of(table, means)
         # Different rows have different projections on a random direction, which so puts them in a standard order.
-        keys = (table * np.random.default_rng(0).normal(size=table.shape[1])).sum(axis=1)
+        keys = projection(table, np.random.default_rng(0).normal(size=table.shape[1]) / spreads)
         _, kept, codes = np.unique(keys, return_index=True, return_inverse=True)
         counts = np.bincount(codes, weights).astype(float)
         seed = zlib.crc32(np.rint(np.bincount(codes, weights * rows.y)).astype("<i8").tobytes())

@@ -13,6 +13,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from statsmodels_agg._coded import CodedMatrix, entrywise
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.families import Family
 from statsmodels_agg.likelihood.objective import Likelihood
@@ -52,12 +53,24 @@ def expected_information(family: Family, theta: FloatArray, rows: Rows, expected
     return information
 
 
-def inclusion_chances(x: FloatArray, counts: FloatArray, size: int) -> FloatArray:
-    """Sample about `size` rows systematically, and rare or outlying ones for certain. The rest get a chance of zero."""
+def _outlyingness(x: FloatArray, counts: FloatArray) -> FloatArray:
+    """Return each row's largest share of a column's sum of squares."""
+    if isinstance(x, CodedMatrix):
+        means = counts @ x / counts.sum()
+        totals = counts @ entrywise(np.square, x) - counts.sum() * means**2
+        gains = np.divide(1, totals, out=np.zeros(totals.size), where=x.is_dummy & (totals > 0))
+        own = [np.square(one.scaled(1.0) - one.spread(means)) * one.spread(gains) for one in x.dummies]
+        return np.maximum.reduce([_outlyingness(x.dense, counts), *own]).clip((means**2 * gains).max())
     outlyingness = np.zeros(len(x))
     for column in x.T:
         squares = np.square(column - counts @ column / counts.sum())
         np.maximum(outlyingness, squares / max(counts @ squares, np.finfo(float).tiny), out=outlyingness)
+    return outlyingness
+
+
+def inclusion_chances(x: FloatArray, counts: FloatArray, size: int) -> FloatArray:
+    """Sample about `size` rows systematically, and rare or outlying ones for certain. The rest get a chance of zero."""
+    outlyingness = _outlyingness(x, counts)
     sizes = counts * (outlyingness + np.average(outlyingness, weights=counts))
     chances = np.minimum(sizes * size / sizes.sum(), 1.0)
     return np.where(np.diff(np.floor(np.cumsum(chances) + 0.5), prepend=0) > 0, chances, 0.0)
@@ -127,7 +140,7 @@ class ExpectedCounts:
         return self.take(np.flatnonzero(chances), chances[chances > 0])
 
     def _supports(self, tested: BoolArray, freed: BoolArray, sandwich: bool, wald: bool) -> bool:
-        if (self._column_kurtoses[:, tested] * _LEAST_COUNT > 1).any():
+        if (self._column_kurtoses(tested) * _LEAST_COUNT > 1).any():
             return False
         excess = self._kurtoses(tested, freed)
         if not sandwich:
@@ -153,7 +166,7 @@ class ExpectedCounts:
         """Whether it is a matter of chance that the model with these columns free has an estimate."""
         own = self._reduced
         unweighted = replace(own, rows=own.rows.reweighted(own.counts))
-        return bool((unweighted._column_kurtoses[:, freed] * _LEAST_COUNT / 2 > 1).any())
+        return bool((unweighted._column_kurtoses(freed) * _LEAST_COUNT / 2 > 1).any())
 
     def _kurtoses(self, tested: BoolArray, freed: BoolArray) -> FloatArray:
         """Return E|z_tested|^2 |z_freed|^2 / m for each level."""
@@ -169,23 +182,23 @@ class ExpectedCounts:
         known, key = self._known_leverages, columns.tobytes()
         if key in known:
             return known[key]
-        x = self._standardised[:, columns]
+        x = self._standardised(columns)
         leverages = np.array([np.square(_whitened(x, weights)).sum(axis=1) for weights in self.variances])
         if columns.all():
             known[key] = leverages
         return leverages
 
-    @cached_property
-    def _standardised(self) -> FloatArray:
-        x = np.asfortranarray(self.rows.x, dtype=float) - self.rows.x.mean(axis=0, dtype=float)
+    def _standardised(self, columns: BoolArray) -> FloatArray:
+        x = np.asfortranarray(self.rows.x[:, columns], dtype=float)
+        x = x - x.mean(axis=0)
         return x / np.maximum(np.abs(x).max(axis=0), np.finfo(float).tiny)
 
-    @cached_property
-    def _column_kurtoses(self) -> FloatArray:
-        """`_kurtoses` for each column alone; infinite for one that does not vary."""
-        table = np.full((len(self.variances), self.rows.x.shape[1]), np.inf)
+    def _column_kurtoses(self, columns: BoolArray) -> FloatArray:
+        """Return `_kurtoses` for each of these columns alone; infinite for one that does not vary."""
+        x = self._standardised(columns)
+        table = np.full((len(self.variances), x.shape[1]), np.inf)
         for row, variances, weights in zip(table, self.variances, self.sampling_weights, strict=True):
-            squares = self._standardised - variances @ self._standardised / max(variances.sum(), np.finfo(float).tiny)
+            squares = x - variances @ x / max(variances.sum(), np.finfo(float).tiny)
             squares *= squares
             second = variances @ squares
             squares *= squares
@@ -220,7 +233,7 @@ class ExpectedCounts:
 
     def _between(self, columns: BoolArray) -> FloatArray:
         """Return each cluster's leverage on these columns through its mean."""
-        x = _whitened(self._standardised[:, columns], self.rows.unit_weights / self.rows.total_weight)
+        x = _whitened(self._standardised(columns), self.rows.unit_weights / self.rows.total_weight)
         return np.square(self._members @ x).sum(axis=1) / np.maximum(self._members.sum(axis=1), np.finfo(float).tiny)
 
 

@@ -118,7 +118,7 @@ class RowDataset(SampleDataset):
     @classmethod
     def from_selection(cls, selection: Selection, request: Request) -> "RowDataset":
         schema = selection.schema(request)
-        rows = selected_rows(selection, schema, selection.values)
+        rows = selected_rows(selection, schema, selection.values, compact=True)
         return cls.checked(schema, selection.sample, selection.level_totals, selection.variables, rows)
 
     @classmethod
@@ -147,7 +147,7 @@ class RowDataset(SampleDataset):
         """Square the scores of separate binary models without writing them out, where no row needs a label."""
         design, models, rows = self.sampling(spec), BinaryModels.of(objective.family), objective.term
         if models is None or spec.columns or not (isinstance(design, StratifiedDesign) and isinstance(rows, Rows)):
-            return design.variance(objective.score_blocks(theta))
+            return design.variance(objective.sparse_score_blocks(theta))
         totals = np.zeros(theta.size) if spec.independent else objective.evaluate(theta, 1).score
         if self.sample.sampling_weights is not None:
             rows = rows.reweighted(rows.unit_weights * self.sample.sampling_weights)
@@ -168,9 +168,9 @@ class RowDataset(SampleDataset):
         return columns
 
 
-def selected_rows(selection: Selection, schema: Schema, values: Mapping[str, Value]) -> Rows:
+def selected_rows(selection: Selection, schema: Schema, values: Mapping[str, Value], *, compact: bool = False) -> Rows:
     """Return the selection's rows with these values of the factors."""
-    x, z = schema.assemble(values, len(selection))
+    x, z = schema.assemble(values, len(selection), compact=compact)
     return Rows(selection.y, x, selection.sample.weights, selection.sample.offset, z, selection.bounds)
 
 

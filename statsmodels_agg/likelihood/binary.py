@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from statsmodels_agg import _kernels
+from statsmodels_agg._coded import stored_width
 from statsmodels_agg._threads import ordered_sum
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.families import Family
 from statsmodels_agg.families.laws import IntervalLaw
+from statsmodels_agg.likelihood.coded import Layout, keeps_codes
 from statsmodels_agg.likelihood.term import Evaluation
 
 if TYPE_CHECKING:
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
 
 #: Multiply-adds in one thread's piece of a pass.
 _PIECE_WORK = 40_000_000
+#: Dummies that are held as codes make a piece at most this many times longer.
+_MOST_SAVING = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +60,7 @@ class BinaryModels:
 
         def piece(rows: "Rows") -> Evaluation:
             score, hessian = np.zeros(places.shape), np.zeros((*places.shape, width if order >= 2 else 0))
-            value = self._run("binary_pass", rows, theta, score, hessian if order >= 2 else None, None)
+            value = self._run("binary_pass", rows, theta, score=score, hessian=hessian if order >= 2 else None)
             return Evaluation(value, score, hessian)
 
         each = ordered_sum(piece, self._pieces(rows, places.size * (width if order >= 2 else 20)))
@@ -75,19 +79,21 @@ class BinaryModels:
 
         def piece(rows: "Rows") -> FloatArray:
             products = np.zeros((places.size, places.size))
-            if expected:
-                self._run("score_covariance", rows, theta, products)
-            else:
-                self._run("binary_pass", rows, theta, None, None, products)
+            self._run("score_covariance" if expected else "binary_pass", rows, theta, outer=products)
             return products
 
         matrix = np.zeros((theta.size + 1, theta.size + 1))
         matrix[np.ix_(places, places)] = ordered_sum(piece, self._pieces(rows, places.size**2 // 2))
         return matrix[:-1, :-1]
 
-    @staticmethod
-    def _pieces(rows: "Rows", work: int) -> list["Rows"]:
-        return list(rows.blocks(max(4096, _PIECE_WORK // work)))
+    def _pieces(self, rows: "Rows", work: int) -> list["Rows"]:
+        """`work` is that of a row with every column written out."""
+        saving = (self.places.shape[1] / (stored_width(rows.x) + 1)) ** 2
+        return list(rows.blocks(int(max(4096, _PIECE_WORK // work) * min(saving, _MOST_SAVING))))
 
-    def _run(self, kernel: str, rows: "Rows", theta: FloatArray, *outputs: FloatArray | None) -> float:
-        return getattr(_kernels.load("binary"), kernel)(rows, self, np.append(theta, 0.0)[self.places], *outputs)
+    def _run(self, kernel: str, rows: "Rows", theta: FloatArray, **outputs: FloatArray | None) -> float:
+        run, coefficients = getattr(_kernels.load("binary"), kernel), np.append(theta, 0.0)[self.places]
+        if not keeps_codes(rows.x, self.centre):
+            return run(rows.written_out(), self, coefficients, **outputs)
+        layout = Layout(rows.x, [np.append(np.arange(self.centre.size), -1)], [0] * len(self.places))
+        return layout.run(run, rows, self, coefficients, **outputs)

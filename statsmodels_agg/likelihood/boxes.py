@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from statsmodels_agg import _kernels
+from statsmodels_agg._coded import take_rows
 from statsmodels_agg._threads import ordered_sum, slices
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.families import Family
 from statsmodels_agg.families.laws import IntervalLaw, Law, ThresholdLaw
 from statsmodels_agg.likelihood.mixture import Mixture
-from statsmodels_agg.likelihood.rows import Rows, column_ranges, evaluated, take_rows
+from statsmodels_agg.likelihood.rows import Rows, column_ranges, evaluated
 from statsmodels_agg.likelihood.term import Evaluation, Term
 
 #: The most binned variables in one box. The softmax needs a grid in all of them at once.

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from statsmodels_agg import _kernels
+from statsmodels_agg._coded import take_rows
 from statsmodels_agg._threads import ordered_sum
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.families import Family
 from statsmodels_agg.families.laws import Law
-from statsmodels_agg.likelihood.rows import Rows, take_rows
+from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.likelihood.term import Evaluation, Term
 
 _PIECE_ROWS = 1 << 14

@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from statsmodels_agg._coded import CodedMatrix, stored_width
 from statsmodels_agg._threads import ordered_map
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.families import Family
+from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.likelihood.term import Evaluation, Term
 
 #: Cells in one block of unit scores: large enough for BLAS, small enough for the cache.
@@ -85,6 +87,15 @@ class Likelihood(Objective):
         first = list(islice(blocks, 2))
         return ordered_map(block_scores, first if len(first) < 2 else chain(first, blocks))
 
+    def sparse_score_blocks(self, theta: FloatArray) -> Iterator[tuple[Any, FloatArray]]:
+        """Yield `score_blocks`, as sparse arrays if the rows' dummies are held as codes."""
+        rows = self.term
+        if not (isinstance(rows, Rows) and isinstance(rows.x, CodedMatrix)):
+            return self.score_blocks(theta)
+        size = max(1024, 4 * _SCORE_BLOCK_CELLS // (len(self.family.equations) * (stored_width(rows.x) + 1)))
+        blocks = list(rows.blocks(size))
+        return ordered_map(lambda block: (block.sparse_scores(self.family, theta), block.unit_weights), blocks)
+
 
 @dataclass(frozen=True, eq=False)
 class RowScores:
@@ -98,8 +109,8 @@ class RowScores:
         return self.family.size
 
     def blocks(self, rows: Any) -> Iterator[tuple[FloatArray, FloatArray]]:
-        """Yield the unweighted vectors and the weights of some rows, as `Likelihood.score_blocks` does."""
-        return Likelihood(self.family, rows).score_blocks(self.theta)
+        """Yield the unweighted vectors and the weights of some rows, as `Likelihood.sparse_score_blocks` does."""
+        return Likelihood(self.family, rows).sparse_score_blocks(self.theta)
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,16 +3,21 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
+from operator import add
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from statsmodels_agg import _kernels
+from statsmodels_agg._coded import CodedMatrix, nonzero, stored_width, take_rows
 from statsmodels_agg._threads import ordered_map, ordered_sum, slices
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.families import Family
 from statsmodels_agg.families.laws import Law, ThresholdLaw
 from statsmodels_agg.likelihood.binary import BinaryModels
+from statsmodels_agg.likelihood.coded import Layout, coded_ranges, keeps_codes, narrowed, sparse_jacobian
 from statsmodels_agg.likelihood.term import Evaluation, Sum, Term
 
 #: Multiply-adds in one thread's piece of a pass: a millisecond, which outweighs a hand-over, and at most a hundred.
@@ -36,7 +41,7 @@ class Rows(Term):
     y : contiguous int32 array
         The outcome's level, from 0.
     x : float64 or float32 matrix
-        In any memory layout; it is never copied.
+        In any memory layout; it is never copied. A `CodedMatrix` may stand in for it.
     weights, offset : contiguous float64 array or None
     z : matrix or None
         The covariates of the scale.
@@ -62,6 +67,10 @@ class Rows(Term):
         bounds = None if self.bounds is None else take_rows(self.bounds, index)
         return Rows(self.y[index], take_rows(self.x, index), weights, offset, z, bounds)
 
+    def written_out(self) -> "Rows":
+        """Return the rows with x as a plain array."""
+        return replace(self, x=np.asarray(self.x)) if isinstance(self.x, CodedMatrix) else self
+
     @property
     def total_weight(self) -> float:
         return float(len(self) if self.weights is None else self.weights.sum())
@@ -79,7 +88,7 @@ class Rows(Term):
         def evaluate_piece(rows: Rows) -> Evaluation:
             return evaluated(partial(rows._run, law, coefficients), law.size, order)
 
-        return ordered_sum(evaluate_piece, list(self.blocks(_piece_rows(law, order))))
+        return ordered_sum(evaluate_piece, list(self.blocks(_piece_rows(law, self.x, order))))
 
     def evaluate_family(self, family: Family, theta: FloatArray, order: int) -> Evaluation:
         if len(family.parts) > 1 and (models := BinaryModels.of(family)) is not None:
@@ -92,9 +101,19 @@ class Rows(Term):
         return log_p
 
     def scores(self, law: Law, coefficients: FloatArray) -> FloatArray:
-        scores = np.zeros((law.size, len(self)))
+        scores = self._scores(law, coefficients)
+        return scores if isinstance(scores, np.ndarray) else scores.toarray()
+
+    def _scores(self, law: Law, coefficients: FloatArray) -> FloatArray | sparse.csr_array:
+        layout = Layout.of(self.x, law) if keeps_codes(self.x, law.centre) else None
+        scores = np.zeros((law.size if layout is None else layout.height, len(self)))
         replace(self, weights=None)._run(law, coefficients, scores=scores)
-        return scores.T
+        return scores.T if layout is None else layout.scores(scores)
+
+    def sparse_scores(self, family: Family, theta: FloatArray) -> sparse.csr_array:
+        """Return `family_scores` without the zeros of the dummies."""
+        parts = (sparse.csr_array(self._scores(law, own(theta))) @ sparse_jacobian(own) for law, own in family.parts)
+        return reduce(add, parts)
 
     def serves(self, family: Family) -> bool:
         return True
@@ -127,7 +146,7 @@ class Rows(Term):
 
     def sketch(self, law: Law) -> "Rows | None":
         """Draw enough rows that their Hessian costs less than the score of all; all, if there are few."""
-        score, hessian = _row_work(law)
+        score, hessian = _row_work(narrowed(law, self.x))
         if hessian < _COSTLY * score or len(self) * hessian < _PIECE_WORK:
             return None
         fewest, ample = (rows * law.centre.size for rows in _SKETCH_ROWS_PER_COLUMN)
@@ -144,12 +163,12 @@ class Rows(Term):
         index = np.arange(size) * stretch + np.random.default_rng(0).integers(stretch, size=size)
         sample = self.take(index)
         levels = np.bincount(sample.y, minlength=self.y.max() + 1) < rare * by_level
-        columns = np.flatnonzero(np.count_nonzero(sample.x[: 8 * rare], axis=0) < rare)
-        columns = columns[np.count_nonzero(sample.x[:, columns], axis=0) < rare]
+        columns = np.flatnonzero(_nonzero_counts(sample.x[: 8 * rare]) < rare)
+        columns = columns[_nonzero_counts(sample.x[:, columns]) < rare]
         if not levels.any() and not columns.size:
             return sample.reweighted(sample.unit_weights * (len(self) / size))
-        blocks = self.blocks(1 + _SCAN_CELLS // (1 + columns.size))
-        kept = np.concatenate([levels[block.y] | block.x[:, columns].any(axis=1) for block in blocks])
+        blocks = self.blocks(1 + _SCAN_CELLS // (1 + stored_width(sample.x[:1, columns])))
+        kept = np.concatenate([levels[block.y] | _any_nonzero(block.x[:, columns]) for block in blocks])
         index = np.union1d(index, np.flatnonzero(kept))
         if 2 * index.size > len(self):
             return None
@@ -158,14 +177,18 @@ class Rows(Term):
 
     def _run(self, law: Law, coefficients: FloatArray, **outputs: FloatArray) -> float:
         kernel = getattr(_kernels.load("rows"), law.kernel)
-        return kernel(self, law, np.ascontiguousarray(coefficients, dtype=float), **outputs)
+        coefficients = np.ascontiguousarray(coefficients, dtype=float)
+        if keeps_codes(self.x, law.centre):
+            return Layout.of(self.x, law).run(kernel, self, law, coefficients, **outputs)
+        return kernel(self.written_out(), law, coefficients, **outputs)
 
 
-def take_rows(x: FloatArray, index: slice | IntArray | BoolArray) -> FloatArray:
-    """Return x[index]; `take` is several times faster where it applies."""
-    if isinstance(index, np.ndarray) and index.dtype.kind == "i" and (x.flags.c_contiguous or x.flags.f_contiguous):
-        return x.take(index, axis=0) if x.flags.c_contiguous else x.T.take(index, axis=1).T
-    return x[index]
+def _nonzero_counts(x: FloatArray) -> FloatArray:
+    return np.ones(len(x)) @ nonzero(x) if isinstance(x, CodedMatrix) else np.count_nonzero(x, axis=0)
+
+
+def _any_nonzero(x: FloatArray) -> Any:
+    return nonzero(x) @ np.ones(x.shape[1]) > 0 if isinstance(x, CodedMatrix) else x.any(axis=1)
 
 
 def evaluated(kernel: Callable[..., float | None], size: int, order: int) -> Evaluation:
@@ -184,9 +207,9 @@ def _row_work(law: Law) -> tuple[int, int]:
     return 25 * p + 4 * law.size + 30 * law.n_levels, law.n_levels * (law.n_levels - 1) * p * (p + 1) // 4
 
 
-def _piece_rows(law: Law, order: int) -> int:
+def _piece_rows(law: Law, x: FloatArray, order: int) -> int:
     """Return the rows per piece: enough to outweigh the piece's own Hessian, and few enough to stay interruptible."""
-    score, hessian = _row_work(law)
+    score, hessian = _row_work(narrowed(law, x))
     if order < 2:
         return max(256, _PIECE_WORK // score)
     return max(256, min(_PIECE_WORK + 800 * law.size**2, _LONGEST_PIECE_WORK) // (score + hessian))
@@ -194,6 +217,8 @@ def _piece_rows(law: Law, order: int) -> int:
 
 def column_ranges(x: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Return each column's minimum and maximum, or NaN for a column with a value that is not finite."""
+    if isinstance(x, CodedMatrix):
+        return coded_ranges(x, column_ranges(x.dense))
 
     def piece_ranges(piece: slice) -> FloatArray:
         ranges = np.empty((2, x.shape[1]))

@@ -234,8 +234,9 @@ class LogitModel(Saveable, GenericLikelihoodModel):
 
     @property
     def exog(self) -> FloatArray | None:
-        """The design matrix, when the data are rows in memory."""
-        return getattr(self.held_dataset and self.held_dataset.exact_rows, "x", None)
+        """The design matrix, when the data are rows in memory. A factor's many dummies are written out on each call."""
+        rows = None if self.held_dataset is None else self.held_dataset.exact_rows
+        return None if rows is None else rows.written_out().x
 
     @property
     def freq_weights(self) -> FloatArray:

@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 import pandas as pd
 
+from statsmodels_agg._coded import CodedMatrix, Dummies
+from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design.mask import RowMask, Sample
 from statsmodels_agg.design.schema import Arrays, Schema
 from statsmodels_agg.design.trust import is_harmless, restricted, standard_name
@@ -186,7 +188,7 @@ def _rows_contents(dataset: RowDataset) -> dict[str, Any]:
         **{name: getattr(sample, name) for name in _PER_ROW},
         "y": rows.y,
         "bounds": rows.bounds,
-        "matrices": None if _recomputable(dataset) else (rows.x, rows.z),
+        "matrices": None if _recomputable(dataset) else (_plain_matrix(rows.x), rows.z),
     }
 
 
@@ -203,11 +205,41 @@ def _recomputable(dataset: RowDataset) -> bool:
         x, z = _matrices(dataset.schema, dataset.variables, len(dataset.rows))
     except ValueError:
         return False
-    return np.array_equal(x, dataset.rows.x) and np.array_equal(z, dataset.rows.z)  # type: ignore[arg-type]
+    return all(map(np.array_equal, [*_arrays_of(x), z], [*_arrays_of(dataset.rows.x), dataset.rows.z]))  # type: ignore[arg-type]
 
 
 def _matrices(schema: Schema, variables: dict[str, Any], n_rows: int) -> Arrays:
-    return schema.assemble({code: factor.evaluate(variables) for code, factor in schema.factors.items()}, n_rows)
+    values = {code: factor.evaluate(variables) for code, factor in schema.factors.items()}
+    return schema.assemble(values, n_rows, compact=True)
+
+
+def _arrays_of(x: FloatArray) -> list[Any]:
+    return [x.dense, *(array for own in x.dummies for array in own)] if isinstance(x, CodedMatrix) else [x]
+
+
+def _plain_matrix(x: FloatArray) -> Any:
+    if not isinstance(x, CodedMatrix):
+        return x
+    return {"dense": x.dense, "dummies": [list(own) for own in x.dummies]}
+
+
+def _stored_matrix(x: Any, n_rows: int, width: int) -> FloatArray:
+    """Check a matrix, or what `_plain_matrix` made of it, before a kernel reads it."""
+    if isinstance(x := _plain_matrix(x), np.ndarray):
+        return checked_numbers(x, n_rows, width)
+    dummies = tuple(
+        Dummies(
+            checked_codes(codes, n_rows, 0, len(columns)),
+            checked_codes(columns, len(columns), -1, width),
+            None if values is None else checked_numbers(values, n_rows),
+        )
+        for codes, columns, values in x["dummies"]
+    )
+    coded = [column for own in dummies for column in own.columns if column >= 0]
+    positions = np.setdiff1d(np.arange(width), coded)
+    if positions.size + len(coded) != width:
+        raise ValueError("two dummies share a column")
+    return CodedMatrix(checked_numbers(x["dense"], n_rows, positions.size), positions, dummies, width).as_array()
 
 
 def _stored_rows(saved: dict[str, Any], schema: Schema, facts: Facts) -> RowDataset:
@@ -222,7 +254,7 @@ def _stored_rows(saved: dict[str, Any], schema: Schema, facts: Facts) -> RowData
     per_row = {name: None if saved[name] is None else checked_numbers(saved[name], n_rows) for name in _PER_ROW}
     sample = Sample(mask, None, facts.n_dropped, saved["weight_options"], **per_row)
     x, z = saved["matrices"] or _matrices(schema, variables, n_rows)
-    x = checked_numbers(x, len(mask), len(schema.design.columns))
+    x = _stored_matrix(x, len(mask), len(schema.design.columns))
     z = None if schema.scale is None else checked_numbers(z, n_rows, len(schema.scale.columns))
     y = checked_codes(saved["y"], len(mask), 0, len(schema.outcome.observed))
     bounds = None if schema.outcome.brackets is None else np.asarray(saved["bounds"], float)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from statsmodels_agg._coded import finite_rows
 from statsmodels_agg._keywords import check_choice
 from statsmodels_agg._threads import slices
 from statsmodels_agg._typing import BoolArray, FloatArray
@@ -100,7 +101,7 @@ def predict_nodes(family: Family, theta: FloatArray, batch: Batch, which: str = 
     total: Any = 0.0
     complete = np.ones(len(batch.index), dtype=bool) if batch.offset is None else np.isfinite(batch.offset)
     for share, (x, z) in batch.nodes:
-        complete &= np.isfinite(x).all(axis=1) if z is None else np.isfinite(x).all(axis=1) & np.isfinite(z).all(axis=1)
+        complete &= finite_rows(x) if z is None else finite_rows(x) & finite_rows(z)
         with np.errstate(invalid="ignore"):
             values = family.predict(which, theta, x, z, batch.offset)
         total = total + np.reshape(share, (-1, 1)) * values

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from statsmodels_agg._coded import take_rows
 from statsmodels_agg._threads import serial_blas
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.design import Design
@@ -24,7 +25,6 @@ from statsmodels_agg.kinds.rows import SampleDataset
 from statsmodels_agg.likelihood.elimination import totals_by
 from statsmodels_agg.likelihood.multilevel.crossed import Crossing
 from statsmodels_agg.likelihood.multilevel.objective import GroupedRows
-from statsmodels_agg.likelihood.rows import take_rows
 from statsmodels_agg.limits import MAX_QUADRATURE_NODES, MAX_QUADRATURE_POINTS
 
 
@@ -80,7 +80,10 @@ def multilevel_dataset(pooled: Dataset, selection: Selection, request: Request) 
     )
     order = np.concatenate([factor.columns for factor in arrangement.factors])
     term = GroupedRows(
-        pooled.representative.take(arrangement.rows), take_rows(columns, arrangement.rows).T, order, arrangement.groups
+        pooled.representative.take(arrangement.rows).written_out(),
+        take_rows(columns, arrangement.rows).T,
+        order,
+        arrangement.groups,
     )
     shared = schema, facts, sample, pooled.variables
     if isinstance(pooled, BracketDataset):
