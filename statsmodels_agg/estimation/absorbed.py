@@ -286,6 +286,6 @@ def maximise(profile: Profile, start: FloatArray, optimiser: Optimiser, *, corre
 
 def too_biased(cause: str, profile: Profile) -> UnsupportedError:
     return UnsupportedError(
-        f"{cause} Use feologit with groups={profile.factors[0]!r}, which is consistent in short panels (any other "
-        "factor goes in its formula as dummies). bias_correction=False gives the biased fit."
+        f"{cause} Use feologit with groups={profile.factors[0]!r}, which is consistent in short panels (a factor "
+        "with long groups, such as the year, goes in as dummies). bias_correction=False gives the plain fit."
     )

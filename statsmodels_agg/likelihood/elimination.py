@@ -2,18 +2,21 @@
 
 Their information is H = ridge + Z' W Z, where a row of Z has entries at its own groups' effects alone. The *leading*
 factor's part is block diagonal, and is eliminated exactly. That leaves a Schur complement in the other effects, which
-is factorised where that is cheap and otherwise solved by conjugate gradients.
+is factorised where that is cheap, as it is for few effects or a chain of them, and otherwise solved by conjugate
+gradients.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import combinations, combinations_with_replacement, product
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+from scipy.sparse.linalg import splu
 
 from statsmodels_agg import _kernels
 from statsmodels_agg._threads import ordered_sum, serial_blas, slices
@@ -26,8 +29,9 @@ _JITTER = 1e-10
 _PAIRS = 2_000_000
 #: Conjugate gradients cost about this many such products per cell; a factorisation costs size ** 3 over the second.
 _ITERATIVE_WORK, _FACTORISATION_SPEED = 40, 60
-#: After so many iterations the design counts as poorly connected, and its Schur complement is formed.
-_FEW_ITERATIONS = 15
+#: After so many iterations the Schur complement is formed, and then perhaps factorised as a band.
+_FEW_ITERATIONS, _MANY_ITERATIONS = 15, 150
+_TOLERANCE = 1e-9
 
 
 def sorted_by(codes: IntArray, size: int) -> IntArray:
@@ -84,6 +88,8 @@ class GroupLayout:
         self.is_small = work <= _ITERATIVE_WORK * self.columns.size + _PAIRS
         #: Whether to iterate on the Schur complement itself. Groups with one cell add only to its diagonal.
         self.is_sparse = self.pairs <= 2 * self.columns.size
+        #: The `_narrow_order` of the Schur complement, once it has been needed.
+        self.order: IntArray | None = None
 
     @property
     def size(self) -> int:
@@ -275,7 +281,33 @@ class GroupInformation:
             return self._sparse_complement @ others
         return self._corner @ others - self.spread(self.follow(others))
 
-    def reduce(self, sides: FloatArray, tolerance: float = 1e-9) -> Reduced:
+    @cached_property
+    def _banded(self) -> Callable[[FloatArray], FloatArray] | None:
+        """A direct solver, if the groups are strung out, as firms are whose workers move only to their neighbours."""
+        matrix, layout = self._sparse_complement, self.layout
+        order = _narrow_order(matrix) if layout.order is None else layout.order
+        layout.order = order
+        if not order.size:
+            return None
+        factor = splu(matrix[order][:, order].tocsc(), "NATURAL", 0.0, options={"SymmetricMode": True})
+        return lambda sides: np.ascontiguousarray(factor.solve(sides[order])[np.argsort(order)])
+
+    def _iterate(self, sides: FloatArray, floor: FloatArray) -> FloatArray:
+        """Solve with the Schur complement, by costlier set-ups as the design proves to be poorly connected."""
+        layout, solve = self.layout, partial(_conjugate_gradients, self._times_complement, self._diagonal, sides, floor)
+        if not layout.is_sparse and layout.pairs <= _FEW_ITERATIONS * layout.columns.size:
+            if (solution := solve(_FEW_ITERATIONS)) is not None:
+                return solution
+            layout.is_sparse = True
+        if layout.is_sparse and layout.order is None and (solution := solve(_MANY_ITERATIONS)) is not None:
+            return solution
+        if layout.is_sparse and self._banded is not None:
+            return self._banded(sides)
+        if (solution := solve(1000 + 20 * len(sides))) is None:
+            raise EstimationError("The groups are linked too weakly to tell their effects apart. Use fewer factors.")
+        return solution
+
+    def reduce(self, sides: FloatArray) -> Reduced:
         """Eliminate the leading factor from columns with a row per effect, and solve for the other effects."""
         layout = self.layout
         others: FloatArray
@@ -289,8 +321,7 @@ class GroupInformation:
         else:
             # What is left of a column that the leading factor absorbs is rounding, and is not worth solving.
             floor = 1e-19 * np.einsum("ij,ij->j", sides[: layout.n_leading], own)
-            others, iterations = _conjugate_gradients(self._times_complement, self._diagonal, reduced, tolerance, floor)
-            layout.is_sparse |= iterations > _FEW_ITERATIONS and layout.pairs <= _FEW_ITERATIONS * layout.columns.size
+            others = self._iterate(reduced, floor)
         return Reduced(self, sides, own, reduced, others)
 
     def solve(self, sides: FloatArray) -> FloatArray:
@@ -373,17 +404,29 @@ class GroupInformation:
         return variances
 
 
+def _narrow_order(matrix: Any) -> IntArray:
+    """Return an order in which factorising costs less than many iterations, with the full rows last; or no rows."""
+    full = np.diff(matrix.indptr) > 10 * np.sqrt(matrix.shape[0])
+    rest = np.flatnonzero(~full)
+    if not rest.size:
+        return rest
+    rest = rest[reverse_cuthill_mckee(matrix[rest][:, rest], symmetric_mode=True)]
+    narrow = matrix[rest][:, rest] + sparse.identity(rest.size)
+    widths = np.arange(rest.size) - np.minimum.reduceat(narrow.indices, narrow.indptr[:-1]) + float(full.sum())
+    return np.append(rest, np.flatnonzero(full)) if widths @ widths < 30 * _MANY_ITERATIONS * matrix.nnz else rest[:0]
+
+
 def _conjugate_gradients(
-    times: Callable[[FloatArray], FloatArray], diagonal: FloatArray, sides: FloatArray, tolerance: float, floor: Any
-) -> tuple[FloatArray, int]:
-    """Solve for each column, preconditioned by the diagonal. Also return the number of iterations."""
+    times: Callable[[FloatArray], FloatArray], diagonal: FloatArray, sides: FloatArray, floor: Any, iterations: int
+) -> FloatArray | None:
+    """Solve for each column, preconditioned by the diagonal; None if these iterations are not enough."""
     solution, residual, inverse = np.zeros_like(sides), sides.copy(), 1 / diagonal[:, None]
     direction = residual * inverse
     size = np.einsum("ij,ij->j", residual, direction)
-    goal = np.maximum(tolerance**2 * size, floor)
-    for iteration in range(1000 + 20 * len(sides)):
+    goal = np.maximum(_TOLERANCE**2 * size, floor)
+    for _ in range(iterations):
         if not (live := size > goal).any():
-            return solution, iteration
+            return solution
         image = times(direction)
         curvature = np.einsum("ij,ij->j", direction, image)
         if not (curvature[live] > 0).all():
@@ -395,4 +438,4 @@ def _conjugate_gradients(
         before, size = size, np.einsum("ij,ij->j", residual, scaled)
         direction *= np.divide(size, before, out=np.zeros_like(size), where=live)
         direction += scaled
-    raise EstimationError("The groups are linked so weakly that their effects cannot be told apart. Use fewer factors.")
+    return None

@@ -37,10 +37,11 @@ def test_random_effects_match_dense_algebra(sizes, widths):
 
 
 @pytest.mark.parametrize("sizes", [(100, 30), (100, 30, 4)])
-@pytest.mark.parametrize("route", ["dense", "implicit", "sparse"])
+@pytest.mark.parametrize("route", ["dense", "implicit", "sparse", "banded"])
 def test_fixed_effects_are_projected_out_by_every_route(sizes, route):
     layout, weights, _, z, _ = system(sizes)
-    layout.is_small, layout.is_sparse = route == "dense", route == "sparse"
+    layout.is_small, layout.is_sparse = route == "dense", route in ("sparse", "banded")
+    layout.order = np.arange(layout.n_others)[::-1] if route == "banded" else None
     information, inverse = GroupInformation.of(layout, weights), np.linalg.pinv(z.T * weights @ z, 1e-10)
     sides = z.T @ np.random.default_rng(0).normal(size=(len(z), 3))
     reduced = information.reduce(sides)

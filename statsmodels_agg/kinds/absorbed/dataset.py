@@ -18,6 +18,7 @@ from statsmodels_agg.design.selection import Selection
 from statsmodels_agg.errors import EstimationError, UnsupportedError, listing
 from statsmodels_agg.estimation import absorbed
 from statsmodels_agg.estimation.absorbed import AbsorbedEstimate, Profile, constant_shift
+from statsmodels_agg.estimation.incidental import FEWEST_COLUMNS
 from statsmodels_agg.estimation.linalg import inverse
 from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
 from statsmodels_agg.families import Family
@@ -170,8 +171,22 @@ class AbsorbedDataset(SampleDataset):
                 "number.",
                 profile,
             )
+        self._check_dummies(family, slopes, sizes)
         note = f"The correction for the effects' bias moved the slopes by up to {largest:.3g} standard errors."
         return Assessment((note, *notes), {"bias": largest, "remaining_bias": remaining})
+
+    def _check_dummies(self, family: Family, slopes: IntArray, sizes: FloatArray) -> None:
+        """Refuse a factor's dummies that bias another slope by over an error; each does so about as an effect does."""
+        design = self.schema.design
+        for term in design.terms:
+            if len(term.columns) < FEWEST_COLUMNS or any(design.factors[c].kind != "categorical" for c in term.codes):
+                continue
+            others = sizes[~np.isin(slopes, family.slope_positions[:, term.columns])]
+            if others.max(initial=0.0) * len(term.columns) > self.data.rank:
+                raise UnsupportedError(
+                    f"The factor {term.name!r} has so few rows per level that its dummies bias the other slopes, and "
+                    "only absorbed effects are corrected. Move it after the |."
+                )
 
     def covariance(self, estimate: Estimate, spec: CovarianceSpec) -> Covariance:
         """Return the mean squared error: that also covers the bias that the correction may leave."""
