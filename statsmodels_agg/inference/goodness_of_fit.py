@@ -9,7 +9,7 @@ sampling design supplies the variance as it does for any scores.
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from operator import add
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -19,11 +19,15 @@ from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.estimation.linalg import inverse
 from statsmodels_agg.families import Family
-from statsmodels_agg.inference.covariance import Meat
-from statsmodels_agg.inference.hypothesis import Verdict, chi_squared
-from statsmodels_agg.inference.rao_scott import rao_scott_test
+from statsmodels_agg.inference.covariance import CovarianceSpec, Meat
+from statsmodels_agg.inference.hypothesis import Verdict
+from statsmodels_agg.inference.rao_scott import cross_traces, moment_test, normal_traces
+from statsmodels_agg.inference.sampling import placed
 from statsmodels_agg.likelihood.objective import RowScores
 from statsmodels_agg.likelihood.rows import Rows
+
+#: Starts a pass over the rows, which come in blocks with their sampling weights.
+Reader: TypeAlias = Callable[[], Iterable[tuple[Rows, FloatArray | float]]]
 
 #: Rows are ranked on this many steps of a logit scale, so that groups need no sorting and equal rows stay together.
 _STEPS, _REACH = 1 << 15, 16.0
@@ -33,6 +37,9 @@ _CELL_VARIANCE, _CONTRAST_VARIANCE = 5.0, 1.0
 _ROUNDING = 1e-9
 #: The fewest degrees of freedom from which a design's moments can be estimated.
 _LEAST_DF = 5
+#: The units' products with themselves are no part of the statistic's spread. But where a few heavy weights dominate,
+#: leaving them all out rejects 9% of true models, and keeping them all 2%. This share of them is kept.
+_OWN_SHARE = 0.2
 _BLOCK_CELLS = 1 << 20
 
 
@@ -98,7 +105,7 @@ class Cells:
             first = own[-1] + 1
         return replace(self, codes=codes)
 
-    def placed(self, rows: Rows) -> tuple[FloatArray, FloatArray, IntArray]:
+    def in_cells(self, rows: Rows) -> tuple[FloatArray, FloatArray, IntArray]:
         """Return `fitted` with cells in place of ranks."""
         assert self.codes is not None
         probabilities, values, ranks = self.fitted(rows)
@@ -110,7 +117,7 @@ class Cells:
         return sparse.csr_array((values.ravel(), cells.ravel(), starts), (len(values), self.size), copy=True)
 
     def sums(self, rows: Rows) -> "CellSums":
-        (probabilities, values, cells), family, weights = self.placed(rows), self.family, rows.unit_weights
+        (probabilities, values, cells), family, weights = self.in_cells(rows), self.family, rows.unit_weights
         own, means = np.arange(len(rows)), probabilities * values
         weighted = means * weights[:, None]
         cross, information = np.zeros((self.size, family.size)), np.zeros((family.size, family.size))
@@ -160,47 +167,33 @@ class NetResiduals(RowScores):
 
     def blocks(self, rows: Rows) -> Iterator[tuple[FloatArray, FloatArray]]:
         for block in rows.blocks(max(1024, _BLOCK_CELLS // (self.size + self.family.size))):
-            probabilities, values, cells = self.cells.placed(block)
+            probabilities, values, cells = self.cells.in_cells(block)
             residuals = (block.y[:, None] == np.arange(probabilities.shape[1])) - probabilities
             explained = block.family_scores(self.family, self.theta) @ self.regression
             yield self.cells.matrix(residuals * values, cells) @ self.contrasts - explained, block.unit_weights
 
 
-@dataclass(frozen=True, eq=False)
-class _Ones(RowScores):
-    """A score of one for every observation, whose variance as independent rows is the sum of their squared weights."""
-
-    size = 1
-
-    def blocks(self, rows: Rows) -> Iterator[tuple[FloatArray, FloatArray]]:
-        yield np.ones((len(rows), 1)), rows.unit_weights
-
-
-def unit_weight(cells: Cells, total_weight: float, independent: Callable[[RowScores], Meat]) -> float:
-    """Return the sampling weight that counts as one observation, given the variance of scores as independent rows."""
-    return float(independent(_Ones(cells.family, cells.theta)).matrix[0, 0] / total_weight)
-
-
 class GroupedFit(NamedTuple):
-    cells: Cells
+    """`unit` is the weight that counts as one observation, and `score` the standardised `residuals`' total."""
+
     sums: CellSums
-    verdict: Verdict
+    unit: float
+    residuals: NetResiduals
+    score: FloatArray
 
 
-def grouped_test(
-    cells: Cells,
-    groups: int,
-    read: Callable[[], Iterable[Rows]],
-    unit: float = 1.0,
-    design: Callable[[RowScores], Meat] | None = None,
-) -> GroupedFit:
-    """Test the fit in two passes over the rows, and one more for a sampling `design`; `unit` is `unit_weight`."""
-    size = max(1024, 4 * _BLOCK_CELLS // (cells.family.size + 8 * len(cells.family.levels)))
+def grouped_fit(cells: Cells, groups: int, read: Reader) -> GroupedFit:
+    """Form the groups and add up their cells, in two passes over the rows."""
+    size, weights = max(1024, 4 * _BLOCK_CELLS // (cells.family.size + 8 * len(cells.family.levels))), np.zeros(2)
 
     def blocks() -> Iterator[Rows]:
-        return (block for rows in read() for block in rows.blocks(size))
+        for rows, sampling in read():
+            weights[:] += (rows.unit_weights * sampling).sum(), rows.total_weight
+            yield from rows.blocks(size)
 
-    cells = cells.grouped(ordered_sum(cells.variances, blocks()) / unit, groups)
+    by_rank = ordered_sum(cells.variances, blocks())
+    unit = float(weights[0] / weights[1])
+    cells = cells.grouped(by_rank / unit, groups)
     sums = ordered_sum(cells.sums, blocks())
     regression = inverse(sums.information) @ sums.cross.T
     variances, contrasts = np.linalg.eigh(sums.variance - sums.cross @ regression)
@@ -211,11 +204,35 @@ def grouped_test(
             "is saturated, or the rows are too few."
         )
     contrasts = contrasts[:, kept] / np.sqrt(variances[kept] * unit)
-    score = (sums.observed - sums.expected - sums.score @ regression) @ contrasts
-    if design is None:
-        return GroupedFit(cells, sums, chi_squared(score @ score, score.size))
-    meat = design(NetResiduals(cells.family, cells.theta, cells, contrasts, regression @ contrasts))
+    residuals = NetResiduals(cells.family, cells.theta, cells, contrasts, regression @ contrasts)
+    return GroupedFit(sums, unit, residuals, (sums.observed - sums.expected - sums.score @ regression) @ contrasts)
+
+
+def design_test(fit: GroupedFit, meat: Meat, spec: CovarianceSpec, read: Reader) -> Verdict:
+    """Test the fit, given the variance of its `residuals` under a sampling design."""
     if meat.df is not None and meat.df < _LEAST_DF:
         raise UnsupportedError(f"The design's {meat.df:g} degrees of freedom are too few for this test.")
-    effect = meat.matrix.trace() / score.size
-    return GroupedFit(cells, sums, rao_scott_test(score / np.sqrt(effect), meat.matrix / effect, meat.df, None))
+    size, trace = fit.score.size, meat.matrix.trace()
+    score = fit.score * np.sqrt(size / trace)
+    whole = unlike = np.array(normal_traces(meat.matrix / trace, meat.df))
+    if meat.deviations is None:
+        unlike = np.array(_row_traces(fit.residuals, meat.matrix, read))
+    elif spec.kind != "replicate" and spec.strata is None:
+        # Only these deviations are independent units.
+        unlike = np.array(cross_traces(meat.deviations))
+    return moment_test(score, size, meat.df, *(unlike + _OWN_SHARE * np.maximum(whole - unlike, 0.0)))
+
+
+def _row_traces(residuals: NetResiduals, variance: FloatArray, read: Reader) -> tuple[float, float]:
+    """Return `cross_traces` where the units are the observations, from one more pass."""
+    trace = variance.trace()
+    variance = variance / trace
+    second, third = np.square(variance).sum(), (variance @ variance * variance).sum()
+    for rows, sampling in read():
+        sampling = np.broadcast_to(sampling, len(rows))
+        for here, scores, weights in placed(residuals.blocks(rows)):
+            scores, counts = scores * (sampling[here, None] / np.sqrt(trace)), weights / sampling[here]
+            own = np.square(scores).sum(axis=1)
+            second -= counts @ own**2
+            third -= counts @ (3 * own * (scores @ variance * scores).sum(axis=1) - 2 * own**3)
+    return float(second), float(third)

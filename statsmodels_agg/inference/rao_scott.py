@@ -29,8 +29,13 @@ def rao_scott_test(score: FloatArray, variance: FloatArray, df: float | None, to
     totals : float matrix or None
         A row of scores for each independent unit. Without it they are taken to be normal.
     """
-    q, total, mean = score.size, float(score @ score), float(variance.trace())
-    second, third = _normal_traces(variance / mean, df) if totals is None else _cross_traces(totals)
+    traces = normal_traces(variance / variance.trace(), df) if totals is None else cross_traces(totals)
+    return moment_test(score, float(variance.trace()), df, *traces)
+
+
+def moment_test(score: FloatArray, mean: float, df: float | None, second: float, third: float) -> Verdict:
+    """Finish `rao_scott_test` from the variance's trace, and those of its square and cube at a trace of one."""
+    q, total = score.size, float(score @ score)
     second = max(second, 1e-12)
     shape = float(np.clip(second**3 / max(third, 1e-12) ** 2, 1, q))
 
@@ -46,7 +51,7 @@ def rao_scott_test(score: FloatArray, variance: FloatArray, df: float | None, to
     return Verdict(total * q / mean, q, float(pvalue), "rao-scott")
 
 
-def _cross_traces(totals: FloatArray) -> tuple[float, float]:
+def cross_traces(totals: FloatArray) -> tuple[float, float]:
     """Estimate the traces of the square and cube of the scores' variance, scaled to trace one, from unlike units."""
     totals = totals / np.linalg.norm(totals)
     count, own = len(totals), np.square(totals).sum(axis=1)
@@ -60,7 +65,7 @@ def _cross_traces(totals: FloatArray) -> tuple[float, float]:
     return float(second * count / (count - 1)), float(third * count**2 / ((count - 1) * max(count - 2, 1)))
 
 
-def _normal_traces(variance: FloatArray, df: float | None) -> tuple[float, float]:
+def normal_traces(variance: FloatArray, df: float | None) -> tuple[float, float]:
     """The same from a Wishart matrix of trace one; the second figure gives Satterthwaite's shape."""
     second = float(np.square(variance).sum())
     if df is not None:

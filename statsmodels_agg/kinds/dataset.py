@@ -310,8 +310,11 @@ class Dataset(ABC):
         """Return whether each row of the user's table is in use."""
         raise UnsupportedError("A summary does not record which rows it was built from.")
 
-    def row_blocks(self) -> Iterator[Rows]:
-        """Return the rows in bounded blocks, or refuse at once unless the family alone gives their probabilities."""
+    def row_blocks(self) -> Iterator[tuple[Rows, FloatArray | float]]:
+        """Return bounded blocks of rows with their sampling weights.
+
+        It refuses at once unless the rows are exact, and the family alone gives their probabilities.
+        """
         if self.facts.groups:
             raise UnsupportedError(
                 "This would take the groups' effects as known, or ignore them, so it is not available with random or "
@@ -323,4 +326,4 @@ class Dataset(ABC):
 
     def score_variance(self, scores: RowScores, spec: CovarianceSpec) -> Meat:
         """Return the variance of the sum of any function of `row_blocks`, under a robust `spec`."""
-        return self.sampling(spec).variance(block for rows in self.row_blocks() for block in scores.blocks(rows))
+        return self.sampling(spec).variance(block for rows, _ in self.row_blocks() for block in scores.blocks(rows))

@@ -140,8 +140,9 @@ class RowDataset(SampleDataset):
     def exact_rows(self) -> Rows:
         return self.rows
 
-    def row_blocks(self) -> Iterator[Rows]:
-        return self.rows.blocks(CHUNK_ROWS)
+    def row_blocks(self) -> Iterator[tuple[Rows, FloatArray | float]]:
+        weights, pieces = self.sample.sampling_weights, slices(len(self.rows), CHUNK_ROWS)
+        return ((self.rows.take(piece), 1.0 if weights is None else weights[piece]) for piece in pieces)
 
     def meat(self, objective: Likelihood, theta: FloatArray, spec: CovarianceSpec) -> Meat:
         """Square the scores of separate binary models without writing them out, where no row needs a label."""

@@ -58,6 +58,7 @@ def rows_used(self: "FitResults") -> pd.Series:
 
 def resid_prob(self: "FitResults") -> pd.Series:
     """The probability-scale residuals, P(y < observed) - P(y > observed), of the rows in use."""
+    check_probabilities(self)
     if not self.family.ordered and len(self.family.levels) > 2:
         raise UnsupportedError("Probability-scale residuals need an ordered model. See pred_table() and predict().")
     pieces = [
@@ -93,11 +94,16 @@ def pred_table(self: "FitResults", threshold: float | None = None) -> pd.DataFra
 
 
 def _mcfadden(results: "LogitResults") -> float:
+    if np.isnan(results.prsquared):
+        raise UnsupportedError(
+            "This measure compares the outcome's probability with a null model's, and exact values have only a "
+            "density, or that model has no estimate. Try 'mckelvey_zavoina'."
+        )
     return results.prsquared
 
 
 def _mcfadden_adjusted(results: "LogitResults") -> float:
-    plain = results.prsquared
+    plain = _mcfadden(results)
     if not results.is_likelihood:
         raise UnsupportedError(f"The penalty for parameters needs a true likelihood: {results.why_no_likelihood}.")
     return plain + results.family.size / results.llnull
@@ -105,7 +111,7 @@ def _mcfadden_adjusted(results: "LogitResults") -> float:
 
 def _cox_snell(results: "LogitResults") -> float:
     """With sampling weights this estimates the population's figure (Lumley 2017)."""
-    facts, gain = results.facts, -results.prsquared * results.llnull
+    facts, gain = results.facts, -_mcfadden(results) * results.llnull
     weighted = facts.weighting == "sampling" and facts.likelihood == "exact" and results.family.is_likelihood
     if not (results.is_likelihood or weighted):
         raise UnsupportedError(f"This measure needs a true likelihood: {results.why_no_likelihood}.")
@@ -118,23 +124,22 @@ def _nagelkerke(results: "LogitResults") -> float:
 
 def _mckelvey_zavoina(results: "LogitResults") -> float:
     family, theta = results.family, results.theta
-    check_probabilities(results)
     blocks = results.model.dataset.row_blocks()
-    if not (family.single_index and (family.cumulative or len(family.levels) == 2)):
+    if not (family.single_index and (family.cumulative or family.known_cuts or len(family.levels) == 2)):
         raise UnsupportedError(
             "This measure needs one latent variable: a binary model, or ologit with parallel slopes."
         )
     if family.link not in NOISE_VARIANCES:
         raise UnsupportedError("The cauchit's noise has no variance, so no share of the latent variance is explained.")
     sums, origin = np.zeros(4), None
-    for rows in blocks:
+    for rows, _ in blocks:
         index = family.indices(theta, rows.x, rows.offset)[:, 0]
         origin = index[0] if origin is None else origin
         noise = np.ones(len(rows)) if rows.z is None else np.exp(2 * (rows.z @ theta[family.positions("scale")]))
         sums += np.array([np.ones(len(rows)), index - origin, (index - origin) ** 2, noise]) @ rows.unit_weights
     _, mean, square, scale = sums / sums[0]
     explained = (square - mean**2) * (results.nobs / (results.nobs - 1) if results.nobs > 1 else 1.0)
-    return explained / (explained + scale * NOISE_VARIANCES[family.link])
+    return explained / (explained + scale * theta[family.positions("sigma")].prod() ** 2 * NOISE_VARIANCES[family.link])
 
 
 def _count(results: "LogitResults") -> float:
@@ -150,6 +155,7 @@ def _count_adjusted(results: "LogitResults") -> float:
 
 def _binary_moments(results: "LogitResults") -> tuple[FloatArray, FloatArray, FloatArray]:
     """Return, for each level, its total weight and its rows' mean error and mean squared error."""
+    check_probabilities(results)
     if len(results.family.levels) != 2:
         raise UnsupportedError("Tjur's and Efron's measures are for outcomes with two levels.")
     sums = np.zeros((3, 2))

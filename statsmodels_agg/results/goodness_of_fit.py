@@ -1,6 +1,5 @@
 """`test_goodness_of_fit`, a method of `LogitResults`."""
 
-from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING
 
@@ -9,8 +8,8 @@ import pandas as pd
 
 from statsmodels_agg._keywords import check_choice, strict_keywords
 from statsmodels_agg.errors import UnsupportedError
-from statsmodels_agg.inference.covariance import CovarianceSpec
-from statsmodels_agg.inference.goodness_of_fit import Cells, GroupedFit, grouped_test, unit_weight
+from statsmodels_agg.inference.goodness_of_fit import Cells, GroupedFit, design_test, grouped_fit
+from statsmodels_agg.inference.hypothesis import Verdict, chi_squared
 from statsmodels_agg.limits import MAX_FIT_CELLS
 from statsmodels_agg.results.fit_statistics import check_probabilities
 from statsmodels_agg.results.layout import Report, ShownAsSummary, Table
@@ -37,13 +36,13 @@ class GoodnessOfFitTest(ShownAsSummary):
         independent.
     """
 
-    def __init__(self, method: str, fit: GroupedFit, levels: tuple[object, ...], unit: float) -> None:
-        self.method, sums, codes = method, fit.sums, fit.cells.codes
-        self.statistic, self.df, self.pvalue, self.reference = fit.verdict[:4]
+    def __init__(self, method: str, fit: GroupedFit, verdict: Verdict, levels: tuple[object, ...]) -> None:
+        self.method, sums, codes = method, fit.sums, fit.residuals.cells.codes
+        self.statistic, self.df, self.pvalue, self.reference = verdict[:4]
         assert codes is not None
         gaps, sizes = sums.observed - sums.expected, codes[:, -1] - codes[:, 0] + 1
-        z = gaps / np.sqrt(np.maximum(sums.variance.diagonal() * unit, np.finfo(float).tiny))
-        if fit.cells.by_level:
+        z = gaps / np.sqrt(np.maximum(sums.variance.diagonal() * fit.unit, np.finfo(float).tiny))
+        if fit.residuals.cells.by_level:
             cells = [(level, group + 1) for level, size in zip(levels, sizes, strict=True) for group in range(size)]
             index = pd.MultiIndex.from_tuples(cells, names=["level", "group"])
             self.table = pd.DataFrame({"observed": sums.observed, "expected": sums.expected, "z": z}, index)
@@ -88,10 +87,13 @@ def test_goodness_of_fit(
         raise UnsupportedError("Lipsitz's test needs an ordered model. Use method='hosmer-lemeshow'.")
     if groups * (1 if method == "lipsitz" else len(family.levels)) > MAX_FIT_CELLS:
         raise UnsupportedError(f"The test takes up to {MAX_FIT_CELLS:,} cells. Use fewer groups, or method='lipsitz'.")
-    cells, unit, weighted = Cells(family, self.theta, method != "lipsitz"), 1.0, facts.weighting == "sampling"
-    if weighted:
-        independent = partial(dataset.score_variance, spec=CovarianceSpec("HC0"))
-        unit = unit_weight(cells, facts.level_totals.sum(), independent)
-    design = partial(dataset.score_variance, spec=spec) if weighted or not spec.independent else None
-    fit = grouped_test(cells, int(groups), dataset.row_blocks, unit, design)
-    return GoodnessOfFitTest(method, fit, self.schema.outcome.observed, unit)
+    if len(spec.groupings) > 1:
+        raise UnsupportedError(
+            "Two-way clusters leave too rough a variance for the test of fit. Cluster on one column."
+        )
+    fit = grouped_fit(Cells(family, self.theta, method != "lipsitz"), int(groups), dataset.row_blocks)
+    if spec.independent and facts.weighting != "sampling":
+        verdict = chi_squared(fit.score @ fit.score, fit.score.size)
+    else:
+        verdict = design_test(fit, dataset.score_variance(fit.residuals, spec), spec, dataset.row_blocks)
+    return GoodnessOfFitTest(method, fit, verdict, self.schema.outcome.observed)

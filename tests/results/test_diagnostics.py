@@ -65,6 +65,14 @@ def test_ordered_residuals_and_table_agree_with_ordered_model():
     assert_allclose(res.pred_table(), table)
 
 
+def test_an_interval_regression_of_exact_values_has_the_r_squared_of_least_squares():
+    res, ols = smaf.intreg("binned(x, x) ~ y", DATA).fit(), sm.OLS(DATA.x, sm.add_constant(DATA.y)).fit()
+    assert res.pseudo_rsquared("mckelvey_zavoina") == pytest.approx(ols.rsquared, rel=1e-3)
+    for call in (res.pseudo_rsquared, res.pred_table, res.test_goodness_of_fit):
+        with pytest.raises(sma.UnsupportedError, match="probabilit"):
+            call()
+
+
 def test_the_latent_variance_counts_scale_effects():
     res = smaf.ologit("y ~ x", DATA, scale="a", link="probit").fit()
     explained, noise = (res.params["x"] * DATA.x).var(), np.exp(2 * res.params["scale[a]"] * DATA.a).mean()
@@ -202,6 +210,8 @@ def test_refusals_give_their_reasons():
     refused = {
         "saturated": smaf.mnlogit("y ~ g", DATA).fit().test_goodness_of_fit,
         "nothing to test": smaf.ologit("y ~ 1", DATA).fit().test_goodness_of_fit,
+        "Two-way": ordered.model.fit(cov_type="cluster", cov_kwds={"groups": ["id", "g"]}).test_goodness_of_fit,
+        "too few for": ordered.model.fit(cov_type="cluster", cov_kwds={"groups": "g"}).test_goodness_of_fit,
         "One-vs-rest": rest.test_goodness_of_fit,
         "true likelihood": rest.pseudo_rsquared,
         "Lipsitz": lambda: nominal.test_goodness_of_fit("lipsitz"),

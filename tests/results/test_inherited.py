@@ -35,6 +35,7 @@ FITS = {
     "multilevel": lambda: smaf.ologit("y ~ x + g + (1 | id)", DATA).fit(),
     "absorbed": lambda: smaf.ologit("y ~ x + g | id", DATA).fit(),
     "feologit": lambda: smaf.feologit("y ~ x + g", DATA, groups="id").fit(),
+    "intreg": lambda: smaf.intreg("binned(lo, hi) ~ a + g", DATA).fit(),
     "removed": without_data,
 }
 OURS = ["fit_statistics", "pseudo_rsquared", "pred_table", "resid_prob", "rows_used", "test_goodness_of_fit"]
@@ -46,7 +47,7 @@ def test_every_inherited_name(kind, tmp_path):
     res = FITS[kind]()
     values = {"params": res.params, "r_matrix": "g[T.q] = 0" if "g[T.q]" in res.params else np.eye(res.params.size)[1]}
     values |= {"fun": lambda b: b.iloc[1] ** 2, "term_name": "g", "model": res.model, "fname": tmp_path / "fit"}
-    values |= {"formula": "y ~ x", "data": DATA}
+    values |= {"formula": res.model.formula, "data": DATA}
     options = {"bootstrap": {"nrep": 3}, "from_formula": {"groups": "id"} if kind == "feologit" else {}}
     res.save(values["fname"])
     assert res._repr_html_() == res.summary().as_html()

@@ -123,8 +123,10 @@ class StreamedDataset(Dataset):
             nodes: list[Node] = [(1.0, self.schema.assemble(chunk.values, len(chunk)))]
             yield index, nodes, chunk.offset, chunk.y, np.ones(len(chunk)) if chunk.weights is None else chunk.weights
 
-    def row_blocks(self) -> Iterator[Rows]:
-        return self.rows.blocks(CHUNK_ROWS)
+    def row_blocks(self) -> Iterator[tuple[Rows, FloatArray | float]]:
+        for chunk, _ in self._chunks():
+            counts = 1.0 if chunk.frequencies is None else chunk.frequencies
+            yield chunk.rows(self.schema), 1.0 if chunk.weights is None else chunk.weights / counts
 
     def rows_used(self) -> pd.Series:
         used = np.zeros(self.rows.scan.extract.n_rows, dtype=bool)
