@@ -24,6 +24,8 @@ MAX_CROSSED_EFFECTS = 6000
 MAX_FITTED_EFFECTS = 2000
 #: Quadrature points for one effect, and for all of a row's effects together.
 MAX_QUADRATURE_POINTS, MAX_QUADRATURE_NODES = 300, 20_000
+#: The top of the range of a suppressed cell.
+MAX_SUPPRESSED_COUNT = 100
 
 _ASSUMED_MEMORY = 64 << 30
 #: An array below this size is not worth the time that it takes to ask for the limits.

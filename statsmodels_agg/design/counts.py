@@ -1,8 +1,10 @@
 """A table with a column of counts for each level of the outcome. It becomes a row for each cell that is not zero."""
 
 import ast
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,15 @@ from statsmodels_agg.design.syntax import function_of, tree
 from statsmodels_agg.design.trust import restricted
 from statsmodels_agg.design.values import counts_as_numbers, to_numbers
 
+#: What statistical offices print in place of a small count. A dash is not among these, since it usually means nobody.
+WITHHELD_COUNT = r"(<=?|≤) ?\d+|\([A-Za-z]{1,2}\)|\[[A-Za-z]{1,2}\]|[CcDdSsXx]|n\.?p\.?|\.{1,3}|…|:|\*+"
+MARKS_REMEDY = (
+    'If that mark means nobody, say so, as in counts(a, b, zero="-"). If it hides a count, make the cell empty and '
+    "give suppressed=."
+)
+_WHOLE = r"\d+|[1-9]\d{0,2}([, '\u00a0\u202f\u2009]\d{3})+"
+_DASHES = "-\u2010\u2012\u2013\u2014\u2212"
+
 
 @dataclass(frozen=True, eq=False)
 class CountTable:
@@ -30,13 +41,8 @@ class CountTable:
     name: str | None = None
 
     @classmethod
-    def of(cls, columns: Mapping[Any, Any], name: str | None = None) -> "CountTable":
-        for level, column in columns.items():
-            if np.ndim(column) != 1:
-                raise ValueError(f"The counts of {level!r} must be one column.")
-            if not counts_as_numbers(column) and not pd.isna(column).all():
-                raise ValueError(_not_numbers(level, pd.Series(column)))
-        return cls(tuple(columns), np.column_stack([to_numbers(column) for column in columns.values()]), name)
+    def of(cls, columns: Mapping[Any, Any], name: str | None = None, zero: str | None = None) -> "CountTable":
+        return cls(tuple(columns), np.column_stack([_numbers(*item, zero) for item in columns.items()]), name)
 
     @classmethod
     def of_formula(
@@ -54,7 +60,7 @@ class CountTable:
         }
         if len(columns) < len(expressions):
             raise ValueError(f"{formula.outcome} names one column twice.")
-        return cls.of(columns, formula.outcome), expressions
+        return cls.of(columns, formula.outcome, formula.counts.zero), expressions
 
     @classmethod
     def of_matrix(cls, matrix: Any) -> "CountTable":
@@ -72,25 +78,21 @@ class CountTable:
         """Return the cells of the complete rows as a sample with frequency weights, and the level of each."""
         request.refuse("freq_weights", because="the columns of counts already say how many each row stands for")
         counts = mask.take(self.counts)
-        self._refuse(np.isinf(counts) | (counts < 0), mask, "is negative or infinite in {}.")
+        if (bad := np.isinf(counts) | (counts < 0)).any():
+            name, place = self.levels[np.argwhere(bad)[0, 1]], mask.first(np.asarray(bad.any(axis=1)))
+            raise ValueError(f"The count of {name!r} is negative or infinite in {place}.")
         totals = pd.Series(self.totals(), mask.table.index, name=self.name)
         rows = Sample.of(mask, replace(request, freq_weights=totals), missing)
         counts = rows.mask.take(self.counts)
-        self._refuse(
-            np.isnan(counts),
-            rows.mask,
-            "is empty in {}. If small counts were withheld, give their range, as in suppressed=(1, 4). If an empty "
-            "cell means that there was nobody, fill it with 0.",
-        )
+        if request.suppressed_range == (0, 0):
+            counts = np.nan_to_num(counts)
         row, level = np.nonzero(counts)
         keep = row if rows.keep is None else rows.keep[row]
-        sample = replace(rows.narrowed(row), keep=keep, freq_weights=counts[row, level], counted_by=self.name)
+        sample = replace(
+            rows.narrowed(row), keep=keep, freq_weights=counts[row, level], wide=True, counted_by=self.name
+        )
+        sample = sample.filled(request, lambda cell: f"The count of {self.levels[level[cell]]!r}")
         return sample, Coded(level.astype(np.int32), self.levels, declared=True, ordered=True)
-
-    def _refuse(self, cells: np.ndarray, mask: RowMask, fault: str) -> None:
-        if cells.any():
-            level = self.levels[np.argwhere(cells)[0, 1]]
-            raise ValueError(f"The count of {level!r} " + fault.format(mask.first(cells.any(axis=1))))
 
 
 def row_totals(formula: Formula, frame: pd.DataFrame, namespace: Mapping[str, Any]) -> FloatArray:
@@ -110,6 +112,11 @@ def with_row_totals(frame: pd.DataFrame, weight_columns: Iterable[str]) -> pd.Da
     return frame
 
 
+def zero_pattern(mark: str) -> str:
+    """Return a regular expression for the mark that means nobody. Any dash stands for the others."""
+    return f"[{_DASHES}]+" if not mark.strip(_DASHES) and mark else re.escape(mark)
+
+
 def _level(code: str) -> str:
     """Return the name of a column, without any ``Q("...")`` around it."""
     call = tree(code)
@@ -117,11 +124,20 @@ def _level(code: str) -> str:
     return str(quoted.value) if isinstance(quoted, ast.Constant) else code
 
 
-def _not_numbers(level: Any, column: pd.Series) -> str:
-    text = column.dropna().astype(str)
-    marks = text[pd.to_numeric(text, errors="coerce").isna()]
-    return (
-        f"The counts of {level!r} must be numbers, but they are {column.dtype}"
-        + (f", with cells such as {marks.iloc[0]!r}" if len(marks) else "")
-        + ". Write 0 where a mark means nobody; where it hides a count, leave the cell empty and give suppressed=."
-    )
+def _numbers(level: Any, column: Any, zero: str | None) -> FloatArray:
+    """Read a column of counts, among which an office may have printed marks."""
+    if np.ndim(column) != 1:
+        raise ValueError(f"The counts of {level!r} must be one column.")
+    if counts_as_numbers(column):
+        return to_numbers(column)
+    codes, found = pd.factorize(column)
+    values = np.full(len(found) + 1, np.nan)
+    for i, cell in enumerate(found):
+        text = str(cell).strip()
+        if zero is not None and re.fullmatch(zero_pattern(zero), text):
+            values[i] = 0
+        elif isinstance(cell, Real) or re.fullmatch(_WHOLE, text):
+            values[i] = cell if isinstance(cell, Real) else int(re.sub(r"\D", "", text))
+        elif text and not re.fullmatch(WITHHELD_COUNT, text):
+            raise ValueError(f"The counts of {level!r} have {text[:40]!r}, which is not a number. {MARKS_REMEDY}")
+    return values[codes]

@@ -1,6 +1,6 @@
 """The one row mask, through which every per-row option passes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,7 +12,7 @@ from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.design.frames import to_series
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.values import counts_as_numbers, to_numbers
-from statsmodels_agg.errors import EstimationError
+from statsmodels_agg.errors import EstimationError, UnsupportedError
 
 _NUMERIC_OPTIONS = ("freq_weights", "sampling_weights", "offset")
 
@@ -156,8 +156,10 @@ class Sample:
         How many were left out for missing values.
     weight_options : tuple
         `freq_weights` and `sampling_weights` as the user gave them, which also covers the rows left out.
-    counted_by : str or None
-        The ``counts(...)`` that gave the frequency weights.
+    wide : bool
+        Whether the rows are the cells of a table of counts, and `counted_by` the ``counts(...)`` that named those.
+    suppressed : bool array or None
+        The rows whose frequency weight is only the middle of its range; None if there are none.
     """
 
     mask: RowMask
@@ -167,7 +169,9 @@ class Sample:
     freq_weights: FloatArray | None = None
     sampling_weights: FloatArray | None = None
     offset: FloatArray | None = None
+    wide: bool = False
     counted_by: str | None = None
+    suppressed: BoolArray | None = None
 
     @classmethod
     def of(cls, mask: RowMask, request: Request, missing: list[tuple[str, BoolArray]]) -> "Sample":
@@ -182,7 +186,8 @@ class Sample:
             if bad.any():
                 kind = "an infinite" if np.isinf(values[bad][0]) else "a negative"
                 raise ValueError(f"{describe(given, option)} has {kind} value in {mask.first(bad)}.")
-            missing = [*missing, (describe(given, option), np.isnan(values))]
+            if option != "freq_weights":
+                missing = [*missing, (describe(given, option), np.isnan(values))]
             if option != "offset":
                 counted = counted & (values != 0)
         incomplete = np.zeros(len(mask), dtype=bool)
@@ -195,11 +200,34 @@ class Sample:
                         "rows out."
                     )
         options = request.freq_weights, request.sampling_weights
-        if not incomplete.any() and np.all(counted):
-            return cls(mask, None, 0, options, **{option: np.array(values) for option, values in numbers.items()})
-        keep = np.flatnonzero(~incomplete & counted)
-        kept = {option: values[keep] for option, values in numbers.items()}
-        return cls(mask.narrowed(keep), keep, int(incomplete.sum()), options, **kept)
+        keep = np.flatnonzero(~incomplete & counted) if incomplete.any() or not np.all(counted) else None
+        kept: dict[str, Any] = {
+            name: np.array(values) if keep is None else values[keep] for name, values in numbers.items()
+        }
+        sample = cls(mask if keep is None else mask.narrowed(keep), keep, int(incomplete.sum()), options, **kept)
+        return sample.filled(request, lambda _: describe(request.freq_weights, "freq_weights"))
+
+    def filled(self, request: Request, name: Callable[[int], str]) -> "Sample":
+        """Give each empty frequency weight the middle of its range, or refuse it by the `name` of its position."""
+        if self.freq_weights is None or not (empty := np.isnan(self.freq_weights)).any():
+            return self
+        where = f"{name(int(empty.argmax()))} is empty or withheld in {self.mask.first(empty)}"
+        if (limits := request.suppressed_range) is None:
+            raise ValueError(
+                f"{where}. If small counts were withheld, give their range to the model, as in suppressed=(1, 4). If "
+                "an empty cell means that there was nobody, fill it with 0."
+            )
+        if limits[0] < limits[1] and "suppressed" not in request.accepts:
+            raise UnsupportedError(
+                f"{where}, and suppressed cells cannot be used with summaries, random or fixed effects, or interval "
+                "regression. Fit ologit or mnlogit to the table itself, with any groups as dummies: C(id)."
+            )
+        weights = np.where(empty, sum(limits) / 2, self.freq_weights)
+        sample = replace(self, freq_weights=weights, suppressed=empty if limits[0] < limits[1] else None)
+        if limits[1]:
+            return sample
+        keep = np.flatnonzero(~empty)
+        return replace(sample.narrowed(keep), keep=keep if self.keep is None else self.keep[keep])
 
     def narrowed(self, keep: BoolArray | IntArray) -> "Sample":
         """Return some of the rows in use."""

@@ -66,10 +66,14 @@ class RandomTerm:
 
 @dataclass(frozen=True)
 class CountColumns:
-    """The left side ``counts(a, b, c, suppressed=(1, 4))``: an expression per level, and an empty cell's range."""
+    """The left side ``counts(a, b, c, suppressed=(1, 4))``: an expression per level, and an empty cell's range.
+
+    `zero` is the mark that is printed for nobody, such as a dash.
+    """
 
     codes: Codes
     suppressed: tuple[int, int] | None = None
+    zero: str | None = None
 
 
 @dataclass(frozen=True)
@@ -178,14 +182,18 @@ def _count_columns(code: str) -> CountColumns:
     if not isinstance(call, ast.Call) or function_of(call) != "counts":
         raise ValueError(f"counts() must be the whole left side, {usage}.")
     codes = tuple(ast.unparse(argument) for argument in call.args)
-    if len(set(codes)) < max(len(codes), 2) or any(keyword.arg != "suppressed" for keyword in call.keywords):
+    options = {keyword.arg: keyword.value for keyword in call.keywords}
+    if len(set(codes)) < max(len(codes), 2) or not options.keys() <= {"suppressed", "zero"}:
         raise ValueError(f"counts() takes a different column for each of two or more levels, {usage}.")
-    if not call.keywords or (given := ast.unparse(call.keywords[0].value)) == "None":
-        return CountColumns(codes)
+    zero = getattr(options.get("zero"), "value", None)
+    if "zero" in options and not isinstance(zero, str):
+        raise ValueError('zero must be the mark that the table prints for nobody, as in counts(a, b, zero="-").')
+    if "suppressed" not in options or (given := ast.unparse(options["suppressed"])) == "None":
+        return CountColumns(codes, None, zero)
     ends = re.fullmatch(r"[(\[](\d+), (\d+)[)\]]", given)
     if not ends or int(ends[1]) > int(ends[2]):
         raise ValueError(f"suppressed must be the lowest and the highest count of an empty cell, {usage}.")
-    return CountColumns(codes, (int(ends[1]), int(ends[2])))
+    return CountColumns(codes, (int(ends[1]), int(ends[2])), zero)
 
 
 @lru_cache(256)

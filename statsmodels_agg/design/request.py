@@ -1,7 +1,8 @@
 """What the user asked of the data."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any
 
 from statsmodels_agg._keywords import check_choice
@@ -9,6 +10,7 @@ from statsmodels_agg.design.parsing import Formula, names_read
 from statsmodels_agg.design.subset import condition_codes
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.families import Family
+from statsmodels_agg.limits import MAX_SUPPRESSED_COUNT
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,10 +25,13 @@ class Request:
         The `Family.key` of the model; None for a builder whose result serves every family.
     freq_weights, sampling_weights, offset, subset
         Each a column name, a Series or a full-length array; `subset` may also be a condition.
+    suppressed : (int, int) or None
+        The range of an empty count or frequency weight, which ``counts()`` may also give.
     nonparallel : bool or list of str
         The model's option, so that its size is known before any matrix is built.
     accepts : tuple of str
-        The parts of a formula that the caller handles, as for `Formula.check_parts`. Any other is refused.
+        The parts of a formula that the caller handles, as for `Formula.check_parts`. Any other is refused,
+        and so are suppressed cells without "suppressed".
     """
 
     formula: str
@@ -45,6 +50,7 @@ class Request:
     bias_correction: bool = True
     accepts: tuple[str, ...] = ()
     quadrature: int | None = None
+    suppressed: Any = None
 
     def __post_init__(self) -> None:
         check_choice("missing", self.missing, ("drop", "raise"))
@@ -53,8 +59,32 @@ class Request:
             check_choice("within", self.within, ("smooth", "uniform"))
         if self.formula != "":
             Formula.parse(self.formula).check_parts(self.accepts)
+        if (
+            self.suppressed_range
+            and self.freq_weights is None
+            and self.formula
+            and not Formula.parse(self.formula).counts
+        ):
+            self.refuse("suppressed", because="it describes the empty cells of counts() or of freq_weights")
         if self.quadrature is not None and not (self.formula and Formula.parse(self.formula).random):
             self.refuse("quadrature", because="the formula has no random effects, such as (1 | id)")
+
+    @property
+    def suppressed_range(self) -> tuple[int, int] | None:
+        """The lowest and highest count of an empty cell, if they were given."""
+        counts = Formula.parse(self.formula).counts if self.formula else None
+        inside = counts.suppressed if counts else None
+        if (given := inside if self.suppressed is None else self.suppressed) is None:
+            return None
+        ends = list(given) if isinstance(given, Iterable) else []
+        whole = all(isinstance(end, Real) and float(end).is_integer() for end in ends)
+        if not (len(ends) == 2 and whole and 0 <= ends[0] <= ends[1]):
+            raise ValueError(f"suppressed must be the lowest and highest count of an empty cell, not {given!r}.")
+        if inside not in (None, tuple(ends)):
+            raise ValueError(f"suppressed is {inside} in the formula and {given} as an option; give it once.")
+        if ends[0] < ends[1] > MAX_SUPPRESSED_COUNT:
+            raise UnsupportedError(f"A suppressed cell may hold at most {MAX_SUPPRESSED_COUNT}, not {ends[1]:,}.")
+        return int(ends[0]), int(ends[1])
 
     def codes(self, columns: Collection[Any] | None = None) -> tuple[str, ...]:
         """Return the expressions of the formula, and of the subset unless that is one of the `columns`."""

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import pandas as pd
 
 from statsmodels_agg._extras import require
+from statsmodels_agg.design.counts import MARKS_REMEDY, WITHHELD_COUNT, zero_pattern
 from statsmodels_agg.design.frames import to_series
 from statsmodels_agg.io.source import Columns, row_of_file
 
@@ -156,6 +157,8 @@ class ColumnReader:
         "number", "logical", "date" or "text", once it is known; `example` is the value that showed it.
     spellings : dict
         The distinct values as they are written, by their number or by their form without case.
+    counts, zero
+        Whether it is among `Columns.counts`, and their mark for nobody.
     """
 
     name: str
@@ -165,10 +168,13 @@ class ColumnReader:
     spellings: dict[Any, str] = field(default_factory=dict)
     decimals: dict[CellFormat, _DecimalMark] = field(default_factory=dict)
     currencies: set[str] = field(default_factory=set)
+    counts: bool = False
+    zero: str | None = None
 
     @classmethod
     def of(cls, name: str, columns: Columns) -> "ColumnReader":
-        return cls(name, name in columns.labels, "text" if name in columns.text else "")
+        kind = "text" if name in columns.text else ""
+        return cls(name, name in columns.labels, kind, counts=name in columns.counts, zero=columns.zero)
 
     def read(self, cells: Any, style: CellFormat, start: int) -> pd.Series:
         """Convert an Arrow array of text, or of its bytes, whose first row is `start`."""
@@ -177,6 +183,9 @@ class ColumnReader:
         if (decoded := strings.cast("string")) is None:
             self._refuse(f"has text in {style.path!r} that is not in the encoding of its first lines", "encoding=...")
         strings = strings.like(strings.like(decoded).call("utf8_trim_whitespace"))
+        if self.counts:
+            strings = strings if self.zero is None else strings.sub(f"^({zero_pattern(self.zero)})$", "0")
+            strings = strings.without(strings.has(f"^({WITHHELD_COUNT})$"))
         strings = strings.without(strings.call("is_in", arrow.array(style.missing, "string")))
         if strings.array.null_count == len(cells):
             return to_series(arrow.nulls(len(cells), "int64" if self.label else "float64"))
@@ -287,6 +296,8 @@ class ColumnReader:
         remedy = (
             f"Pass sma.DataFile(path, {option})."
             if option
+            else MARKS_REMEDY
+            if self.counts
             else f"If its values are categories just as they stand, write C({term}). If that cell means a missing "
             "value, pass sma.DataFile(path, na_values=[...]). Otherwise correct the file."
         )

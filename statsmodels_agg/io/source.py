@@ -195,12 +195,16 @@ class Columns:
         The labels that are text even if they look like numbers.
     numbers : set
         Weights and the like, whose value labels are ignored.
+    counts : set
+        The numbers that are counts, among which more marks stand for a withheld value; and `zero` for nobody.
     """
 
     names: tuple[str, ...]
     labels: Set[str] = frozenset()
     text: Set[str] = frozenset()
     numbers: Set[str] = frozenset()
+    counts: Set[str] = frozenset()
+    zero: str | None = None
 
 
 class Source(ABC):

@@ -59,6 +59,8 @@ class Facts:
         The columns whose product is a row's weight; none if the weights were not given as columns.
     groups : mapping
         The number of groups of each factor that has random or fixed effects.
+    n_suppressed : int
+        The cells whose counts are known only by their range. The totals count them at its middle.
     """
 
     likelihood: str
@@ -71,6 +73,7 @@ class Facts:
     notes: tuple[str, ...] = ()
     weight_columns: tuple[str, ...] = ()
     groups: Mapping[str, int] = field(default_factory=dict)
+    n_suppressed: int = 0
 
     @classmethod
     def weighted(

@@ -14,6 +14,7 @@ from statsmodels_agg.kinds.multilevel import multilevel_dataset, without_random
 from statsmodels_agg.kinds.rows import RowDataset
 from statsmodels_agg.kinds.streamed import streamed_dataset
 from statsmodels_agg.kinds.summary import Summary
+from statsmodels_agg.kinds.suppressed import admitting_suppressed, with_suppressed_cells
 
 
 def to_dataset(data: Any, request: Request) -> Dataset:
@@ -24,10 +25,13 @@ def to_dataset(data: Any, request: Request) -> Dataset:
             )
         return data.to_dataset(request)
     request.refuse("omitted", because="it applies to marginal histograms")
+    if not Formula.parse(request.formula).groupings:
+        request = admitting_suppressed(request)
     frame = to_pandas(data)
-    if frame is None:
-        return streamed_dataset(data, request, _in_memory)
-    return _in_memory(select(frame, request), request)
+    dataset = (
+        streamed_dataset(data, request, _in_memory) if frame is None else _in_memory(select(frame, request), request)
+    )
+    return with_suppressed_cells(dataset, request)
 
 
 def _in_memory(selection: Selection, request: Request) -> Dataset:

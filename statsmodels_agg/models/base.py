@@ -27,6 +27,7 @@ from statsmodels_agg.kinds.arrays import array_dataset
 from statsmodels_agg.kinds.dataset import Assessment, Dataset, Facts
 from statsmodels_agg.kinds.dispatch import to_dataset
 from statsmodels_agg.kinds.rows import SampleDataset
+from statsmodels_agg.kinds.suppressed import admitting_suppressed, with_suppressed_cells
 from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.rows import column_ranges
 from statsmodels_agg.limits import check_parameters
@@ -42,7 +43,7 @@ from statsmodels_agg.results.multilevel import MultilevelResults
 
 Self = TypeVar("Self", bound="LogitModel")
 
-DATA_OPTIONS = ("levels", "freq_weights", "sampling_weights", "offset", "subset", "missing")
+DATA_OPTIONS = ("levels", "freq_weights", "sampling_weights", "offset", "subset", "missing", "suppressed")
 
 
 class LogitModel(Saveable, GenericLikelihoodModel):
@@ -51,13 +52,15 @@ class LogitModel(Saveable, GenericLikelihoodModel):
     Parameters
     ----------
     endog : array
-        The outcome.
+        The outcome, or a matrix with a column of counts for each of its levels.
     exog : array or DataFrame
         The covariates. A float matrix is not copied, so leave it unchanged while the model is in use.
     levels : list, optional
         The outcome's levels in order. Numbers and ordered categoricals need none.
     freq_weights : column name, Series or array, optional
         The number of identical rows that each row stands for.
+    suppressed : (int, int), optional
+        The lowest and highest count that an empty cell of the counts or of `freq_weights` may hold.
     sampling_weights : column name, Series or array, optional
         Survey weights. They make ``cov_type="survey"`` the default.
     offset : column name, Series or array, optional
@@ -84,7 +87,8 @@ class LogitModel(Saveable, GenericLikelihoodModel):
 
     def __init__(self, endog: Any, exog: Any = None, **options: Any) -> None:
         request, family_options = self._split("", {}, {"missing": "raise", **options}, ())
-        self._attach(array_dataset(endog, exog, request), family_options)
+        request = admitting_suppressed(request)
+        self._attach(with_suppressed_cells(array_dataset(endog, exog, request), request), family_options)
 
     @classmethod
     def from_formula(cls: type[Self], formula: str, data: Any, *, eval_env: Any = 0, **options: Any) -> Self:

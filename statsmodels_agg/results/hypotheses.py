@@ -212,7 +212,8 @@ def compare_lr_test(self: "LogitResults", restricted: Any) -> tuple[float, float
     df, baseline = nested_df(self, restricted), restricted.llf
     if restricted.schema.random:
         raise UnsupportedError("The restricted model has random effects that the full one lacks, so it is not nested.")
-    if self.facts.likelihood != restricted.facts.likelihood or not self.schema.shares_density(restricted.schema):
+    alike = self.facts.likelihood == restricted.facts.likelihood and not self.facts.n_suppressed
+    if not (alike and self.schema.shares_density(restricted.schema)):
         nested = self.model.dataset.nested(restricted.model.dataset)
         baseline = nested.maximise(restricted.family, restricted.theta).value
     statistic = 2 * (self.llf - baseline)

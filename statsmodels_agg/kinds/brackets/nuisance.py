@@ -5,7 +5,7 @@ A correction moves x, and so each index by the slope of x times as much. Holding
 slope would buy freedom for the corrections, and a curved effect would inflate it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
@@ -27,6 +27,7 @@ from statsmodels_agg.kinds.brackets.nodes import Layout, Rule
 from statsmodels_agg.likelihood.mixture import Mixture
 from statsmodels_agg.likelihood.objective import Likelihood, QuadraticPenalty
 from statsmodels_agg.likelihood.rows import Rows
+from statsmodels_agg.likelihood.term import Term
 
 #: Rows are split by bracket, which spares them the other brackets' columns, while pieces keep about this many.
 _PIECE_ROWS, _LARGEST_PIECE = 1500, 1 << 15
@@ -56,12 +57,16 @@ class Anchor(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Nuisance:
-    """What turns an anchor into extra columns: a model's layout, and each variable's guess and unknown corrections."""
+    """What turns an anchor into extra columns: a model's layout, and each variable's guess and unknown corrections.
+
+    `around` makes a term that is no sum over rows out of their mixture, which then stays in one piece.
+    """
 
     layout: Layout
     rules: Mapping[str, Rule]
     unknowns: Mapping[str, Unknowns]
     count_per_weight: float
+    around: Callable[[Mixture], Term] | None = None
 
     def settle(self, family: Family, plain: Mixture) -> tuple[Anchor, Profiled, Mode]:
         """Return a family's anchor, term and rough maximum, by Newton steps that each move the anchor along.
@@ -163,6 +168,8 @@ class Nuisance:
     @cached_property
     def _splits(self) -> list[IntArray]:
         splits: list[IntArray] = [np.arange(len(self.layout.rows))]
+        if self.around is not None:
+            return splits
         for unknowns in self.unknowns.values():
             splits = [part for rows in splits for part in _split(rows, unknowns.groups[rows])]
         return [rows[piece] for rows in splits for piece in slices(rows.size, _LARGEST_PIECE)]
@@ -205,7 +212,9 @@ class Nuisance:
             gains.append(np.tile(by_equation, used.size))
         entries = np.concatenate(loadings).T, np.concatenate(columns), np.concatenate(dimensions)
         term = Mixture(replace(own.base, x=np.concatenate(x).T), *entries, np.array(values), own.shares)
-        return Piece(rows, term, np.concatenate(positions), np.hstack(gains))
+        return Piece(
+            rows, term if self.around is None else self.around(term), np.concatenate(positions), np.hstack(gains)
+        )
 
 
 def _scale_mean(rows: Rows) -> FloatArray:

@@ -48,8 +48,11 @@ def request_columns(request: Request) -> Columns:
         text.add(formula.outcome)
     labels |= set(names_read(formula.group_codes)) - set(formula.codes)
     names = tuple(dict.fromkeys([*request.names, *options]))
-    numbers = (set(options) - set(formula.names)) | set(names_read(formula.counts.codes if formula.counts else ()))
-    return Columns(names, labels | text, text, numbers - labels - text)
+    counts = set(names_read(formula.counts.codes if formula.counts else ())) - labels - text
+    numbers = (set(options) - set(formula.names) - labels - text) | counts
+    if isinstance(request.freq_weights, str) and request.freq_weights in numbers:
+        counts.add(request.freq_weights)
+    return Columns(names, labels | text, text, numbers, counts, formula.counts.zero if formula.counts else None)
 
 
 @dataclass(frozen=True, eq=False)

@@ -33,12 +33,12 @@ _DESIGN_CELLS = 1 << 24
 
 
 def streamed_dataset(data: Any, request: Request, in_memory: Callable[[Selection, Request], Dataset]) -> Dataset:
-    """Prepare a source for an exact fit. A small one, or one with brackets or groups, is loaded for `in_memory`."""
+    """Prepare a source for an exact fit. One that is small or is needed whole is loaded for `in_memory`."""
     extract = Extract.open(data, request)
     whole = any(code.startswith("binned(") for code in extract.expressions())
     # Labels are read together, as only its neighbours show where "25-34" ends.
     whole |= reads_labels(Formula.parse(request.formula).outcome)
-    whole |= bool(Formula.parse(request.formula).groupings)
+    whole |= bool(Formula.parse(request.formula).groupings) or "suppressed" in request.accepts
     with extract.table.naming_files():
         if whole or extract.is_small:
             selection = extract.select()

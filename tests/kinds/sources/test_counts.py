@@ -117,7 +117,8 @@ def test_a_matrix_of_counts(table):
 
 
 @pytest.mark.parametrize(
-    ("cell", "message"), [(np.nan, r"'fair' is empty in row 4.*suppressed="), (-1, "negative"), ("<5", "such as '<5'")]
+    ("cell", "message"),
+    [(np.nan, r"'fair' is empty or withheld in row 4.*suppressed="), (-1, "negative"), ("-", "have '-'.*zero=")],
 )
 def test_bad_counts_are_named(table, cell, message):
     table["fair"] = [cell if row == 4 else count for row, count in enumerate(table.fair)]
