@@ -15,6 +15,7 @@ from statsmodels_agg.design import Coded, Expression, Formula
 from statsmodels_agg.design.frames import standard_column
 from statsmodels_agg.design.mask import RowMask, Sample
 from statsmodels_agg.design.request import Request
+from statsmodels_agg.design.schema import Schema
 from statsmodels_agg.design.syntax import function_of, tree
 from statsmodels_agg.design.trust import restricted
 from statsmodels_agg.design.values import counts_as_numbers, to_numbers
@@ -83,6 +84,8 @@ class CountTable:
             raise ValueError(f"The count of {name!r} is negative or infinite in {place}.")
         totals = pd.Series(self.totals(), mask.table.index, name=self.name)
         rows = Sample.of(mask, replace(request, freq_weights=totals), missing)
+        vacant = np.logical_and.reduce([~counts.any(axis=1), *(~flags for _, flags in missing)])
+        rows = replace(rows, vacant=mask.narrowed(vacant).kept) if vacant.any() else rows
         counts = rows.mask.take(self.counts)
         if request.suppressed_range == (0, 0):
             counts = np.nan_to_num(counts)
@@ -110,6 +113,30 @@ def with_row_totals(frame: pd.DataFrame, weight_columns: Iterable[str]) -> pd.Da
                 with restricted(True):  # the name may come from a saved fit
                     return frame.assign(**{name: row_totals(formula, frame, {})})
     return frame
+
+
+def printed_rows(sample: Sample, schema: Schema) -> pd.DataFrame | None:
+    """Return a table's complete rows as new data, if some of them hold nobody and the model can predict for those.
+
+    A row is blank if it has a level of a factor that nobody has.
+    """
+    mask, factors = sample.mask, schema.factors.values()
+    if (
+        sample.vacant is None
+        or mask.kept is None
+        or schema.formula is None
+        or schema.groupings
+        or schema.offset is True
+    ):
+        return None
+    if not set(schema.variables) <= set(mask.table) or any(factor.expression.reads_other_rows for factor in factors):
+        return None
+    frame = mask.table.take(np.union1d(mask.kept, sample.vacant))
+    unknown = np.zeros(len(frame), dtype=bool)
+    for factor in factors:
+        if factor.kind == "categorical" and isinstance(value := factor.expression.evaluate(frame), Coded):
+            unknown |= np.array([level not in factor.levels for level in value.levels] + [False])[value.codes]
+    return frame.apply(lambda column: column.mask(unknown)) if unknown.any() else frame
 
 
 def zero_pattern(mark: str) -> str:

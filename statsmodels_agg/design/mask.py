@@ -53,7 +53,7 @@ class RowMask:
         return pd.Series(self.spread(np.zeros(len(self), dtype=int)) == 0, self.table.index)
 
     def narrowed(self, keep: BoolArray | IntArray) -> "RowMask":
-        positions = np.flatnonzero(keep) if keep.dtype == bool else keep
+        positions: Any = np.flatnonzero(keep) if keep.dtype == bool else keep
         return replace(self, kept=positions if self.kept is None else self.kept[positions])
 
     def spread(self, values: IntArray) -> IntArray:
@@ -160,6 +160,8 @@ class Sample:
         Whether the rows are the cells of a table of counts, and `counted_by` the ``counts(...)`` that named those.
     suppressed : bool array or None
         The rows whose frequency weight is only the middle of its range; None if there are none.
+    vacant : int array or None
+        The positions in the table of the complete rows whose counts are all zero; None if there are none.
     """
 
     mask: RowMask
@@ -172,6 +174,7 @@ class Sample:
     wide: bool = False
     counted_by: str | None = None
     suppressed: BoolArray | None = None
+    vacant: IntArray | None = None
 
     @classmethod
     def of(cls, mask: RowMask, request: Request, missing: list[tuple[str, BoolArray]]) -> "Sample":

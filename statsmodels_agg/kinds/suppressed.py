@@ -35,7 +35,8 @@ _METHODS = {
 
 def admitting_suppressed(request: Request) -> Request:
     """Let suppressed cells through for `with_suppressed_cells`, if the model gives each level a probability."""
-    if request.suppressed_range is None or request.family == "conditional" or "binned" in request.accepts:
+    low, high = request.suppressed_range or (0, 0)
+    if low == high or request.family == "conditional" or "binned" in request.accepts:
         return request
     return replace(request, accepts=(*request.accepts, "suppressed"))
 
@@ -49,7 +50,7 @@ def with_suppressed_cells(dataset: Dataset, request: Request) -> Dataset:
         raise UnsupportedError("Suppressed cells cannot be combined with within='uniform'; use the default.")
     if dataset.facts.weighting == "sampling":
         raise UnsupportedError("Suppressed cells cannot be combined with sampling_weights, which give no likelihood.")
-    rows, (low, high) = _printed_rows(dataset), limits
+    rows, (low, high) = _row_numbers(dataset), limits
     numbers, count = np.bincount(rows, flags), int(flags.sum())
     check_memory(
         8 * float((1000 + (high - low) * numbers * (100 + numbers**2)).sum()), "Filling the suppressed cells", ""
@@ -70,7 +71,7 @@ def with_suppressed_cells(dataset: Dataset, request: Request) -> Dataset:
     return SuppressedBrackets(**parts, cells=cells)
 
 
-def _printed_rows(dataset: SampleDataset) -> IntArray:
+def _row_numbers(dataset: SampleDataset) -> IntArray:
     """Number the rows of the printed table, whose cells are the dataset's rows.
 
     A table with a row for each cell shows them by its layout if it lists every level each time, either together or

@@ -61,7 +61,8 @@ class Fillings:
         log_size = np.log(shown + n_cells * counts.mean() + 1)
         logs = (log_p[pattern.cells] + log_size)[:, :, None] * counts - gammaln(counts + 1)
         peaks = logs.max(axis=2)
-        terms, sums = np.exp(logs - peaks[:, :, None]), np.ones((len(shown), 1))
+        terms = np.exp(logs - peaks[:, :, None])
+        sums: FloatArray = np.ones((len(shown), 1))
         for cell in range(n_cells):
             sums = _convolved(sums, terms[:, cell])
         hidden = n_cells * counts[0] + np.arange(sums.shape[1])

@@ -186,6 +186,7 @@ def _rows_contents(dataset: RowDataset) -> dict[str, Any]:
         "variables": variables and {name: None if name in table else column for name, column in variables.items()},
         "weight_options": sample.weight_options,
         **{name: getattr(sample, name) for name in _PER_ROW},
+        "vacant": sample.vacant,
         "y": rows.y,
         "bounds": rows.bounds,
         "matrices": None if _recomputable(dataset) else (_plain_matrix(rows.x), rows.z),
@@ -251,7 +252,11 @@ def _stored_rows(saved: dict[str, Any], schema: Schema, facts: Facts) -> RowData
         name: mask.column(name, "The formula") if column is None else column
         for name, column in saved["variables"].items()
     }
-    per_row = {name: None if saved[name] is None else checked_numbers(saved[name], n_rows) for name in _PER_ROW}
+    per_row: dict[str, Any] = {
+        name: None if saved[name] is None else checked_numbers(saved[name], n_rows) for name in _PER_ROW
+    }
+    if (vacant := saved.get("vacant")) is not None:
+        per_row["vacant"] = checked_codes(vacant, len(vacant), 0, len(table))
     sample = Sample(mask, None, facts.n_dropped, saved["weight_options"], **per_row)
     x, z = saved["matrices"] or _matrices(schema, variables, n_rows)
     x = _stored_matrix(x, len(mask), len(schema.design.columns))

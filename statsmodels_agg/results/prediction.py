@@ -13,12 +13,14 @@ from statsmodels_agg._coded import finite_rows
 from statsmodels_agg._keywords import check_choice
 from statsmodels_agg._threads import slices
 from statsmodels_agg._typing import BoolArray, FloatArray
+from statsmodels_agg.design.counts import printed_rows
 from statsmodels_agg.design.frames import to_pandas
 from statsmodels_agg.design.mask import RowMask
 from statsmodels_agg.design.schema import Arrays, Node, Schema
 from statsmodels_agg.errors import UnsupportedError, warn
 from statsmodels_agg.families import Family
 from statsmodels_agg.kinds.dataset import CHUNK_ROWS, Dataset
+from statsmodels_agg.kinds.rows import SampleDataset
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +46,9 @@ def batches(schema: Schema, dataset: Dataset | None, exog: Any, offset: Any = No
             raise ValueError("offset= goes with new data; the fitted rows keep their own.")
         if dataset is None:
             raise UnsupportedError("The data were removed from these results, so give new data to predict for.")
+        if isinstance(dataset, SampleDataset) and (table := printed_rows(dataset.sample, schema)) is not None:
+            yield from batches(schema, None, table)
+            return
         positions, start = dataset.table_positions(), 0
         first = np.ones(0, dtype=bool) if positions is None else np.diff(positions, prepend=-1) != 0
         for batch in starmap(Batch, dataset.fitted_rows(schema)):

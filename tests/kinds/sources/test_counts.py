@@ -109,6 +109,15 @@ def test_what_follows_a_fit(table, tmp_path):
         assert_allclose(fit.bootstrap(5, rng=1)[1], long.bootstrap(5, rng=1)[1], rtol=1e-6)
 
 
+def test_rows_with_nobody_are_predicted(table, tmp_path):
+    table.loc[[2, 6], LEVELS], table.loc[6, "g"] = 0, "unseen"
+    fit = smaf.ologit(f"{LEFT} ~ x + g", table, offset="off").fit()
+    fit.save(tmp_path / "fit")
+    for predicted in (fit.predict(), fit.get_prediction().predicted, sma.load(tmp_path / "fit").predict()):
+        assert predicted.index.equals(table.index)
+        pd.testing.assert_frame_equal(predicted.dropna(), fit.predict(table.drop(6)))
+
+
 def test_a_matrix_of_counts(table):
     formula = smaf.ologit(f"{LEFT} ~ x", table).fit()
     assert_same(sma.CumulativeLogit(table[LEVELS], table[["x"]]).fit(), formula)
