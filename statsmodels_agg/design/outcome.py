@@ -60,6 +60,11 @@ class Outcome:
         return cls(name, coded.levels if coded.declared else observed, observed, coded.ordered)
 
     @property
+    def title(self) -> str:
+        """The name for a summary, without the options of ``counts()``."""
+        return f"counts of {', '.join(map(label, self.levels))}" if self.name.startswith("counts(") else self.name
+
+    @property
     def labels(self) -> tuple[str, ...]:
         """The observed levels as they appear in parameter names."""
         labels = tuple(label(level) for level in self.observed)

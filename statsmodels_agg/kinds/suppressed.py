@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.design.request import Request
+from statsmodels_agg.design.schema import Schema
 from statsmodels_agg.errors import EstimationError, UnsupportedError
 from statsmodels_agg.estimation.newton import Estimate, newton
 from statsmodels_agg.estimation.nuisance import Profiled
@@ -161,6 +162,9 @@ class SuppressedDataset(SampleDataset):
         for frame, weights, offset in super().covariates():
             piece, start = slice(start, start + len(frame)), start + len(frame)
             yield frame, weights if self.expected is None else self.expected[piece], offset
+
+    def observations(self, schema: Schema) -> NoReturn:
+        raise UnsupportedError("This compares the fit with every count, and some of these are suppressed.")
 
     def null_value(self, family: Family) -> float:
         objective = Likelihood(family, self.cells.on(self.representative))

@@ -136,7 +136,7 @@ def header_table(
     model, family = results.model, results.family
     facts, offset = model.facts, model.schema.offset
     left = {
-        "Dep. Variable": model.schema.outcome.name if yname is None else yname,
+        "Dep. Variable": model.schema.outcome.title if yname is None else yname,
         "Model": type(model).__name__,
         "Link": family.link,
         "Base level": family.levels[0] if family.has_base_level else "",
