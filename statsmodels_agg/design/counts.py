@@ -19,6 +19,7 @@ from statsmodels_agg.design.schema import Schema
 from statsmodels_agg.design.syntax import function_of, tree
 from statsmodels_agg.design.trust import restricted
 from statsmodels_agg.design.values import counts_as_numbers, to_numbers
+from statsmodels_agg.errors import listing
 
 #: What statistical offices print in place of a small count. A dash is not among these, since it usually means nobody.
 WITHHELD_COUNT = r"(<=?|≤) ?\d+|\([A-Za-z]{1,2}\)|\[[A-Za-z]{1,2}\]|[CcDdSsXx]|n\.?p\.?|\.{1,3}|…|:|\*+"
@@ -82,6 +83,12 @@ class CountTable:
         if (bad := np.isinf(counts) | (counts < 0)).any():
             name, place = self.levels[np.argwhere(bad)[0, 1]], mask.first(np.asarray(bad.any(axis=1)))
             raise ValueError(f"The count of {name!r} is negative or infinite in {place}.")
+        sums = counts.sum(axis=1)[counts.any(axis=1)]
+        if sums.size > 1 and any(np.allclose(sums, whole, rtol=0.02) for whole in (1, 100)) and (counts % 1).any():
+            raise ValueError(
+                f"The columns {listing(self.levels)} look like shares, since every row adds up to {sums[0]:.0f}. "
+                "Multiply them by the number of people in each row, which the standard errors depend on."
+            )
         totals = pd.Series(self.totals(), mask.table.index, name=self.name)
         rows = Sample.of(mask, replace(request, freq_weights=totals), missing)
         vacant = np.logical_and.reduce([~counts.any(axis=1), *(~flags for _, flags in missing)])

@@ -136,7 +136,9 @@ class SuppressedCells:
             patterns.append(Pattern(own, starts[own, None] + np.arange(number), shown[own]))
             possible = shown[own, None] + np.arange(number * limits[0], number * limits[1] + 1)
             windows.append(Window(own, possible, np.zeros(possible.shape)))
-        covariates = np.column_stack([part for part in (cells.x, cells.z, cells.offset) if part is not None])
+        covariates = np.column_stack(
+            [np.asarray(part) for part in (cells.x, cells.z, cells.offset) if part is not None]
+        )
         guess = shown + numbers * counts.mean()
         totals = RowTotals.of(covariates[np.unique(rows, return_index=True)[1]].astype(float), guess, limits)
         rough = totals.maximise(windows, totals.start)

@@ -135,6 +135,12 @@ def test_bad_counts_are_named(table, cell, message):
         smaf.ologit(f"{LEFT} ~ x", table)
 
 
+def test_percentages_are_not_counts(table):
+    table[LEVELS] = (100 * table[LEVELS].div(table[LEVELS].sum(axis=1), axis=0)).round(1)
+    with pytest.raises(ValueError, match="look like shares"):
+        smaf.ologit(f"{LEFT} ~ x", table)
+
+
 def test_counts_are_not_weighted_twice(table):
     with pytest.raises(sma.UnsupportedError, match="already say"):
         smaf.ologit(f"{LEFT} ~ x", table, freq_weights="psu")
