@@ -79,6 +79,8 @@ class CountTable:
     def cells(self, mask: RowMask, request: Request, missing: list[tuple[str, Any]]) -> tuple[Sample, Coded]:
         """Return the cells of the complete rows as a sample with frequency weights, and the level of each."""
         request.refuse("freq_weights", because="the columns of counts already say how many each row stands for")
+        if request.suppressed_range == (0, 0) and (empty := np.isnan(self.counts)).any():
+            return replace(self, counts=np.where(empty, 0.0, self.counts)).cells(mask, request, missing)
         counts = mask.take(self.counts)
         if (bad := np.isinf(counts) | (counts < 0)).any():
             name, place = self.levels[np.argwhere(bad)[0, 1]], mask.first(np.asarray(bad.any(axis=1)))
@@ -94,8 +96,6 @@ class CountTable:
         vacant = np.logical_and.reduce([~counts.any(axis=1), *(~flags for _, flags in missing)])
         rows = replace(rows, vacant=mask.narrowed(vacant).kept) if vacant.any() else rows
         counts = rows.mask.take(self.counts)
-        if request.suppressed_range == (0, 0):
-            counts = np.nan_to_num(counts)
         row, level = np.nonzero(counts)
         keep = row if rows.keep is None else rows.keep[row]
         sample = replace(

@@ -218,7 +218,7 @@ class Sample:
         if (limits := request.suppressed_range) is None:
             raise ValueError(
                 f"{where}. If small counts were withheld, give their range to the model, as in suppressed=(1, 4). If "
-                "an empty cell means that there was nobody, fill it with 0."
+                "an empty cell means that there was nobody, fill it with 0; to leave its row out, use subset=."
             )
         if limits[0] < limits[1] and "suppressed" not in request.accepts:
             raise UnsupportedError(

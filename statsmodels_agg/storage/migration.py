@@ -244,5 +244,7 @@ def _files(reading: Old) -> dict[str, Any]:
     request, arrays = reading.request, reading.arrays
     given = pick(request, "levels", "freq_weights", "sampling_weights", "offset", "subset", "missing", "scale")
     options = {k: arrays.get(v, v) if isinstance(v, str) else v for k, v in given.items() if v is not None}
+    if "freq_weights" in options:
+        options["suppressed"] = (0, 0)  # 0.1 left out the rows whose weight was missing
     files = [vars(file) for file in reading.source.arguments[0]]
     return {"files": files, "formula": request.formula, "names": {**request.namespace, **arrays}, "options": options}
