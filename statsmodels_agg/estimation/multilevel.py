@@ -117,11 +117,7 @@ def _gap(
         # The variances' errors are the last to settle.
         move = information.solve(np.isin(np.arange(theta.size), other.family.positions("sd")) * np.sign(theta))
         move *= 1e-4 / np.sqrt(np.abs(move @ here.hessian @ move)) * max(1.0, np.sqrt(other.total_weight) / 300)
-        ratio = (
-            (other.evaluate(theta + move, 1).score - other.evaluate(theta, 1).score)
-            @ move
-            / (move @ here.hessian @ move)
-        )
+        ratio = (other.evaluate(theta + move, 1).score - there.score) @ move / (move @ here.hessian @ move)
         gap = max(gap, abs(ratio - 1) / 5)
     return gap if np.isfinite(gap) else np.inf
 

@@ -78,6 +78,7 @@ def fit_bayes(
     >>> print(round(res.params["selfLR"], 1))
     1.0
     """
+    self.dataset.check_method("bayes")
     require("pymc", "bayes")
     from statsmodels_agg.estimation.bayes import sampler
 
@@ -86,7 +87,6 @@ def fit_bayes(
     sizes = whole_number("draws", draws, 4), whole_number("tune", tune, 0), whole_number("chains", chains, 1)
     check_memory(32 * (draws + tune) * chains * (self.family.size + 20), "The draws", "Use fewer draws or chains.")
     dataset, rng = self.dataset, np.random.default_rng(seed)
-    dataset.check_method("bayes")
     if self.facts.inference == "none":
         raise UnsupportedError(f"No posterior is valid here: {self.facts.why}.")
     spec = CovarianceSpec.parse(dataset.default_cov_type(self.family) if cov_type is None else cov_type, cov_kwds)

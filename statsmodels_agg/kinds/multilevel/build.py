@@ -54,7 +54,10 @@ def multilevel_dataset(pooled: Dataset, selection: Selection, request: Request) 
     designs = tuple(Design.build(term.right, selection.factors, cuts=False) for term in formula.random)
     schema = replace(pooled.schema, formula=formula, random=designs, groupings=groupings)
     schema.check(ordered=request.ordered)
-    columns = Design.joined(designs).assemble(selection.values, len(selection))
+    joined = Design.joined(designs)
+    # Intercepts alone need no memory.
+    ones = np.broadcast_to(1.0, (len(selection), len(joined.columns)))
+    columns = joined.assemble(selection.values, len(selection)) if any(joined.recipes) else ones
     names = [selection.groups[term.group][0].name for term in formula.random]
     owners = np.repeat(names, [len(design.columns) for design in designs])
     factors = [
@@ -62,7 +65,7 @@ def multilevel_dataset(pooled: Dataset, selection: Selection, request: Request) 
         for grouping, codes in selection.groups.values()
     ]
     squares = _mean_squares(columns, sample.weights)
-    _check_identified(factors, Design.joined(designs).columns, squares, pooled.facts.nobs)
+    _check_identified(factors, joined.columns, squares, pooled.facts.nobs)
     ends = np.cumsum([0, *(len(design.columns) for design in designs)])
     terms = tuple(
         RandomEffects.standardised(name, design.columns, squares[first:last, first:last], correlated=term.correlated)
@@ -81,7 +84,7 @@ def multilevel_dataset(pooled: Dataset, selection: Selection, request: Request) 
     order = np.concatenate([factor.columns for factor in arrangement.factors])
     term = GroupedRows(
         pooled.representative.take(arrangement.rows).written_out(),
-        take_rows(columns, arrangement.rows).T,
+        (ones if columns is ones else take_rows(columns, arrangement.rows)).T,
         order,
         arrangement.groups,
     )

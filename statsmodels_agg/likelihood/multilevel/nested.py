@@ -84,6 +84,10 @@ class Hierarchy(Groups):
         return np.repeat(shares, self.widths, axis=0)
 
     @property
+    def n_independent(self) -> int:
+        return self.starts[0].size - 1
+
+    @property
     def top_codes(self) -> IntArray:
         return Runs.of(self._firsts(0)).codes
 

@@ -27,8 +27,8 @@ _PIECE_ROWS, _PIECE_NODES = 1 << 15, 1 << 20
 _MODE_STEP, _FINE_MODE_STEP = 5e-5, 1e-7
 #: The step of that difference in standard errors, per root of a row's weight, and its least size.
 _DIFFERENCE, _LEAST_DIFFERENCE = 3e-7, 2e-5
-#: A Hessian serves again while no index has moved by more than this.
-_UNMOVED = 1e-4
+#: A Hessian serves again while no index has moved by more than the first, and a sketch the second.
+_UNMOVED, _NEARBY = 1e-4, 0.5
 
 
 class Piece(NamedTuple):
@@ -66,9 +66,9 @@ class GroupedRows(Term):
     def total_weight(self) -> float:  # type: ignore[override]
         return self.rows.total_weight
 
-    @cached_property
-    def unit_weights(self) -> FloatArray:  # type: ignore[override]
-        return np.ones(self.groups.top_codes[-1] + 1)
+    @property
+    def unit_weights(self) -> FloatArray:
+        return np.broadcast_to(1.0, self.groups.n_independent)
 
     def evaluate(self, law: Law, coefficients: FloatArray, order: int) -> Evaluation:
         raise UnsupportedError("This calculation would ignore the random effects, so a multilevel fit refuses it.")
@@ -99,7 +99,7 @@ class _Memory:
     modes: FloatArray
     value: float = -np.inf
     hessian: tuple[FloatArray, FloatArray] | None = None
-    sketch: FloatArray | None = None
+    sketch: tuple[FloatArray, FloatArray] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,9 +208,7 @@ class MarginalLikelihood(Likelihood):
         if memory.hessian is not None and np.abs(theta - memory.hessian[0]) @ self._reach < _UNMOVED:
             return memory.hessian[1]
         nuisance = self.nuisance
-        rough = (
-            memory.sketch if memory.sketch is not None and not nuisance.size else self.sketch().evaluate(theta).hessian
-        )
+        rough = memory.sketch[1] if memory.sketch and not nuisance.size else self.sketch().evaluate(theta).hessian
         # A nuisance keeps the sketch's curvature, and follows the other parameters.
         own, embedding = np.delete(np.arange(theta.size), nuisance), self.embedding(rough := np.nan_to_num(rough))
         profile, reach = embedding.T @ rough @ embedding, self._reach[own]
@@ -241,7 +239,9 @@ class MarginalLikelihood(Likelihood):
         For the variances it is the average information (Gilmour, Thompson & Cullis 1995), in which a parameter acts as
         the slope of a covariate made of the modes.
         """
-        family, size = self.family, self.family.fixed.size
+        family, size, known = self.family, self.family.fixed.size, self.memory.sketch
+        if known is not None and np.abs(theta - known[0]) @ self._reach < (_UNMOVED if self.nuisance.size else _NEARBY):
+            return known[1]
         own = family.working(theta)[:size]
 
         def piece_hessian(piece: Piece, model: RowModel, modes: FloatArray) -> FloatArray:
@@ -272,7 +272,9 @@ class MarginalLikelihood(Likelihood):
         hessian[spreads, spreads] -= (
             np.sqrt(n_groups) * precision / (1 + precision * family.working(theta)[size:] ** 2) ** 2
         )
-        self.memory.sketch = hessian = self.family.to_working(theta).pull_hessian(hessian)
+        hessian = self.family.to_working(theta).pull_hessian(hessian)
+        if theta[family.positions("slope")].any() or known is None:  # Newton's neutral point is not worth keeping
+            self.memory.sketch = theta.copy(), hessian
         return hessian
 
     def _by_unit(self, theta: FloatArray, order: int) -> list[FloatArray]:

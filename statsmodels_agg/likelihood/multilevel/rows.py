@@ -193,7 +193,7 @@ class RowModel:
                 end -= np.einsum("ij,ij->i", self.free, np.pad(slopes, ((1, 1), (0, 0)))[side:][self.y])
             ends.append(end if self.scale is None else end * self.scale)
         self.intervals = Intervals(law.link, ends[0], ends[1], rows.weights)
-        self.columns = columns if self.scale is None else columns * self.scale
+        self.columns = np.ascontiguousarray(columns) if self.scale is None else columns * self.scale
         #: The derivative of the loads' coefficients in each variance parameter.
         self.root_slopes = -family.root_slopes[:, :, order]
         self.loads = np.dot(-family.root(theta)[:, order].T, self.columns)
@@ -240,6 +240,10 @@ class Groups(ABC):
     @abstractmethod
     def codes(self) -> list[IntArray]:
         """For each of the loads, the rows' positions along the last axis of the effects."""
+
+    @property
+    def n_independent(self) -> int:
+        return 1
 
     @property
     def top_codes(self) -> IntArray:
