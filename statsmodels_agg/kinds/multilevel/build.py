@@ -35,6 +35,8 @@ def without_random(selection: Selection, request: Request) -> Selection:
         because="a multilevel model needs a weight for each level of the sample, and one per row biases the variances. "
         "Fit without random effects, with cov_type='survey'",
     )
+    if selection.sample.suppressed is not None:
+        raise UnsupportedError("Suppressed cells cannot be combined with random effects. Give the groups dummies.")
     if selection.formula.absorbed:
         raise UnsupportedError(
             "A model takes random effects or absorbed ones, not both. Give few groups dummies with C()."

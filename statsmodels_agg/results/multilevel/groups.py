@@ -93,4 +93,6 @@ def plot_random_effects(
             panel.set_yticks(ranks + 1, list(map(plain, names)))
         panel.set_ylabel(plain(own.name) + ", by rank" * (not labelled))
         panel.set_xlabel(f"{plain(self.random_columns[own.columns[j]])}, with {100 * (1 - alpha):g}% interval")
+        if labelled and ax is None:
+            panel.figure.set_figheight(max(panel.figure.get_figheight(), (1 + 0.17 * ranks.size) * -(-len(pairs) // 3)))
     return panel.figure
