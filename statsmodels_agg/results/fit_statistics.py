@@ -112,6 +112,8 @@ def _mcfadden_adjusted(results: "LogitResults") -> float:
 def _cox_snell(results: "LogitResults") -> float:
     """With sampling weights this estimates the population's figure (Lumley 2017)."""
     facts, gain = results.facts, -_mcfadden(results) * results.llnull
+    if facts.n_suppressed:
+        raise UnsupportedError("This measure needs the number of observations, and some counts are suppressed.")
     weighted = facts.weighting == "sampling" and facts.likelihood == "exact" and results.family.is_likelihood
     if not (results.is_likelihood or weighted):
         raise UnsupportedError(f"This measure needs a true likelihood: {results.why_no_likelihood}.")

@@ -141,6 +141,12 @@ def test_a_table_of_counts_equals_its_rows():
     res = smaf.ologit("counts(n0, n1, n2, n3) ~ v + a", table, subset="v > -2").fit()
     assert_allclose(figures(res), figures(smaf.ologit("y ~ v + a", df, subset="v > -2").fit()), rtol=1e-6, atol=1e-7)
     assert res.rows_used.equals(table.v > -2)
+    hidden = table.assign(**{name: table[name].mask(table[name].between(1, 4)) for name in ("n0", "n1", "n2", "n3")})
+    res = smaf.ologit("counts(n0, n1, n2, n3, suppressed=(1, 4)) ~ v + a", hidden).fit()
+    assert res.rows_used.all()
+    for call in (res.pseudo_rsquared, res.pred_table, res.test_goodness_of_fit):
+        with pytest.raises(sma.UnsupportedError, match="suppressed"):
+            call()
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ import statsmodels_agg.formula as smaf
 from tests.results.test_diagnostics import simulated
 
 DATA = simulated(600).assign(id=lambda df: df.id % 15)
+TABLE = pd.crosstab([DATA.a, DATA.g], DATA.y).add_prefix("n").reset_index().assign(n0=[np.nan, 20, 20, 9, 9, 9])
 
 
 def without_data():
@@ -36,6 +37,7 @@ FITS = {
     "absorbed": lambda: smaf.ologit("y ~ x + g | id", DATA).fit(),
     "feologit": lambda: smaf.feologit("y ~ x + g", DATA, groups="id").fit(),
     "intreg": lambda: smaf.intreg("binned(lo, hi) ~ a + g", DATA).fit(),
+    "suppressed": lambda: smaf.ologit("counts(n0, n1, n2, n3, suppressed=(1, 4)) ~ a + g", TABLE).fit(),
     "removed": without_data,
 }
 OURS = ["fit_statistics", "pseudo_rsquared", "pred_table", "resid_prob", "rows_used", "test_goodness_of_fit"]
@@ -47,7 +49,7 @@ def test_every_inherited_name(kind, tmp_path):
     res = FITS[kind]()
     values = {"params": res.params, "r_matrix": "g[T.q] = 0" if "g[T.q]" in res.params else np.eye(res.params.size)[1]}
     values |= {"fun": lambda b: b.iloc[1] ** 2, "term_name": "g", "model": res.model, "fname": tmp_path / "fit"}
-    values |= {"formula": res.model.formula, "data": DATA}
+    values |= {"formula": res.model.formula, "data": TABLE if kind == "suppressed" else DATA}
     options = {"bootstrap": {"nrep": 3}, "from_formula": {"groups": "id"} if kind == "feologit" else {}}
     res.save(values["fname"])
     assert res._repr_html_() == res.summary().as_html()
