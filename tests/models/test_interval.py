@@ -82,6 +82,26 @@ def test_a_uniform_covariate_is_integrated_out(link):
     np.testing.assert_allclose(model.hessian(params), approx_fprime(params, model.score, centered=True), atol=1e-6)
 
 
+@pytest.mark.parametrize(("within", "sigma"), [("smooth", 0.25), ("uniform", 0.03), ("uniform", 0.0005)])
+def test_an_exact_outcome_that_follows_a_bracketed_covariate_closely(within, sigma):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=2000) if within == "smooth" else rng.uniform(-2, 2, 2000)
+    frame = pd.DataFrame({"y": x + sigma * rng.normal(size=2000)})
+    frame["band"] = pd.cut(x, [-np.inf, -0.7, 0, 0.7, np.inf] if within == "smooth" else range(-2, 3))
+    if sigma < 0.01:
+        with pytest.raises(sma.UnsupportedError, match="so closely"):
+            smaf.intreg("binned(y, y) ~ binned(band)", frame, within=within)
+        return
+    fit = smaf.intreg("binned(y, y) ~ binned(band)", frame, within=within).fit()
+    assert (abs(fit.params - [0, 1, sigma]) < 3 * fit.bse).all()
+
+
+def test_two_covariates_in_brackets():
+    frame = MIXED.assign(band=pd.cut(MIXED.o, [-np.inf, -0.3, -0.1, 0.1, 0.3, np.inf]))
+    fit = smaf.intreg("binned(lo + 2 * o, hi + 2 * o) ~ binned(xlo, xhi) + binned(band) + d", frame).fit()
+    assert (abs(fit.params - [1.5, 0.8, 2, -0.5, 1.3]) < 3 * fit.bse).all()
+
+
 @pytest.mark.parametrize("width", [0, 1e-12, 1e-7, 1.2e-4, 1e-3])
 def test_exact_rows_and_narrow_brackets_give_least_squares(width):
     fit = smaf.intreg("binned(y - width / 2, y + width / 2) ~ x + d", ROWS).fit()

@@ -179,7 +179,7 @@ def _table(size: int) -> FloatArray:
     """Return the points, then the shares, for each (tilt, half) on the grid, by Stieltjes's recurrence."""
     grid = np.linspace(0, 1, _GRID)
     tilt, half = np.repeat(_MAX_TILT * grid, _GRID)[:, None], np.tile(_MAX_HALF * grid, _GRID)[:, None]
-    t, masses = np.polynomial.legendre.leggauss(_FINE_POINTS)
+    t, masses = np.polynomial.legendre.leggauss(max(_FINE_POINTS, 3 * size))
     current = np.sqrt(masses * np.exp(-tilt * t - (half * t) ** 2 / 2))
     previous = np.zeros_like(current)
     jacobi = np.zeros((len(current), size, size))

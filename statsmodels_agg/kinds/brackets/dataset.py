@@ -16,6 +16,7 @@ from statsmodels_agg.errors import EstimationError, UnsupportedError
 from statsmodels_agg.estimation.linalg import inverse
 from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
 from statsmodels_agg.estimation.nuisance import Profiled, ProfileLikelihood
+from statsmodels_agg.estimation.scale import with_centred_scale
 from statsmodels_agg.families import Family
 from statsmodels_agg.inference.covariance import Covariance, CovarianceSpec, Meat
 from statsmodels_agg.kinds.binning.sensitivity import against_smooth, check_distortion, free_score, with_crossing
@@ -24,15 +25,16 @@ from statsmodels_agg.kinds.brackets.corrections import Corrections
 from statsmodels_agg.kinds.brackets.features import exact_design
 from statsmodels_agg.kinds.brackets.nodes import Layout
 from statsmodels_agg.kinds.brackets.nuisance import Anchor, Nuisance
+from statsmodels_agg.kinds.brackets.refinement import Attempt, refined
 from statsmodels_agg.kinds.brackets.schema import BracketSchema
-from statsmodels_agg.kinds.brackets.within import Smooth, Uniform, brackets_in
+from statsmodels_agg.kinds.brackets.within import Smooth, Uniform, all_exact, brackets_in
 from statsmodels_agg.kinds.dataset import Assessment, Dataset
 from statsmodels_agg.kinds.rows import SampleDataset, check_finite_rows, sample_facts, selected_rows
 from statsmodels_agg.likelihood.boxes import Boxes
 from statsmodels_agg.likelihood.mixture import Mixture
 from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.rows import Rows
-from statsmodels_agg.likelihood.term import Term
+from statsmodels_agg.likelihood.term import Evaluation, Term
 
 _UNIFORM = "Inside each bracket the density is assumed to be uniform."
 #: A 5% test of proportional odds is refused if a uniform density would take its size beyond this.
@@ -75,6 +77,10 @@ class BracketDataset(SampleDataset):
         """The factor that turns the weights into numbers of observations; one without sampling weights."""
         return self.facts.nobs / self.layout.rows.total_weight
 
+    @property
+    def n_bracketed(self) -> int:
+        return sum(not all_exact(bracket) for bracket in brackets_in(self.values).values())
+
     def nested(self, restricted: Dataset) -> Dataset:
         if isinstance(restricted, BracketDataset):
             raise UnsupportedError("The fits differ in their brackets or in within=, so they are not nested.")
@@ -102,6 +108,17 @@ class UniformDataset(BracketDataset):
     @cached_property
     def smooth(self) -> "SmoothDataset":
         return SmoothDataset.of(self)
+
+    def for_family(self, family: Family) -> "UniformDataset":
+        def attempt(fineness: int) -> tuple[UniformDataset, Attempt]:
+            data = replace(self, schema=replace(self.schema, within=Uniform(fineness)))
+            found = data.maximise(family, None, with_centred_scale())
+            assert isinstance(data.term, Mixture)
+            return data, Attempt(found.theta, Evaluation(found.value, found.score, found.hessian), data.term)
+
+        if not (family.known_cuts and self.n_bracketed):
+            return self
+        return refined(attempt, family, self.n_bracketed, self.count_per_weight)
 
     def assess(self, estimate: Estimate) -> Assessment:
         if estimate.penalised:
@@ -145,12 +162,12 @@ class SmoothDataset(BracketDataset):
 
     @classmethod
     @serial_blas()
-    def of(cls, data: BracketDataset) -> "SmoothDataset":
+    def of(cls, data: BracketDataset, fineness: int = 1) -> "SmoothDataset":
         assert data.schema.formula is not None
         rows = data.layout.rows
         counts = None if rows.weights is None else rows.weights * data.count_per_weight
         design = exact_design(data.schema.formula, data.schema.factors)
-        density, rules, unknowns = Smooth.guess(design, data.values, rows.offset, counts)
+        density, rules, unknowns = Smooth.guess(design, data.values, rows.offset, counts, fineness)
         notes = tuple(f"{code} is known exactly in every row." for code in rules if code not in unknowns)
         facts = replace(data.facts, likelihood="brackets, estimated density", notes=notes)
         shared = (replace(data.schema, within=density), facts, data.sample, data.variables, data.values, data.layout)
@@ -160,8 +177,13 @@ class SmoothDataset(BracketDataset):
     def for_family(self, family: Family) -> "SmoothDataset":
         if not self.nuisance.unknowns:
             return self
-        anchor, profiled, mode = self.nuisance.settle(family, self.mixture)
-        return self.corrected(anchor, profiled, mode.nuisance)
+
+        def attempt(fineness: int) -> tuple[SmoothDataset, Attempt]:
+            data = self if fineness == 1 else SmoothDataset.of(self, fineness)
+            anchor, profiled, mode = data.nuisance.settle(family, data.mixture)
+            return data.corrected(anchor, profiled, mode.nuisance), Attempt(mode.theta, mode.evaluation, data.mixture)
+
+        return refined(attempt, family, self.n_bracketed, self.count_per_weight) if family.known_cuts else attempt(1)[0]
 
     def corrected(self, anchor: Anchor, profiled: Profiled, nuisance: FloatArray) -> "SmoothDataset":
         """Return the data with this estimate of the corrections, for predictions and the summary."""

@@ -32,21 +32,23 @@ def all_exact(bracket: Bracket) -> bool:
     return not (bracket.lo < bracket.hi).any()
 
 
-def _size(sizes: tuple[int, ...], count: int, bracket: Bracket) -> int:
+def _size(sizes: tuple[int, ...], count: int, bracket: Bracket, fineness: int) -> int:
     if all_exact(bracket):
         return 1
-    return sizes[count - 1] if count <= len(sizes) else 2
+    return fineness * (sizes[count - 1] if count <= len(sizes) else 2)
 
 
 @dataclass(frozen=True, eq=False)
 class Uniform:
-    """Every value in a bracket is as likely as any other."""
+    """Every value in a bracket is as likely as any other. `fineness` multiplies the usual number of points."""
+
+    fineness: int = 1
 
     def rules(self, values: Mapping[str, Value], offset: FloatArray | None) -> dict[str, Rule]:
         brackets, rules = brackets_in(values), {}
         for code, bracket in brackets.items():
             self.check(code, bracket)
-            t, masses = np.polynomial.legendre.leggauss(_size(_UNIFORM_SIZES, len(brackets), bracket))
+            t, masses = np.polynomial.legendre.leggauss(_size(_UNIFORM_SIZES, len(brackets), bracket, self.fineness))
             points = bracket.lo + (1 + t[:, None]) / 2 * (bracket.hi - bracket.lo)
             rules[code] = Rule(points, np.broadcast_to(masses[:, None] / 2, points.shape))
         return rules
@@ -127,6 +129,7 @@ class Smooth:
     """Each variable's density given the other covariates: a smooth guess, and the corrections that the outcome implies.
 
     In the guess, the variable's normal score is a regression on the features; `slopes` give each row's location.
+    `fineness` multiplies the usual number of points.
     """
 
     inputs: Inputs
@@ -135,10 +138,16 @@ class Smooth:
     densities: Mapping[str, Conditional]
     corrections: Mapping[str, Corrections] = field(default_factory=dict)
     means: Mapping[str, PublishedMeans] = field(default_factory=dict)
+    fineness: int = 1
 
     @classmethod
     def guess(
-        cls, design: Design, values: Mapping[str, Value], offset: FloatArray | None, counts: FloatArray | None
+        cls,
+        design: Design,
+        values: Mapping[str, Value],
+        offset: FloatArray | None,
+        counts: FloatArray | None,
+        fineness: int = 1,
     ) -> tuple["Smooth", dict[str, Rule], dict[str, Unknowns]]:
         """Return the guess, its rules on these rows, and its unknown errors. `counts` sum to the sample size."""
         brackets = brackets_in(values)
@@ -152,7 +161,7 @@ class Smooth:
         for code in brackets:
             used = features.inputs != inputs.position(code)
             slopes[code], densities[code] = _regress(knots[code], matrix, features.correlation, used, counts)
-        smooth = cls(inputs, features, slopes, densities)
+        smooth = cls(inputs, features, slopes, densities, fineness=fineness)
         for code, guess in smooth._guesses(brackets, matrix).items():
             if guess.bracket.mean is not None:
                 means[code] = PublishedMeans.of(knots[code].edges, guess.bracket, guess.rule, counts)
@@ -178,7 +187,7 @@ class Smooth:
         for code, bracket in brackets.items():
             density = self.densities[code]
             location = (matrix @ self.slopes[code]).clip(*density.reach)
-            rule = _rule(density, bracket, location, _size(_SMOOTH_SIZES, len(brackets), bracket))
+            rule = _rule(density, bracket, location, _size(_SMOOTH_SIZES, len(brackets), bracket, self.fineness))
             rule = self.means[code].apply(bracket, rule) if code in self.means else rule
             regressors = np.vstack([np.ones_like(location), location, matrix.T[self.features.plain]])
             guesses[code] = Guess(bracket, rule, regressors)
