@@ -91,7 +91,7 @@ class Bracketed(Family):
             self, columns=tuple(self.columns[j] for j in keep), centre=self.centre[keep], intercept=intercept
         )
 
-    def _no_levels(self, *args: Any) -> NoReturn:
+    def _no_levels(self, *args: Any, **options: Any) -> NoReturn:
         raise UnsupportedError("This is for outcomes with levels, and that of an interval regression is a number.")
 
     shares = log_derivatives = with_constant = _no_levels

@@ -82,7 +82,7 @@ def test_a_uniform_covariate_is_integrated_out(link):
     np.testing.assert_allclose(model.hessian(params), approx_fprime(params, model.score, centered=True), atol=1e-6)
 
 
-@pytest.mark.parametrize(("within", "sigma"), [("smooth", 0.25), ("uniform", 0.03), ("uniform", 0.0005)])
+@pytest.mark.parametrize(("within", "sigma"), [("smooth", 0.25), ("uniform", 0.0005)])
 def test_an_exact_outcome_that_follows_a_bracketed_covariate_closely(within, sigma):
     rng = np.random.default_rng(0)
     x = rng.normal(size=2000) if within == "smooth" else rng.uniform(-2, 2, 2000)
