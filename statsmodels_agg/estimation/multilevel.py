@@ -115,10 +115,12 @@ def _gap(
     gap = max(float(np.sqrt(pull @ information.solve(pull))), value)
     if curvature and gap < _tolerance(other):
         # The variances' errors are the last to settle.
-        move = information.solve(np.isin(np.arange(theta.size), other.family.positions("sd")) * np.sign(theta))
+        move = information.solve(
+            np.where(np.isin(np.arange(theta.size), other.family.positions("sd")), np.copysign(1, theta), 0.0)
+        )
         move *= 1e-4 / np.sqrt(np.abs(move @ here.hessian @ move)) * max(1.0, np.sqrt(other.total_weight) / 300)
         ratio = (other.evaluate(theta + move, 1).score - there.score) @ move / (move @ here.hessian @ move)
-        gap = max(gap, abs(ratio - 1) / 5)
+        gap = max(gap, abs(float(ratio) - 1) / 5)
     return gap if np.isfinite(gap) else np.inf
 
 

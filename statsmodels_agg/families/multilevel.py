@@ -76,7 +76,7 @@ class RandomEffects:
         if (params[:size] < 0).any() or values[0] < -1e-8:
             raise ValueError(f"These are no standard deviations and correlations for the effects of {self.group!r}.")
         root = np.linalg.solve(self.basis, params[:size, None] * vectors * np.sqrt(values.clip(0)))
-        upper = np.linalg.qr(root.T, mode="r") if self.correlated else np.diag(np.linalg.norm(root, axis=1))
+        upper: Any = np.linalg.qr(root.T, mode="r") if self.correlated else np.diag(np.linalg.norm(root, axis=1))
         return (upper.T * np.where(upper.diagonal() < 0, -1, 1))[rows, columns]
 
 
@@ -126,7 +126,7 @@ class Multilevel(Family):
         raise UnsupportedError("This calculation would ignore the random effects, so a multilevel fit refuses it.")
 
     shares = log_derivatives = threshold_gradients = simulate = with_columns = with_constant = _refuse
-    parts = basis = property(_refuse)  # type: ignore[assignment]
+    parts = basis = property(_refuse)
 
     # The covariance of the effects.
 

@@ -46,7 +46,7 @@ def arrange(factors: Sequence[RandomFactor]) -> Arrangement:
     if any(found is None for found in parents):
         return _crossed(sorted(factors, key=lambda factor: -factor.size * factor.columns.size))
     starts, labels = [], []
-    order = np.arange(chain[0].size)
+    order: IntArray = np.arange(chain[0].size)
     for factor, above in zip(chain, [*parents, chain[-1].codes], strict=True):
         assert above is not None
         labels.append(order)

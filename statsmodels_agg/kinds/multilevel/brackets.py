@@ -55,7 +55,7 @@ class MultilevelBrackets(MultilevelDataset):
         z, slopes = pooled.representative.z, theta[family.slope_positions].mean(axis=0, keepdims=True)
         level = 0.0 if z is None else np.average(z, 0, pooled.representative.weights) @ theta[family.positions("scale")]
         anchor = Anchor(slopes.repeat(len(family.equations), axis=0) * np.exp(-level), anchor.widening)
-        mixture, entries = pooled.nuisance.whole(anchor, pooled.mixture, np.exp(level))
+        mixture, entries = pooled.nuisance.whole(anchor, pooled.mixture, float(np.exp(level)))
         joint = MarginalLikelihood.of(_widened(whole, entries.size), self._over(mixture, entries.size), 1)
         nuisance = np.zeros(sum(unknowns.size for unknowns in pooled.nuisance.unknowns.values()))
         nuisance[entries] = rough_maximum(joint, _inserted(joint, theta), 0.01)[joint.nuisance]
@@ -109,7 +109,7 @@ class MultilevelBrackets(MultilevelDataset):
         super().check_test(method, restricted)
         if method == "score" and self.grouped.n_nuisance:
             raise UnsupportedError("With both brackets and random effects, use the Wald or the LR test.")
-        self.pooled.check_test(method, self.pooled_fit(restricted.objective.family))  # type: ignore[arg-type]
+        self.pooled.check_test(method, self.pooled_fit(restricted.objective.family))
 
 
 def _widened(family: Multilevel, count: int) -> Multilevel:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -146,9 +145,8 @@ def _check_covariance(term: RandomEffects, columns: FloatArray, codes: IntArray)
 
 def _checked_points(points: Any, arrangement: Arrangement) -> int | None:
     """Return the points per effect, or None if they are to be found."""
-    if points is not None and (
-        isinstance(points, bool) or not isinstance(points, Integral) or not 1 <= points <= MAX_QUADRATURE_POINTS
-    ):
+    whole = isinstance(points, int | np.integer) and not isinstance(points, bool)
+    if points is not None and not (whole and 1 <= points <= MAX_QUADRATURE_POINTS):
         raise ValueError(f"quadrature must be a whole number from 1 to {MAX_QUADRATURE_POINTS}, not {points!r}.")
     width = sum(arrangement.groups.widths)
     if isinstance(arrangement.groups, Crossing):

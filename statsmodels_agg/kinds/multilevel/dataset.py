@@ -206,7 +206,7 @@ class MultilevelDataset(SampleDataset):
         objective, groups = estimate.objective, self.grouped.groups
         root, firsts = objective.family.root(estimate.theta), np.cumsum([0, *groups.widths])
         width = groups.zeros().shape[-1]
-        places = groups.by_group(groups.zeros().astype(np.intp) + np.arange(width))
+        places = [own.astype(np.intp) for own in groups.by_group(groups.zeros() + np.arange(width))]
         sides = np.zeros((firsts[-1], len(chosen), width))
         for factor, labels, first, own in zip(
             self.arrangement.factors, self.arrangement.labels, firsts, places, strict=False

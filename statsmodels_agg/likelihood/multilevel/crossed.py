@@ -28,7 +28,7 @@ class Crossing(Groups):
         self.work = 1e-3 + 4e-11 * layout.n_others**3 + 5e-9 * layout.pairs
 
     @cached_property
-    def codes(self) -> list[IntArray]:  # type: ignore[override]
+    def codes(self) -> list[IntArray]:
         layout, first = self.layout, self.layout.leading.astype(np.intp) * self.widths[0]
         return [*(first + j for j in range(self.widths[0])), *(layout.others.astype(np.intp) + layout.n_leading)]
 
@@ -72,7 +72,7 @@ class Crossing(Groups):
             effects, reached = trial, value - ROUNDING * (1 + abs(value))
             score = self._collect(model.loads * first) - effects
             try:
-                step = self._information(model.loads, second).reduce(score[:, None], 1e-6).solution()[:, 0]
+                step = self._information(model.loads, second).solve(score)
             except EstimationError:
                 step = self._information(model.loads, np.minimum(second, 0)).solve(score)
             if np.abs(step).max() < tolerance:

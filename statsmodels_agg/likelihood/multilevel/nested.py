@@ -72,7 +72,7 @@ class Hierarchy(Groups):
 
     def _firsts(self, level: int, last: int | None = None) -> IntArray:
         """Return where a factor's groups start among the rows or, with last=-1, among the leaves."""
-        firsts = np.arange(self.starts[level].size)
+        firsts: IntArray = np.arange(self.starts[level].size)
         for starts in self.starts[level:last]:
             firsts = starts[firsts]
         return firsts
@@ -166,10 +166,10 @@ class Hierarchy(Groups):
         else:
             upper, lower, along, by_rates = model.intervals.node_means(rates, nodes, rows, posterior)
             moments = powers.T @ posterior
-            mean, square = moments[1 : 1 + len(loads)], moments[1 + len(loads) :].reshape(root.shape)
+            mean, products = moments[1 : 1 + len(loads)], moments[1 + len(loads) :].reshape(root.shape)
             weighted = weighted.swapaxes(0, 1)
             by_root = rows.add(loads[:, None] * by_rates) - pull[:, None] * mean
-            by_root -= inner(weighted[:, :, None], square[:, None])
+            by_root -= inner(weighted[:, :, None], products[:, None])
             direct, pull = (upper, lower, along), pull + inner(weighted, mean[:, None])
         bend = inner(rows.spread(factor.adjoint(by_root)), loads[:, None])
         adjoints = through_mode(

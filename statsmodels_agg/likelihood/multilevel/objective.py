@@ -63,7 +63,7 @@ class GroupedRows(Term):
         return _PIECE_ROWS
 
     @cached_property
-    def total_weight(self) -> float:  # type: ignore[override]
+    def total_weight(self) -> float:
         return self.rows.total_weight
 
     @property

@@ -210,7 +210,7 @@ class RowModel:
         """Return the derivatives in theta, with a row for each of `size` groups if the rows have `codes`."""
         upper, lower, loads = adjoints
         law, z, spread = self.law, self.rows.z, np.zeros((size, len(self.root_slopes)))
-        scales = np.zeros((size, 0))
+        scales: FloatArray = np.zeros((size, 0))
         if self.scale is not None and z is not None:
             stretch = inner(loads, self.loads) + upper * np.nan_to_num(self.intervals.upper, posinf=0.0)
             scales = -_totals(z, stretch + lower * np.nan_to_num(self.intervals.lower, neginf=0.0), codes, size)

@@ -154,7 +154,7 @@ class MultilevelResults(LogitResults):
             "effects. Fit the null model that you mean and use compare_lr_test, or see test_random_effects()."
         )
 
-    llnull = prsquared = llr = llr_pvalue = property(_no_null_model)  # type: ignore[assignment]
+    llnull = prsquared = llr = llr_pvalue = property(_no_null_model)
 
     def statistic(self, name: str) -> float:
         return np.nan if name in _OF_NULL_MODEL else super().statistic(name)
