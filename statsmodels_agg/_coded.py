@@ -256,6 +256,19 @@ def with_missing(x: FloatArray, rows: BoolArray) -> FloatArray:
     return replace(x, dense=with_missing(x.dense, rows), dummies=dummies).as_array()
 
 
+def alike_together(x: FloatArray) -> IntArray | slice:
+    """Return an order of the rows in which a short run has few of the dummies that are held as codes."""
+    if not isinstance(x, CodedMatrix):
+        return slice(None)
+    return np.lexsort([own.codes for own in sorted(x.dummies, key=lambda own: own.columns.size)])
+
+
+def used_columns(x: CodedMatrix) -> IntArray:
+    """Return the dense columns, and the dummies that some row has."""
+    used = np.unique(np.concatenate([x.positions, *(own.columns[own.codes] for own in x.dummies)]))
+    return used[used >= 0]
+
+
 def stored_width(x: FloatArray) -> int:
     """Return the numbers that a row takes."""
     return x.dense.shape[1] + len(x.dummies) if isinstance(x, CodedMatrix) else x.shape[1]

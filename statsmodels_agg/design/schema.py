@@ -92,6 +92,11 @@ class Schema:
         """The design of z: the scale's columns, then those of each random term."""
         return Design.joined(self.designs[1:]) if self.random else self.scale
 
+    @property
+    def stored_width(self) -> int:
+        """The numbers that one of many rows takes in the compact matrices, with one for its outcome."""
+        return 1 + self.design.stored_width + (len(self.z_design.columns) if self.z_design else 0)
+
     @cached_property
     def factors(self) -> dict[str, Factor]:
         return {code: factor for design in self.designs for code, factor in design.factors.items()}

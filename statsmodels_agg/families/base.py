@@ -216,6 +216,13 @@ class Family(Traits, ABC):
                 table[slice(None) if equation is None else equation, column] = position
         return table
 
+    def places_of(self, smaller: "Family", keep: IntArray) -> IntArray:
+        """Return the position in theta of each parameter of ``smaller = with_columns(keep)``."""
+        places = np.full(smaller.size, -1)
+        places[smaller.slope_positions] = self.slope_positions[:, keep]
+        places[places < 0] = np.delete(np.arange(self.size), self.slope_positions.ravel())
+        return places
+
     @cached_property
     def centring(self) -> ParameterMap:
         """The map T from theta to the reported parameters. Its inverse is 2I - T."""

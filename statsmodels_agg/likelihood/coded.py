@@ -47,7 +47,8 @@ class Layout:
     @cached_property
     def _parts(self) -> list[tuple[IntArray, IntArray, list[Dummies]]]:
         """For each kind: the places in it of dense columns and of dummies, and the latter, numbered from 0."""
-        parts, is_dummy = [], np.append(self.x.is_dummy, False)
+        parts: list[tuple[IntArray, IntArray, list[Dummies]]] = []
+        is_dummy = np.append(self.x.is_dummy, False)
         for columns in self.kinds:
             coded, numbers = is_dummy[columns], np.full(self.x.width + 1, -1, dtype=np.int32)
             numbers[columns[coded]] = np.arange(coded.sum())

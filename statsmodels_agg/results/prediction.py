@@ -12,7 +12,7 @@ import pandas as pd
 from statsmodels_agg._coded import finite_rows
 from statsmodels_agg._keywords import check_choice
 from statsmodels_agg._threads import slices
-from statsmodels_agg._typing import BoolArray, FloatArray
+from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.design.counts import printed_rows
 from statsmodels_agg.design.frames import to_pandas
 from statsmodels_agg.design.mask import RowMask
@@ -31,7 +31,7 @@ class Batch:
     nodes: list[Node]
     offset: FloatArray | None
 
-    def take(self, rows: slice | BoolArray) -> "Batch":
+    def take(self, rows: slice | IntArray | BoolArray) -> "Batch":
         nodes: list[Node] = [
             (share if isinstance(share, float) else share[rows], Arrays(x[rows], None if z is None else z[rows]))
             for share, (x, z) in self.nodes

@@ -14,6 +14,7 @@ from statsmodels_agg import limits
 from statsmodels_agg._coded import CodedMatrix
 from statsmodels_agg.design import dummies
 from statsmodels_agg.errors import CollinearityError, SeparationError, UnsupportedError
+from statsmodels_agg.kinds.scan import extract
 
 
 def simulated(n_rows, n_levels, seed=0):
@@ -98,6 +99,7 @@ def test_every_model(both, case):
         yield from (" ".join(fit.params.index), fit.params, fit.cov_params(), fit.llf, fit.llnull, clustered.bse)
         yield from (model.score(near), model.hessian(near), model.score_obs(near), model.loglikeobs(near))
         yield from (fit.predict(), fit.predict(DATA[:50]), model.exog, fit.get_margeff().margeff)
+        yield fit.get_prediction(DATA[DATA["g"] % 2 == 0]).se
 
     both(lambda: list(answers()))
 
@@ -199,6 +201,27 @@ def test_random_and_conditional_effects(both):
         ],
         rtol=1e-5,
     )
+
+
+@pytest.mark.parametrize("cov_kwds", [{}, {"groups": "unit", "strata": "stratum"}])
+def test_files(both, monkeypatch, tmp_path, cov_kwds):
+    DATA.to_csv(path := tmp_path / "rows.csv", index=False)
+    monkeypatch.setattr(extract, "SMALL_CELLS", 0)
+
+    def answers():
+        model = fitted(formula="y ~ year + name + x", data=path, sampling_weights="w")
+        fit = model.fit(cov_type="survey", cov_kwds=cov_kwds)
+        return fit.params, fit.cov_params(), fit.predict(), model.fit_regularized(alpha=0.002).params
+
+    both(answers, rtol=1e-6)
+
+
+def test_changes_of_many_levels_take_a_pass_of_their_own():
+    fit = smaf.ologit("y ~ x + C(g) + kind", data := simulated(6000, 60)).fit()
+    effects = fit.get_margeff().margeff
+    change = fit.predict(data.assign(g=7)).mean() - fit.predict(data.assign(g=0)).mean()
+    assert_allclose(effects[6], change, atol=1e-12)
+    assert_allclose(effects[-1], fit.get_margeff(variables=["x"]).margeff[0], atol=1e-12)
 
 
 def halved(x):

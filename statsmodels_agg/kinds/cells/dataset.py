@@ -56,7 +56,7 @@ class _SummaryDataset(Dataset):
 
     @cached_property
     def representative(self) -> Rows:
-        return self.summary.slicings[0].kept()[0].rows(self.schema)
+        return self.summary.slicings[0].kept()[0].rows(self.schema).written_out()
 
     def _frame(self, part: SourceCells) -> pd.DataFrame:
         if lost := [name for name in self.schema.variables if name not in part.kept.variables]:

@@ -86,7 +86,7 @@ class Chunk:
         return replace(self, weights=(np.ones(len(self)) if self.weights is None else self.weights) * factor)
 
     def rows(self, schema: Schema) -> Rows:
-        x, z = schema.assemble(self.values, len(self))
+        x, z = schema.assemble(self.values, len(self), compact=True)
         return Rows(self.y, x, self.weights, self.offset, z, self.bounds)
 
 

@@ -89,8 +89,10 @@ def design_width(formula: Formula, factors: Mapping[str, Factor]) -> int:
     return 1 + sum(prod(len(factors[code].levels) or factors[code].width for code in term) for term in terms)
 
 
-def chunk_slices(n_rows: int, header: Header) -> list[slice]:
-    return slices(n_rows, min(_CHUNK_ROWS, max(1024, _CHUNK_CELLS // design_width(header.formula, header.factors))))
+def chunk_slices(n_rows: int, header: Header, width: int | None = None) -> list[slice]:
+    """Cut rows of which each will take `width` numbers; by default, one for each column of the design."""
+    width = width or design_width(header.formula, header.factors)
+    return slices(n_rows, min(_CHUNK_ROWS, max(1024, _CHUNK_CELLS // width)))
 
 
 class FrameScan(Scan):
@@ -127,11 +129,13 @@ class Coder:
     """Turns a frame of a table into chunks. It is what travels to a worker.
 
     `carried` maps the columns that join each chunk's variables, such as clusters, to how a message names them.
+    `width` is as for `chunk_slices`.
     """
 
     request: Request
     header: Header
     carried: Mapping[str, str] = field(default_factory=dict)
+    width: int | None = None
 
     def whole(self, frame: pd.DataFrame) -> tuple[Chunk, pd.Index]:
         """Return the frame's complete rows, and their positions in the table."""
@@ -156,7 +160,7 @@ class Coder:
 
     def chunks(self, frame: pd.DataFrame) -> Iterator[tuple[Chunk, pd.Index]]:
         whole, index = self.whole(frame)
-        pieces = chunk_slices(len(whole), self.header) if len(whole) else []
+        pieces = chunk_slices(len(whole), self.header, self.width) if len(whole) else []
         return iter([(whole, index)]) if len(pieces) == 1 else ((whole.take(piece), index[piece]) for piece in pieces)
 
     def apply(self, function: Callable[[Chunk], Result], frame: pd.DataFrame) -> Result | None:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from statsmodels_agg._coded import beside, entrywise, shift_of
 from statsmodels_agg._threads import slices
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design import Formula
@@ -42,13 +43,15 @@ def streamed_dataset(data: Any, request: Request, in_memory: Callable[[Selection
     with extract.table.naming_files():
         if whole or extract.is_small:
             selection = extract.select()
-            if whole or len(selection) * design_width(selection.formula, selection.factors) <= _DESIGN_CELLS:
+            whole |= len(selection) * design_width(selection.formula, selection.factors) <= _DESIGN_CELLS
+            if whole or len(selection) * selection.schema(request).stored_width <= _DESIGN_CELLS:
                 return in_memory(selection, request)
         request.refuse("within", because="these rows have no bins or binned() terms")
         scan = TableScan(extract, request.offset)
     header = scan.header
     schema = Schema.requested(header.formula, header.outcome, header.factors, request)
-    sample = scan.sample(min(sample_rows(extract), _DESIGN_CELLS // design_width(header.formula, header.factors)))
+    scan.coder = replace(scan.coder, width=schema.stored_width)
+    sample = scan.sample(min(sample_rows(extract), _DESIGN_CELLS // schema.stored_width))
     return StreamedDataset(schema, header.facts("exact"), StreamedRows(scan, schema, sample.rows(schema)))
 
 
@@ -67,7 +70,8 @@ class StreamedDataset(Dataset):
         return self.rows.sample
 
     def column_moments(self) -> ColumnMoments:
-        origin = column_moments(self.representative).means
+        rows = self.representative
+        origin = shift_of(beside(rows.x, rows.z), column_moments(rows).means)
         first, second = self.rows.sum(partial(_power_sums, origin)) / self.rows.total_weight
         return ColumnMoments.of(origin + first, second - first**2)
 
@@ -116,11 +120,11 @@ class StreamedDataset(Dataset):
             # A row of counts() is there once for each of its cells.
             first, last = np.flatnonzero(np.diff(index, prepend=last)), index[-1]
             rows = chunk if first.size == len(chunk) else chunk.take(first)
-            yield index[first], [(1.0, self.schema.assemble(rows.values, len(rows)))], rows.offset
+            yield index[first], [(1.0, self.schema.assemble(rows.values, len(rows), compact=True))], rows.offset
 
     def observations(self, schema: Schema) -> Iterator[Observations]:
         for chunk, index in self._chunks():
-            nodes: list[Node] = [(1.0, self.schema.assemble(chunk.values, len(chunk)))]
+            nodes: list[Node] = [(1.0, self.schema.assemble(chunk.values, len(chunk), compact=True))]
             yield index, nodes, chunk.offset, chunk.y, np.ones(len(chunk)) if chunk.weights is None else chunk.weights
 
     def row_blocks(self) -> Iterator[tuple[Rows, FloatArray | float]]:
@@ -141,5 +145,5 @@ class StreamedDataset(Dataset):
 
 
 def _power_sums(origin: FloatArray, rows: Rows) -> FloatArray:
-    gaps = (rows.x if rows.z is None else np.hstack([rows.x, rows.z])) - origin
-    return np.array([rows.unit_weights @ gaps, rows.unit_weights @ gaps**2])
+    gaps = beside(rows.x, rows.z) - origin
+    return np.array([rows.unit_weights @ gaps, rows.unit_weights @ entrywise(np.square, gaps)])

@@ -68,10 +68,11 @@ class _Lister:
         mask = RowMask(frame, kept=frame.index.get_indexer(index))
         roster, cells = Roster.of(self.spec, mask, chunk.frequencies, self.coder.frequencies(frame)).merged()
         n_cells, size = int(cells.max(initial=-1)) + 1, 0 if self.model is None else self.model[1].size
-        sums = ScoreSums(np.zeros((n_cells, size)), np.zeros((size, size)))
+        sums = Tally(None, n_cells, grouped=False).zeros(size)
         if self.model is not None and len(chunk):
             schema, scores = self.model
-            pieces = (chunk.take(piece).rows(schema) for piece in chunk_slices(len(chunk), self.coder.header))
+            cuts = chunk_slices(len(chunk), self.coder.header, self.coder.width)
+            pieces = (chunk.take(piece).rows(schema) for piece in cuts)
             blocks = (block for rows in pieces for block in scores.blocks(rows))
             frequencies = np.ones(len(chunk)) if chunk.frequencies is None else chunk.frequencies
             scales = None if self.scales is None else self.scales.reindex(roster.keys()).to_numpy()

@@ -1,9 +1,9 @@
 """The one engine: weighted averages of predictions, slopes and changes over a grid and groups, with their gradients."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
-from itertools import compress
+from functools import partial, reduce
+from itertools import compress, groupby
 from operator import add
 from typing import Any, NamedTuple
 
@@ -129,35 +129,46 @@ def averages(
     else:
         evaluator = predictor
 
-    def scenario_sums(scenario: Scenario) -> _Sums:
+    def scenario_sums(some: Sequence[Quantity], scenario: Scenario) -> _Sums:
         with np.errstate(all="ignore"):  # a sum that is not finite is dealt with later
-            points = [zip(*_totals(evaluator, scenario.set(point), quantities, method), strict=True) for point in grid]
+            points = [zip(*_totals(evaluator, scenario.set(point), some, method), strict=True) for point in grid]
         values, gradients, weights = (np.stack(figures, axis=1) for figures in zip(*points, strict=True))
         return _Sums(values, gradients, weights, _row_weights(scenario).sum())
 
-    def block_sums(block: tuple[Key, Chunk]) -> tuple[Key, _Sums]:
-        return block[0], reduce(add, map(scenario_sums, population.scenarios(block[1])))
+    def block_sums(some: Sequence[Quantity], block: tuple[Key, Chunk]) -> tuple[Key, _Sums]:
+        return block[0], reduce(add, map(partial(scenario_sums, some), population.scenarios(block[1])))
 
-    found: dict[Key, _Sums] = {}
+    def by_group(parts: Iterable[tuple[Key, _Sums]]) -> dict[Key, _Sums]:
+        found: dict[Key, _Sums] = {}
+        for key, sums in parts:
+            found[key] = found[key] + sums if key in found else sums
+            check_memory(n_bytes * len(found), "These margins", "Ask for fewer variables, values or groups.")
+        return found
+
     if at == "overall":
-        parts = ordered_map(block_sums, population.blocks(evaluator.block_rows(method.startswith("ey"))))
+        runs = groupby(quantities, partial(_block_rows, evaluator, method.startswith("ey")))
+        passes = [by_group(ordered_map(partial(block_sums, list(run)), population.blocks(size))) for size, run in runs]
     else:
         # What the grid sets needs no typical value, at which a term might not even be defined.
         held = replace(population, fixed={**population.fixed, **grid[0]})
-        parts = ((key, scenario_sums(group.typical(at))) for key, group in held.groups())
-    for key, sums in parts:
-        found[key] = found[key] + sums if key in found else sums
-        check_memory(n_bytes * len(found), "These margins", "Ask for fewer variables, values or groups.")
-    groups = population.subgroups.in_order(found)
+        passes = [by_group((key, scenario_sums(quantities, group.typical(at))) for key, group in held.groups())]
+    groups = population.subgroups.in_order(passes[0])
     values, gradients, weights = (
-        np.stack([getattr(found[key], figure) for key in groups], axis=2)
+        np.concatenate([np.stack([getattr(found[key], figure) for key in groups], axis=2) for found in passes])
         for figure in ("values", "gradients", "weights")
     )
     notes = [*predictor.notes, *population.notes, *_blank_undefined(predictor, names, values, gradients, method)]
-    left_out = 1 - weights / np.array([found[key].total for key in groups])
+    left_out = 1 - weights / np.array([passes[0][key].total for key in groups])
     weights = np.where(weights > 0, weights, np.nan)[..., None]
     root = predictor.root((gradients / weights[..., None]).reshape(values.size, -1)).reshape(*values.shape, -1)
     return Averages(names, groups, values / weights, root, left_out > 1e-12, notes + _crossing_notes(left_out.max()))
+
+
+def _block_rows(predictor: Predictor, by_row: bool, quantity: Quantity) -> int:
+    """The changes of a factor with very many levels need none of its dummies, and repay a pass in longer blocks."""
+    usual = predictor.block_rows(by_row)
+    own = quantity.held.block_rows(by_row) if isinstance(quantity, Changes) and quantity.held else usual
+    return own if own > 4 * usual else usual
 
 
 def _blank_undefined(

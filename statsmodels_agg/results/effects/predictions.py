@@ -1,12 +1,14 @@
 """Predictions with intervals, which are formed on the log-odds scale and mapped back."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from statsmodels_agg._coded import CodedMatrix, alike_together, used_columns
 from statsmodels_agg._threads import ordered_map, slices
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design.schema import Arrays, Node
@@ -22,7 +24,7 @@ from statsmodels_agg.results.prediction import Batch
 if TYPE_CHECKING:
     from statsmodels_agg.results.base import LogitResults
 
-_PIECE_ROWS = 4096
+_PIECE_ROWS, _CODED_PIECE_ROWS = 4096, 1024
 
 
 class Prediction:
@@ -127,8 +129,7 @@ def get_prediction(
         return _average(self, predictor, exog, offset, agg_weights, which)
     predicted = self.predict(exog, offset=offset, which=which, **options)
     batches = prediction.batches(predictor.schema, predictor.dataset if exog is None else None, exog, offset)
-    pieces = (_piece(batch, rows) for batch in batches for rows in slices(len(batch.index), _PIECE_ROWS))
-    errors = np.concatenate(list(ordered_map(partial(_errors, predictor, which), pieces)))
+    errors = np.concatenate([_batch_errors(predictor, which, batch) for batch in batches])
     se = pd.DataFrame(_on_all_levels(self, errors, which), predicted.index, predicted.columns)
     return Prediction(self, predicted, se.where(predicted.notna().to_numpy()), which)
 
@@ -166,12 +167,28 @@ def _on_all_levels(results: "LogitResults", values: FloatArray, which: str) -> F
     return np.column_stack([0.0 * values[:, 0], values])[:, reached]
 
 
-def _piece(batch: Batch, rows: slice) -> Batch:
-    nodes: list[Node] = [
-        (share if isinstance(share, float) else share[rows], Arrays(x[rows], None if z is None else z[rows]))
-        for share, (x, z) in batch.nodes
-    ]
-    return Batch(batch.index[rows], nodes, None if batch.offset is None else batch.offset[rows])
+def _batch_errors(predictor: Predictor, which: str, batch: Batch) -> FloatArray:
+    order = alike_together(batch.nodes[0][1].x)
+    size, batch = _PIECE_ROWS if isinstance(order, slice) else _CODED_PIECE_ROWS, batch.take(order)
+    pieces = [batch.take(rows) for rows in slices(len(batch.index), size)]
+    found = np.concatenate(list(ordered_map(partial(_errors, predictor, which), pieces)))
+    errors = np.empty_like(found)
+    errors[order] = found
+    return errors
+
+
+def _without_absent_dummies(predictor: Predictor, batch: Batch) -> tuple[Family, FloatArray, FloatArray, Batch]:
+    """Return the family, theta, covariance and rows, less the columns of levels that these rows do not have."""
+    family, theta, covariance = predictor.family, predictor.theta, predictor.covariance
+    (share, (x, z)), *others = batch.nodes
+    if not isinstance(x, CodedMatrix):
+        return family, theta, covariance, batch
+    if others or not predictor.is_plain or not (keep := used_columns(x)).size:
+        nodes: list[Node] = [(share, Arrays(np.asarray(x), z)) for share, (x, z) in batch.nodes]
+        return family, theta, covariance, replace(batch, nodes=nodes)
+    places = family.places_of(smaller := family.with_columns(keep), keep)
+    batch = replace(batch, nodes=[(share, Arrays(np.asarray(x[:, keep]), z))])
+    return smaller, theta[places], covariance[np.ix_(places, places)], batch
 
 
 def _gradients(family: Family, theta: FloatArray, batch: Batch, which: str) -> Iterator[Gradient]:
@@ -187,5 +204,6 @@ def _gradients(family: Family, theta: FloatArray, batch: Batch, which: str) -> I
 
 def _errors(predictor: Predictor, which: str, batch: Batch) -> FloatArray:
     with np.errstate(all="ignore"):  # rows with missing values
-        gradients, covariance = _gradients(predictor.family, predictor.theta, batch, which), predictor.covariance
+        family, theta, covariance, batch = _without_absent_dummies(predictor, batch)
+        gradients = _gradients(family, theta, batch, which)
         return np.column_stack([standard_errors(rows.T, covariance[np.ix_(used, used)]) for used, rows in gradients])

@@ -73,16 +73,18 @@ class Predictor:
         """Return the gradient of a `surface` in the fit's own parameters."""
         return gradient
 
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether the outputs are the family's own, and it has no parameters beyond slopes, scales and cuts."""
+        usual = self.family.positions("slope", "intercept", "scale", "cut")
+        return type(self) is Predictor and usual.size == self.theta.size
+
     def holding(self, code: str) -> "Predictor":
         """Return the quickest predictor for scenarios that hold this factor at one level."""
         design = self.schema.design
         own = [j for j, recipe in enumerate(design.recipes) if [name for name, _ in recipe] == [code]]
-        plain = (
-            type(self) is Predictor
-            and self.family.positions("slope", "intercept", "scale", "cut").size == self.theta.size
-        )
         wide = len(own) > _FOLDED_COLUMNS and design.factors[code].kind == "categorical"
-        return _Fold.of(self, code, own) if plain and wide else self
+        return _Fold.of(self, code, own) if self.is_plain and wide else self
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -113,15 +115,14 @@ class _Fold(Predictor):
         rest = np.setdiff1d(np.arange(len(design.columns)), folded).astype(np.intp)
         columns, recipes = (*(design.columns[j] for j in rest), ""), (*(design.recipes[j] for j in rest), ())
         schema = replace(whole.schema, design=replace(design, columns=columns, recipes=recipes))
-        family = full.with_columns(rest).with_constant()
-        here = np.append(family.slope_positions[:, :-1], family.positions("scale", "cut"))
-        there = np.append(full.slope_positions[:, rest], full.positions("scale", "cut"))
+        family = (shared := full.with_columns(rest)).with_constant()
+        here, there = family.places_of(shared, np.arange(rest.size)), full.places_of(shared, rest)
         theta, positions = np.zeros(family.size), full.slope_positions[:, folded]
         theta[here] = whole.theta[there]
         return cls(
             *(schema, family, theta, whole.covariance, whole.dataset, whole.outcomes),
             code=code,
-            kept=np.unique([here, there], axis=1),
+            kept=np.array([here, there]),
             positions=positions,
             slopes=whole.theta[positions],
             rows=np.array([design.recipes[j][0][1] for j in folded]).T - full.centre[folded],
