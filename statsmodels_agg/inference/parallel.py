@@ -21,11 +21,17 @@ def wald_test(
     family: Family, theta: FloatArray, covariance: Covariance, columns: BoolArray, *, use_f: bool = True
 ) -> Verdict:
     """Test the differences between neighbouring cuts' slopes of `columns`, which are free in `family`."""
+    return quadratic_test(*slope_differences(family, theta, covariance, columns), covariance.df, use_f=use_f)
+
+
+def slope_differences(
+    family: Family, theta: FloatArray, covariance: Covariance, columns: BoolArray
+) -> tuple[FloatArray, FloatArray]:
+    """Return those differences, and their covariance."""
     positions = family.slope_positions[:, columns]
     upper, lower = positions[1:].ravel(), positions[:-1].ravel()
     differences = covariance.matrix[upper] - covariance.matrix[lower]
-    variance = differences[:, upper] - differences[:, lower]
-    return quadratic_test(theta[upper] - theta[lower], variance, covariance.df, use_f=use_f)
+    return theta[upper] - theta[lower], differences[:, upper] - differences[:, lower]
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +104,19 @@ class Departures:
             return chosen[:0], np.zeros((0, 0))
         factor, pivots, rank, _ = lapack.dpstrf(information, tol=_NO_INFORMATION, lower=True)
         return chosen[pivots[:rank] - 1], factor[:rank, :rank]
+
+    def standardised(self, columns: BoolArray, variance: FloatArray | None = None) -> tuple[FloatArray, int]:
+        """Return these columns' scores with the identity as their variance, and its rank.
+
+        The root is the symmetric one, so that like data give like scores.
+        """
+        own = np.flatnonzero(columns[self.columns])
+        variance = next(matrix for matrix in (variance, self.variance, self.information) if matrix is not None)
+        block = variance[np.ix_(own, own)]
+        values, vectors = np.linalg.eigh(block)
+        kept = np.abs(values) > _NO_INFORMATION * np.abs(variance.diagonal()).max()
+        rotated = self.score[own] @ vectors[:, kept] / np.sqrt(np.abs(values[kept]))
+        return vectors[:, kept] @ rotated, int(kept.sum())
 
     def statistic(self, columns: BoolArray) -> float:
         """Return the plain score statistic, without the checks of `test`."""

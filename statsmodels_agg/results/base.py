@@ -34,6 +34,7 @@ from statsmodels_agg.results import (
     summary,
 )
 from statsmodels_agg.results.effects import request
+from statsmodels_agg.results.proportional_odds import testing
 from statsmodels_agg.results.proportional_odds.null_model import NullModel
 from statsmodels_agg.results.record import FitRecord, FitResults, old_pickle
 
@@ -312,9 +313,11 @@ class LogitResults(FitResults, GenericLikelihoodModelResults):
     t_test_pairwise = hypotheses.t_test_pairwise
     get_nlfun = hypotheses.get_nlfun
     f_test = hypotheses.f_test
+    wald_verdict = hypotheses.wald_verdict
     wald_test = hypotheses.wald_test
     wald_test_terms = hypotheses.wald_test_terms
     compare_lr_test = hypotheses.compare_lr_test
+    null_model = testing.null_model
     test_proportional_odds = proportional_odds.test_proportional_odds
     test_goodness_of_fit = goodness_of_fit.test_goodness_of_fit
     pseudo_rsquared = fit_statistics.pseudo_rsquared

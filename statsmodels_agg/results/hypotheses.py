@@ -135,7 +135,7 @@ def wald_test(
     `fvalue` = W(G - q)/(q(G - 1)) to F(q, G - q), unless the fit has ``use_t=False``. ``use_f=True`` reports that F
     as the statistic, and ``use_f=False`` refers W to chi-squared.
     """
-    verdict = _wald_verdict(self, r_matrix, cov_p, use_f=self.use_t if use_f is None else use_f)
+    verdict = self.wald_verdict(r_matrix, cov_p, use_f=self.use_t if use_f is None else use_f)
     grouped = verdict.reference == "F"
     if use_f:
         f, denominator = (
@@ -153,7 +153,7 @@ def wald_result(verdict: Verdict, *, scalar: bool = True) -> ContrastResults:
     return ContrastResults(statistic=statistic, distribution="chi2", df_denom=verdict.df)
 
 
-def _wald_verdict(results: "LogitResults", r_matrix: Any, cov_p: Any, *, use_f: bool) -> Verdict:
+def wald_verdict(results: "LogitResults", r_matrix: Any, cov_p: Any, *, use_f: bool) -> Verdict:
     results.check_testable()
     matrix, target = linear_constraint(results.family.names, r_matrix)
     covariance = matrix @ np.asarray(results.cov_params() if cov_p is None else cov_p) @ matrix.T
@@ -193,7 +193,7 @@ def wald_test_terms(
             raise ValueError(f"combine_terms names {text!r}, which is part of no term.")
         constraints.append((text, np.vstack(matching)))
     constraints += extra_constraints or ()
-    tests = [_wald_verdict(self, constraint, None, use_f=self.use_t) for _, constraint in constraints]
+    tests = [self.wald_verdict(constraint, None, use_f=self.use_t) for _, constraint in constraints]
     table = pd.DataFrame(
         [(test.statistic, test.pvalue, test.df, test.df_denom, test.fvalue) for test in tests],
         [name for name, _ in constraints],

@@ -39,6 +39,8 @@ Rows = Sequence[Sequence[str]]
 
 _GAP = "  "
 _NOTE_WIDTH = 78
+#: A figure with more characters before its point is centred, as lining it up would push all the others aside.
+_LONGEST_WHOLE = 7
 _SIDES = {"l": "left", "c": "center", "r": "right", "d": "center"}
 #: These classes stop notebooks from reading "$10 to $20" as mathematics.
 _NO_MATHS = "tex2jax_ignore mathjax_ignore"
@@ -144,6 +146,7 @@ class Table(SimpleTable, Document):
     def _cell(self, text: str, span: range, grouping: bool) -> TableCell:
         side = "c" if span.start and (grouping or len(span) > 1) else self.align[span.start]
         halves = text.halves() if side == "d" and isinstance(text, Figure) else None
+        halves = halves if halves and len(halves[0]) <= _LONGEST_WHOLE else None
         return TableCell(one_line(text), span, side.replace("d", "c"), isinstance(text, Indented), halves)
 
     def decimal_halves(self, cells: list[list[TableCell]]) -> list[tuple[set[str], set[str]]]:

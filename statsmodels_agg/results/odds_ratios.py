@@ -46,7 +46,9 @@ def odds_ratios(self: "LogitResults", alpha: float = 0.05, *, method: str = "wal
     with np.errstate(over="ignore"):
         ratios = np.exp(np.column_stack([self.params, self.conf_int(alpha, method=method)])[slopes])
     names = [self.family.names[position] for position in slopes]
-    return pd.DataFrame(ratios, names, ["odds_ratio", "ci_lower", "ci_upper"]).assign(pvalue=self.pvalues[slopes])
+    return pd.DataFrame(ratios, names, ["odds_ratio", "ci_lower", "ci_upper"]).assign(
+        pvalue=np.asarray(self.pvalues)[slopes]
+    )
 
 
 def ratio_positions(family: Family) -> IntArray:

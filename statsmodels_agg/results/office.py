@@ -17,6 +17,8 @@ _WORD_COLUMNS = 63
 _UPRIGHT, _TURNED, _PADDING, _INDENT = 468, 648, 11, 10
 #: Text is wrapped beyond these widths in ems, in the first column and in the others.
 _LABEL_EMS, _CELL_EMS = 19.0, 7.5
+#: A reader without the font gets one up to so much wider. Figures always allow for it, and text where there is room.
+_SLACK = 1.28
 
 
 def _rules(table: "Table", row: int, cell: "TableCell") -> dict[str, bool]:
@@ -30,7 +32,9 @@ def _rules(table: "Table", row: int, cell: "TableCell") -> dict[str, bool]:
 def _ems(text: str) -> float:
     """Return about the width of some text, and not less."""
     if isinstance(text, Figure):
-        return sum(0.25 if c in "., " else 0.34 if c in "()[]-" else 0.57 if c == "<" else 0.5 for c in text)
+        return _SLACK * sum(
+            {"*": 0.4, "<": 0.66}.get(c, 0.25 if c in "., " else 0.32 if c in "()[]-" else 0.5) for c in text
+        )
     return sum(
         0.3 if c in " .,:()[]|ijlft" else 0.75 if c.isupper() or c in "mw%&" else display_width(c) / 2 for c in text
     )
@@ -66,11 +70,11 @@ def write_word(tables: Sequence["Table"], notes: Sequence[str], file: IO[bytes])
     page, turned = document.sections[0], width_at(9) > _UPRIGHT
     page.left_margin = page.right_margin = points(72)
     if turned:
-        page.orientation = docx.enum.section.WD_ORIENT.LANDSCAPE
+        page.orientation = require("docx.enum.section", "office").WD_ORIENT.LANDSCAPE
         page.page_width, page.page_height = page.page_height, page.page_width
     room = _TURNED if turned else _UPRIGHT
     size = next((size for size in (10, 9, 8) if width_at(size) <= room), 7)
-    total = min(max(width_at(size), 0.7 * _UPRIGHT), room)
+    total = min(max(width_at(_SLACK * size), 0.7 * _UPRIGHT), room)
     style = document.styles["Normal"]
     style.font.name, style.font.size = _FONT, points(size)
     style.paragraph_format.space_after, style.paragraph_format.line_spacing = points(1), 1
@@ -88,8 +92,7 @@ def write_word(tables: Sequence["Table"], notes: Sequence[str], file: IO[bytes])
             title = paragraph(table.title or "", 0, size + 1)
             title.runs[0].bold, title.paragraph_format.keep_with_next = True, True
             title.paragraph_format.space_after = points(4)
-        needs = [size * width + _PADDING for width in ems]
-        widths = [need * total / sum(needs) for need in needs]
+        widths = [_PADDING + width * max(total - _PADDING * len(ems), 1) / (sum(ems) or 1) for width in ems]
         tabs = [(width - _PADDING) / 2 + size * offset for width, offset in zip(widths, offsets, strict=True)]
         _word_table(docx, document, table, cells, widths, tabs)
         for i, note in enumerate([*table.notes, *(notes if table is tables[-1] else ())]):
@@ -100,7 +103,7 @@ def write_word(tables: Sequence["Table"], notes: Sequence[str], file: IO[bytes])
 def _word_table(
     docx: Any, document: Any, table: "Table", cells: list[list["TableCell"]], widths: list[float], tabs: list[float]
 ) -> None:
-    points, text_options = docx.shared.Pt, docx.enum.text
+    points, text_options = docx.shared.Pt, require("docx.enum.text", "office")
 
     def child(parent: Any, tag: str, **attributes: str) -> Any:
         element = docx.oxml.OxmlElement(f"w:{tag}", {docx.oxml.ns.qn(f"w:{k}"): v for k, v in attributes.items()})
@@ -116,13 +119,15 @@ def _word_table(
         element = grid._tbl.add_tr()
         for tag in ["cantSplit", "tblHeader"][: 1 + (i < table.n_header)]:
             child(element.get_or_add_trPr(), tag)
+        # An estimate stays next to its error, and on the same page.
+        paired = i + 1 < len(cells) and not cells[i + 1][0].text
         for cell in row:
             own, rules = element.add_tc(), _rules(table, i, cell)
             own.width, own.grid_span = points(sum(widths[j] for j in cell.span)), len(cell.span)
             borders = child(own.tcPr, "tcBorders")
             for edge, heavy in rules.items():
                 child(borders, edge, val="single", sz="8" if heavy else "4", space="0", color="000000")
-            child(own.tcPr, "vAlign", val="bottom" if i < table.n_header else "top")
+            child(own.tcPr, "vAlign", val="bottom" if i < table.n_header or paired else "top")
             paragraph = docx.table._Cell(own, grid).paragraphs[0]
             paragraph.add_run(cell.text)
             form = paragraph.paragraph_format
@@ -136,8 +141,7 @@ def _word_table(
                 form.space_before = points(3)
             if i + 1 in table.ruled or i + 1 == len(cells):
                 form.space_after = points(3)
-            # An estimate stays on the same page as its error.
-            if i + 1 < len(cells) and not cells[i + 1][0].text:
+            if paired:
                 form.keep_with_next = True
 
 

@@ -18,6 +18,7 @@ from statsmodels_agg.design.mask import RowMask
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.families.bracketed import Errors, Figure
 from statsmodels_agg.kinds.outcome_brackets import outcome_rows
+from statsmodels_agg.results.effects.margins import critical_value, degrees_of_freedom
 from statsmodels_agg.results.effects.population import given_weights
 from statsmodels_agg.results.effects.predictor import predictor_of, standard_errors
 from statsmodels_agg.results.prediction import Batch, batches, new_rows
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from statsmodels_agg.results.interval.fit import IntervalResults
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class IntervalPrediction:
     """Predictions with delta-method errors, as the Series `predicted` and `se`.
 
@@ -39,6 +40,9 @@ class IntervalPrediction:
     transform: Literal["identity", "log", "logit"]
     ranges: FloatArray | None = None
 
+    def __post_init__(self) -> None:
+        self.df: Any = degrees_of_freedom(self.results)
+
     @property
     def predicted_mean(self) -> pd.Series:
         return self.predicted
@@ -50,7 +54,7 @@ class IntervalPrediction:
     def conf_int(self, alpha: float = 0.05) -> FloatArray:
         """Return the lower and upper limits as two columns."""
         value = self.predicted.to_numpy()[:, None]
-        moves = self.results.critical_value(alpha) * self.se.to_numpy()[:, None] * np.array([-1.0, 1.0])
+        moves = (critical_value(self.df, alpha) * self.se.to_numpy())[:, None] * np.array([-1.0, 1.0])
         with np.errstate(all="ignore"):
             if self.transform == "logit":
                 mapped = special.expit(special.logit(value) + moves / value / (1 - value))

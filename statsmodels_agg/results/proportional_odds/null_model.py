@@ -1,13 +1,12 @@
 """The four tests against one null model: each statistic, and the reference that gives it a true p-value."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TypeAlias
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 from scipy.linalg import solve_triangular
 
 from statsmodels_agg._threads import serial_blas
@@ -19,7 +18,7 @@ from statsmodels_agg.inference.brant import SeparateCuts, brant_covariance
 from statsmodels_agg.inference.covariance import CovarianceSpec, Meat
 from statsmodels_agg.inference.hypothesis import Verdict, chi_squared
 from statsmodels_agg.inference.null_distribution import NullDistribution, expected_departures
-from statsmodels_agg.inference.parallel import Departures, Nesting, wald_test
+from statsmodels_agg.inference.parallel import Departures, Nesting, slope_differences, wald_test
 from statsmodels_agg.inference.rao_scott import rao_scott_test
 from statsmodels_agg.inference.sampling import StratifiedDesign
 from statsmodels_agg.inference.simulation import Simulator, climb
@@ -29,7 +28,7 @@ from statsmodels_agg.limits import check_parameters
 from statsmodels_agg.results.proportional_odds.relaxation import Relaxation, converged, explained
 
 #: Tests the marked columns against the statistic's limit.
-Tester: TypeAlias = Callable[[BoolArray], Verdict]
+Tester: TypeAlias = "partial[Verdict]"
 
 #: A simulation that would take more than about this many seconds gives way to the score test's.
 _MOST_WORK = 20.0
@@ -91,7 +90,7 @@ class NullModel:
         if not self._calibrates:
             return Verdict(verdict.statistic, verdict.df, self._score_test(columns).pvalue, "score")
         # The data sets in which a fit happens to exist are the tamer ones, among which the score test seldom rejects.
-        if not self.relaxation.results.cov_spec.independent and self._may_separate:
+        if not self.relaxation.results.cov_spec.independent and self.may_separate:
             raise UnsupportedError(
                 "With clusters or weights it needs more rows in the thin levels. Use the score test, or leave out "
                 "rare dummies with terms=."
@@ -126,10 +125,7 @@ class NullModel:
         )
         if work > _MOST_WORK / 10 or self.has_limit("score", self.tested):
             return work
-        work *= len(self._nesting.free.levels)
-        if self._robust or self._counts.supports_expected_information(self.tested):
-            return work
-        return work + self._distribution.work("expected", self.tested)
+        return work * len(self._nesting.free.levels) + self.calibration_work()
 
     @cached_property
     def _calibrates(self) -> bool:
@@ -237,10 +233,8 @@ class NullModel:
             if not self.has_limit("score", columns):
                 raise UnsupportedError(_TOO_LITTLE)
             return self._observed.test(columns, use_f=self._use_f)
-        limit, df = self.score_statistic(columns), self._observed.df
-        # Hotelling's test loses its power as the constraints use up the design's degrees of freedom.
-        affordable = limit is not None and (df is None or 2 * limit.df <= df or df < _LEAST_DF)
-        if limit is not None and affordable and self.has_limit("score", columns):
+        limit = self.score_statistic(columns)
+        if limit is not None and self._serves(limit, columns):
             return limit
         with serial_blas():
             calibrated = self._rao_scott(columns) if self._robust else self._model_based(columns, limit)
@@ -248,10 +242,53 @@ class NullModel:
             raise UnsupportedError(_TOO_LITTLE)
         return calibrated if limit is None else calibrated._replace(statistic=limit.statistic, df=limit.df)
 
+    def _serves(self, limit: Verdict, columns: BoolArray) -> bool:
+        # Hotelling's test loses its power as the constraints use up the design's degrees of freedom.
+        df = self._observed.df
+        return (df is None or 2 * limit.df <= df or df < _LEAST_DF) and self.has_limit("score", columns)
+
+    # What a pooled test needs of each imputation.
+
+    def differences(self, method: str, columns: BoolArray) -> tuple[FloatArray, FloatArray]:
+        """Return the differences that the Wald or Brant test examines, and their covariance."""
+        family, theta, covariance = (self._brant if method == "brant" else self.wald).args
+        return slope_differences(family, theta, covariance, columns)
+
+    def standard_scores(self, columns: BoolArray) -> tuple[FloatArray, int, str]:
+        """Return scores that are standard normal under the null, their rank, and the score test's reference.
+
+        Their length gives the test's own p-value, except that a simulated one is left to `calibrated`.
+        """
+        if self._expects and not ((limit := self.score_statistic(columns)) and self._serves(limit, columns)):
+            reference = "expected" if self._counts.supports_expected_information(columns) else "simulated"
+            return *self._expected.standardised(columns), reference
+        verdict = self.test("score", columns)
+        departures, variance = self._standardisation[:2] if verdict.reference == "rao-scott" else (self._observed, None)
+        scores, rank = departures.standardised(columns, variance)
+        if verdict.reference != "chi2" and scores.any():
+            scores *= np.sqrt(special.chdtri(rank, max(verdict.pvalue, np.finfo(float).tiny)) / (scores @ scores))
+        return scores, rank, "rao-scott" if verdict.reference == "rao-scott" else "chi2"
+
+    def calibrated(self, columns: BoolArray, statistic: float) -> float:
+        """Return the simulated p-value of a score statistic with expected information."""
+        return self._simulated("expected", columns, statistic)
+
+    def calibration_work(self) -> float:
+        """Return the part of `score_work` that is simulation."""
+        thin = not (self._robust or self.relaxation.dataset.facts.groups or self.has_limit("score", self.tested))
+        simulated = thin and not self._counts.supports_expected_information(self.tested)
+        return self._distribution.work("expected", self.tested) if simulated else 0.0
+
+    @property
+    def _expects(self) -> bool:
+        """Whether the rows are exact and independent, so that thin levels call for the expected information."""
+        facts = self.relaxation.dataset.facts
+        return self._calibrates and not self._robust and facts.likelihood == "exact" and not facts.groups
+
     # The calibrations.
 
     @cached_property
-    def _may_separate(self) -> bool:
+    def may_separate(self) -> bool:
         return self._counts.may_separate(self.tested)
 
     def _can_simulate(self, method: str) -> bool:
@@ -284,7 +321,7 @@ class NullModel:
         statistic, df = self._expected.statistic(columns), self._expected.informed(columns)[0].size
         if not self._counts.supports_expected_information(columns):
             # This fails if the null model itself can hardly ever be refitted.
-            pvalue = self._simulated("expected", columns, statistic)
+            pvalue = self.calibrated(columns, statistic)
             if not np.isnan(pvalue):
                 return Verdict(statistic, df, pvalue, "simulated")
         return chi_squared(statistic, df)._replace(reference="expected")

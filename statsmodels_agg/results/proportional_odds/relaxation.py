@@ -30,6 +30,8 @@ class Relaxation:
     results: "LogitResults"
     family: Family
     _fits: dict[bytes, Estimate | EstimationError] = field(default_factory=dict)
+    #: What the tests' summary should add.
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, results: "LogitResults") -> "Relaxation":

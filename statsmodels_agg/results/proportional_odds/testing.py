@@ -188,7 +188,7 @@ def legend(verdicts: Iterable[Verdict]) -> list[str]:
 
 
 def _context(relaxation: Relaxation) -> list[str]:
-    notes = ["A small p-value is evidence that the slopes differ between cuts."]
+    notes = ["A small p-value is evidence that the slopes differ between cuts.", *relaxation.notes]
     if relaxation.null_free.any():
         notes.append("The terms that are already non-parallel stay so, and are not tested.")
     covariance = relaxation.results.covariance
@@ -206,14 +206,15 @@ def calibration_note(test: ProportionalOddsTest) -> list[str]:
 
 def quick_score_test(results: "LogitResults", seconds: float) -> ProportionalOddsTest:
     """Return the score test for a table that prints it by default; refuse if it would keep the user waiting."""
-    streamed = results.facts.likelihood == "exact" and results.model.dataset.exact_rows is None
+    null = results.null_model(None)
+    streamed = results.facts.likelihood == "exact" and null.relaxation.dataset.exact_rows is None
     reading = _READING * results.nobs * results.family.size * streamed
-    if reading > seconds or (null := _null_model(results, None)).score_work() + reading > seconds:
+    if reading > seconds or null.score_work() + reading > seconds:
         raise UnsupportedError('It would take long for so large a model; ask for it with proportional_odds="score".')
     return ProportionalOddsTest(null, "score")
 
 
-def _null_model(results: "LogitResults", terms: str | Iterable[str] | None) -> NullModel:
+def null_model(results: "LogitResults", terms: str | Iterable[str] | None) -> NullModel:
     relaxation = Relaxation.of(results)
     return NullModel.of(relaxation, relaxation.null_free, relaxation.terms(terms))
 
@@ -253,5 +254,5 @@ def test_proportional_odds(
     """
     method = method.lower() if isinstance(method, str) else method
     check_choice("method", method, ("all", *_NAMES))
-    null = _null_model(self, terms)
+    null = self.null_model(terms)
     return ProportionalOddsTests(null) if method == "all" else ProportionalOddsTest(null, method)

@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from statsmodels_agg._keywords import suggestion
+from statsmodels_agg.design.outcome import label
 from statsmodels_agg.results.effects import MarginalEffects
+from statsmodels_agg.results.effects.margins import Margins
 from statsmodels_agg.results.odds_ratios import ratio_caveat, ratio_positions
 from statsmodels_agg.results.record import FitResults, unwrapped
 from statsmodels_agg.results.tables.figures import Estimate, Level, column_label, level_label, text_labels
-from statsmodels_agg.results.tables.other_models import OtherFit
+from statsmodels_agg.results.tables.other_models import OtherFit, other_effects
 
 __all__ = ["Estimates", "choose", "column_label", "level_label", "text_labels"]
 
@@ -45,7 +47,9 @@ class Estimates:
 
     @classmethod
     def of(cls, source: Any, alpha: float, *, odds_ratios: bool = False) -> "Estimates":
-        """Read a fit of any kind, marginal effects, or the frame from `odds_ratios`."""
+        """Read a fit of any kind, margins, marginal effects, or the frame from `odds_ratios`."""
+        if isinstance(source, Margins):
+            return _from_margins(source, alpha)
         if isinstance(source, MarginalEffects):
             return _from_effects(source, alpha)
         if isinstance(source, pd.DataFrame) and set(_RATIO_COLUMNS) <= set(source):
@@ -53,6 +57,9 @@ class Estimates:
             return cls("Odds ratios", [Estimate("slope", str(n), None, v, np.nan, *rest) for n, v, *rest in rows])
         if isinstance(fit := unwrapped(source), FitResults):
             return _from_fit(fit, alpha, odds_ratios)
+        if OtherFit.reads_effects(source):
+            figures, other = other_effects(source, alpha), OtherFit(unwrapped(source.results))
+            return cls("Marginal effects", figures, other, other.by_level, derived=True)
         if not OtherFit.reads(fit):
             raise TypeError(
                 "Expected a fit from statsmodels_agg or statsmodels, margins, get_margeff() or odds_ratios(), not "
@@ -80,14 +87,20 @@ class Estimates:
 
     def references(self) -> dict[str, Level]:
         """Return the level with which each factor's others are compared, where there is one."""
-        levels: Mapping[str, list[str]] = self.fit.factor_levels() if isinstance(self.fit, OtherFit) else {}
+        levels: Mapping[str, Sequence[Any]] = self.fit.factor_levels() if isinstance(self.fit, OtherFit) else {}
         if isinstance(self.fit, FitResults):
-            levels = {code: [*map(str, factor.levels)] for code, factor in self.fit.schema.factors.items()}
+            levels = {code: factor.levels for code, factor in self.fit.schema.factors.items()}
         shown: dict[str, set[str]] = {}
         for level in (level for figure in self.figures for level in figure.levels() if level.treated):
             shown.setdefault(level.factor, set()).add(level.name)
-        rest = {code: set(levels.get(code, ())) - names for code, names in shown.items()}
-        return {code: Level(code, names.pop(), True) for code, names in rest.items() if len(names) == 1}
+        rest = {
+            code: [x for x in levels.get(code, ()) if not {str(x), repr(x)} & names] for code, names in shown.items()
+        }
+        return {
+            code: Level(code, own[0] if isinstance(own[0], str) else repr(own[0]), True)
+            for code, own in rest.items()
+            if len(own) == 1
+        }
 
 
 def choose(sources: list[Estimates], keep: Any, drop: Any) -> list[list[Estimate]]:
@@ -122,10 +135,30 @@ def _from_effects(effects: MarginalEffects, alpha: float) -> Estimates:
     estimates = [
         Estimate("slope", name, level, *figures[:, i, k])
         for i, name in enumerate(effects.names)
-        for k, level in enumerate(effects.results.family.levels)
+        for k, level in enumerate(effects.labels)
     ]
     notes = [f"Marginal effects ({effects.heading}) {effects.place}.", *effects.notes]
     return Estimates("Marginal effects", estimates, unwrapped(effects.results), True, notes, derived=True)
+
+
+def _from_margins(margins: Margins, alpha: float) -> Estimates:
+    frame, texts = margins.to_frame(alpha), replace(margins, bases={}).row_labels()
+    if margins.probabilities:
+        frame[["pvalue", "statistic"]] = np.nan
+    values = frame[["estimate", "std_err", "conf_low", "conf_high", "pvalue", "statistic"]].to_numpy()
+    bases = {name: label(value) for name, value in margins.bases.items()}
+    figures = []
+    for row, own in zip(texts.to_dict("records"), values, strict=True):
+        compared = {name: (text, *([bases[name]] if name in bases else [])) for name, text in row.items()}
+        level, variable = " vs ".join(compared.pop("level")), compared.pop("variable", ("",))
+        settings = [*[("", variable)] * (len(variable) > 1), *((str(name), pair) for name, pair in compared.items())]
+        column = variable[0] if len(variable) == 1 else ""
+        figures.append(
+            Estimate("slope", column or "All rows" * (not settings), level, *own)._replace(at=tuple(settings))
+        )
+    kind = margins.title.partition(": differences by ")
+    notes = [f"{margins.title}.", *margins.notes]
+    return Estimates("Differences" if kind[1] else kind[0], figures, unwrapped(margins.results), True, notes, True)
 
 
 def _from_fit(fit: FitResults, alpha: float, odds_ratios: bool) -> Estimates:
@@ -137,7 +170,7 @@ def _from_fit(fit: FitResults, alpha: float, odds_ratios: bool) -> Estimates:
         columns = family.scale_columns if role == "scale" else family.columns
         own = "" if role == "cut" else name if column is None else columns[column]
         figures.append(Estimate(role, own, None if equation is None else family.equations[equation], *row))
-    estimates = Estimates("Coefficients", figures, fit, not family.ordered and len(family.levels) > 1)
+    estimates = Estimates("Coefficients", figures, fit, not (family.ordered or family.known_cuts))
     if not odds_ratios:
         return estimates
     ratio_positions(family)  # refuses a link that has no odds

@@ -12,6 +12,8 @@ from statsmodels_agg._keywords import suggestion
 _JOIN = re.compile(r":(?![^\[]*\])(?![^(]*\))")
 #: A factor's columns are named after it, with the level in brackets.
 _LEVEL = re.compile(r"([^\[(]+(?:\(.*?\))?)\[(T\.|)(.*)\]", re.DOTALL)
+#: What stands between two levels in a cut or a contrast.
+_BETWEEN = re.compile(r"(\|| vs )")
 _CATEGORICAL = re.compile(r"""(?:C\()?Q\(["'](.*?)["']\).*|C\(([\w.]+)(?:,.*)?\)""")
 
 
@@ -30,8 +32,13 @@ class Level(NamedTuple):
 
     @property
     def plain(self) -> str:
-        """The name with 2.0 as "2", so that a missing value, which turns integers into floats, renames nothing."""
-        return re.sub(r"^(-?\d+)\.0$", r"\1", self.name)
+        """The name as a reader would write it: a band from `pd.cut` as "(0, 25]", and 2.0 as "2"."""
+        name = re.sub(r"np\.\w+\((.*?)\)", r"\1", self.name)
+        if band := re.fullmatch(r"Interval\((.*), closed='(\w+)'\)", name):
+            return (
+                f"{'[' if band[2] in ('left', 'both') else '('}{band[1]}{']' if band[2] in ('right', 'both') else ')'}"
+            )
+        return re.sub(r"^(-?\d+)\.0$", r"\1", name)
 
     def keys(self) -> list[str]:
         """Return the keys of `labels` that name this level of this factor alone."""
@@ -77,6 +84,8 @@ class Estimate(NamedTuple):
     rank: int = 0
     #: Whether it only marks a factor's reference level.
     is_reference: bool = False
+    #: For margins, each variable that was set or grouped by, with its value or the two values that are compared.
+    at: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
     def exponentiated(self) -> "Estimate":
         with np.errstate(over="ignore", invalid="ignore"):
@@ -87,19 +96,21 @@ class Estimate(NamedTuple):
         """Return the names by which `keep` and `drop` can choose it."""
         parts = [level.factor if (level := Level.of(part)) else part for part in _JOIN.split(self.column)]
         terms = {":".join(parts), ":".join(_spellings(part)[-1] for part in parts)}
-        names = {self._replace(column=term, equation=None).name() for term in terms}
+        names = {self._replace(column=term, equation=None, at=()).name() for term in {*terms, self.column}}
         return {self.name(), self.name(with_equation=False), self.role, *names}
 
     def levels(self) -> list[Level]:
         """Return the factors' levels that its column involves."""
-        return [level for part in _JOIN.split(self.column) if (level := Level.of(part))]
+        own = [level for part in _JOIN.split(self.column) if (level := Level.of(part))]
+        return own + [Level(name, value, False) for name, values in self.at for value in values]
 
     def label_keys(self) -> set[str]:
         """Return the keys of `labels` that have an effect on it."""
         keys = {self.name(), self.name(with_equation=False), self.column}
         keys.update(key for part in _JOIN.split(self.column) for key in _spellings(part))
         keys.update(key for level in self.levels() for key in [*_spellings(level.factor), *level.keys()])
-        return keys if self.equation is None else keys | {self.equation, *self.equation.split("|")}
+        keys.update(self.column.split(" (")[:1])
+        return keys if self.equation is None else keys | {self.equation, *_BETWEEN.split(self.equation)}
 
     def name(self, labels: Mapping[str, str] | None = None, *, with_equation: bool = True) -> str:
         """Return the parameter's name, with the user's labels for the whole or for its columns and levels."""
@@ -107,10 +118,19 @@ class Estimate(NamedTuple):
             return whole
         stem = {"cut": "cut", "scale": "scale[{}]"}.get(self.role, "{}").format(column_label(self.column, labels))
         plain = self.name(with_equation=False) if labels else stem
-        stem = (labels or {}).get(plain, stem)
+        settings = ", ".join(_setting(name, values, labels or {}) for name, values in self.at)
+        stem = (labels or {}).get(plain, ", ".join(filter(None, [stem, settings]))) if labels or settings else stem
         if self.equation is None or not with_equation:
             return stem
-        return f"{stem}{' ' * (stem != plain)}[{level_label(self.equation, labels)}]"
+        return f"{stem}{' ' * bool(labels and stem != plain)}[{level_label(self.equation, labels)}]"
+
+
+def _setting(name: str, values: tuple[str, ...], labels: Mapping[str, str]) -> str:
+    """Return text such as "Age = 40" or "Sex: female vs male"."""
+    if not name:
+        return " vs ".join(column_label(value, labels) for value in values)
+    texts = " vs ".join(Level(name, value, False).text(labels) for value in values)
+    return f"{labels.get(name, name)}{': ' if ' vs ' in texts else ' = '}{texts}"
 
 
 def column_label(column: str, labels: Mapping[str, str] | None) -> str:
@@ -125,14 +145,14 @@ def column_label(column: str, labels: Mapping[str, str] | None) -> str:
 def _part_label(part: str, labels: Mapping[str, str]) -> str:
     if (level := Level.of(part)) is None:
         return _first(labels, _spellings(part)) or part
-    if part not in labels and (heading := level.heading(labels)) is not None:
+    if (heading := level.heading(labels)) is not None:
         return f"{heading}: {level.text(labels)}"
     return _first(labels, level.keys()) or part
 
 
 def level_label(equation: str, labels: Mapping[str, str] | None) -> str:
     labels = labels or {}
-    return labels.get(equation) or "|".join(labels.get(level, level) for level in equation.split("|"))
+    return labels.get(equation) or "".join(labels.get(level, level) for level in _BETWEEN.split(equation))
 
 
 def text_labels(labels: Mapping[Any, Any] | None) -> dict[str, str]:

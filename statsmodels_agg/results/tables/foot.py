@@ -52,7 +52,11 @@ def row_names(sources: Sequence[Estimates]) -> set[str]:
 
 
 def foot(
-    sources: Sequence[Estimates], names: Sequence[str], statistics: Sequence[str], test: bool | str, labels: Entries
+    sources: Sequence[Estimates],
+    names: Sequence[str],
+    statistics: Sequence[str] | None,
+    test: bool | str,
+    labels: Entries,
 ) -> tuple[dict[str, list[str]], list[str]]:
     """Return the rows by label, each with an entry per result, and the notes.
 
@@ -66,7 +70,9 @@ def foot(
     for label, row in rows.items():
         if set(row) <= {"Yes", ""}:
             rows[label] = [text or "No" * (source.fit is not None) for text, source in zip(row, sources, strict=True)]
-    rows |= _rows([_statistics(source.fit, statistics) for source in sources]) | _rows([own for own, _ in tests])
+    rows |= _rows([_statistics(s.fit, _usual(s) if statistics is None else statistics) for s in sources]) | _rows(
+        [own for own, _ in tests]
+    )
     common = " ".join(f"{label}: {text}." for label, text in shared.items() if (label, text) not in _USUAL)
     remarks = [
         [*source.notes, *(source.fit.remarks() if source.fit else ()), *own]
@@ -99,6 +105,10 @@ def _description(source: Estimates, labels: Entries) -> Entries:
             entries["Base level"] = family.levels[0] if len(family.equations) < len(family.levels) else "none"
     entries |= fit.description()
     return entries | {"Base level": level_label(entries["Base level"], labels)}
+
+
+def _usual(source: Estimates) -> Sequence[str]:
+    return ("nobs",) if source.derived else ("nobs", "llf", "prsquared", "rsquared", "aic", "bic")
 
 
 def _statistics(fit: FitResults | OtherFit | None, statistics: Sequence[str]) -> Entries:
@@ -172,7 +182,7 @@ def _test(source: Estimates, method: bool | str, seconds: float) -> tuple[Entrie
     figures = [Figure(f"{fixed(test.statistic, 2)} ({test.df})"), probability(test.pvalue)]
     partly = fit.family.free.any() and not fit.family.free.all()
     notes = ["The test of proportional odds covers the terms that are still parallel."] if partly else []
-    rows = dict(zip(_test_rows(test.assumption.capitalize(), chosen), figures, strict=True))
+    rows: Entries = dict(zip(_test_rows(test.assumption.capitalize(), chosen), figures, strict=True))
     return rows, notes + calibration_note(test)
 
 

@@ -25,7 +25,7 @@ def _attribute(owner: Any, path: str, default: Any = None) -> Any:
         try:
             for name in path.split("."):
                 owner = getattr(owner, name)
-        except (AttributeError, NotImplementedError, ValueError):
+        except (AttributeError, NotImplementedError, TypeError, ValueError):
             return default
     return default if owner is None else owner
 
@@ -39,6 +39,10 @@ class OtherFit:
     @staticmethod
     def reads(results: Any) -> bool:
         return _attribute(results, "params") is not None and _attribute(results, "model.exog_names") is not None
+
+    @staticmethod
+    def reads_effects(source: Any) -> bool:
+        return type(source).__name__ in ("DiscreteMargins", "GEEMargins")
 
     def _is(self, *classes: str) -> bool:
         return any(kind.__name__ in classes for kind in type(self.results.model).__mro__)
@@ -72,12 +76,11 @@ class OtherFit:
     def rows(self) -> pd.Index | None:
         return _attribute(self.results, "model.data.row_labels")
 
-    def factor_levels(self) -> dict[str, list[str]]:
+    def factor_levels(self) -> dict[str, Any]:
         """Return the levels of a formula's factors, under either formula engine."""
         spec = _attribute(self.results, "model.data.model_spec") or _attribute(self.results, "model.data.design_info")
         levels = {f.name(): info.categories or () for f, info in _attribute(spec, "factor_infos", {}).items()}
-        levels |= {str(f): state.levels for f, state in _attribute(spec, "factor_contrasts", {}).items()}
-        return {code: [*map(str, own)] for code, own in levels.items()}
+        return levels | {str(f): state.levels for f, state in _attribute(spec, "factor_contrasts", {}).items()}
 
     def check_odds_ratios(self) -> None:
         if not (self._link == "logit" or self._is("Logit", "MNLogit", "ConditionalLogit", "ConditionalMNLogit")):
@@ -95,6 +98,7 @@ class OtherFit:
             return [Estimate(_role(name), name, level, *row) for (name, level), row in zip(places, table, strict=True)]
         further = self._cuts(alpha) if self._is("OrderedModel") else self._variances() if self._is("MixedLM") else []
         size = model.k_fe if self._is("MixedLM") else len(table) - len(further)
+        names = [*map(str, _attribute(model, "data.param_names", names))] if len(names) < size else names
         names = names[:size] + [f"parameter {j + 1}" for j in range(len(names), size)]
         figures = [Estimate(_role(name), name, None, *row) for name, row in zip(names, table, strict=False)]
         if figures[-1].column == "alpha" and _attribute(model, "k_extra"):
@@ -166,6 +170,17 @@ class OtherFit:
     def remarks(self) -> list[str]:
         settled = _attribute(self.results, "mle_retvals", {}).get("converged", _attribute(self.results, "converged", 1))
         return [] if settled else ["The fit did not converge."]
+
+
+def other_effects(effects: Any, alpha: float) -> list[Estimate]:
+    """Read what the `get_margeff` of statsmodels returns."""
+    frame = effects.summary_frame(alpha)
+    levels = OtherFit(effects.results).levels
+    figures = []
+    for i, (key, value, se, statistic, pvalue, low, high) in enumerate(frame.itertuples()):
+        level, name = (levels[i * len(levels) // len(frame)], key[1]) if isinstance(key, tuple) else (None, key)
+        figures.append(Estimate("slope", str(name), level, value, se, low, high, pvalue, statistic))
+    return figures
 
 
 def _role(name: str) -> str:

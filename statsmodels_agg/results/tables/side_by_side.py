@@ -10,6 +10,7 @@ import numpy as np
 from statsmodels_agg._keywords import check_choice, strict_keywords
 from statsmodels_agg.results.layout import Table
 from statsmodels_agg.results.markup import Figure, Indented, Joined, fixed, number, probability
+from statsmodels_agg.results.record import FitResults
 from statsmodels_agg.results.tables.estimates import Estimates, choose
 from statsmodels_agg.results.tables.figures import Estimate, Level, checked_labels, level_label
 from statsmodels_agg.results.tables.foot import foot, row_names
@@ -54,7 +55,7 @@ class _Style:
 
     def headed_level(self, figure: Estimate) -> Level | None:
         """Return the figure's level, if it is one of a factor that has a label."""
-        level = Level.of(figure.column) if _section(figure) < 2 else None
+        level = Level.of(figure.column) if _section(figure) < 2 and not figure.at else None
         return level if level and level.heading(self.labels) is not None else None
 
 
@@ -72,7 +73,7 @@ def summary_table(
     stars: bool | Sequence[float] = True,
     digits: int = 3,
     wide: bool | None = None,
-    statistics: Sequence[str] = ("nobs", "llf", "prsquared", "rsquared", "aic", "bic"),
+    statistics: Sequence[str] | None = None,
     proportional_odds: bool | str = True,
     extra_rows: Mapping[str, Sequence[Any]] | None = None,
     title: str = "",
@@ -105,9 +106,10 @@ def summary_table(
     wide : bool, optional
         Give a column to each level of a nominal fit, and to each cut of a fit with non-parallel slopes. By default
         only the latter get them. Margins always do.
-    statistics : list of str
+    statistics : list of str, optional
         From nobs, llf, llnull, prsquared, rsquared, rsquared_adj, llr, llr_pvalue, df_model, aic, bic, gof_pvalue and
-        the kinds of `pseudo_rsquared`. One that is not valid is blank.
+        the kinds of `pseudo_rsquared`. One that is not valid is blank. By default fits get nobs, llf, an R-squared, aic
+        and bic, and margins get nobs.
     proportional_odds : bool or {"score", "wald", "lr", "brant"}
         True gives the score test for each fit where that is valid and quick. A test that is left out gets a note.
     extra_rows : dict, optional
@@ -146,12 +148,8 @@ def summary_table(
     sources = [Estimates.of(item, alpha, odds_ratios=bool(ratio)) for item, ratio in zip(results, ratios, strict=True)]
     forms = [errors if errors != "auto" else "ci" if source.kind == "Odds ratios" else "se" for source in sources]
     extra = {str(key): _own_row(_each(row, results, f"extra_rows[{key!r}]")) for key, row in (extra_rows or {}).items()}
+    style = _Style(_checked_digits(digits), _star_levels(stars), _labels(labels, sources, set(extra)))
     references = [source.references() for source in sources]
-    figures = [figure for source in sources for figure in source.figures]
-    figures += [_reference(figures[0], level) for own in references for level in own.values()]
-    levels = {level for source in sources for level in source.outcome[1]}
-    texts = checked_labels(labels, figures, levels, row_names(sources) | set(extra))
-    style = _Style(_checked_digits(digits), _star_levels(stars), texts)
     chosen = [_with_references(*pair, style) for pair in zip(choose(sources, keep, drop), references, strict=True)]
     columns = _columns(sources, chosen, wide)
     rows, remarks = foot(sources, names, statistics, proportional_odds, style.labels)
@@ -170,6 +168,19 @@ def _each(values: Any, results: Sequence[Any], option: str) -> list[Any]:
     if len(listed) != len(results):
         raise ValueError(f"{option} needs an entry for each of the {len(results)} results, not {len(listed)}.")
     return listed
+
+
+def _labels(labels: Mapping[Any, str] | None, sources: list[Estimates], own_rows: set[str]) -> dict[str, str]:
+    """Check the labels. Those of a fit also serve its margins, whichever of its terms they show."""
+    if not labels:
+        return {}
+    fits = [
+        Estimates.of(source.fit, 0.05) for source in sources if source.derived and isinstance(source.fit, FitResults)
+    ]
+    figures = [figure for source in sources + fits for figure in source.figures]
+    figures += [_reference(figures[0], level) for source in sources + fits for level in source.references().values()]
+    levels = {level for source in sources for level in source.outcome[1]}
+    return checked_labels(labels, figures, levels, row_names(sources) | own_rows)
 
 
 def _own_row(entries: list[Any]) -> list[str]:
