@@ -25,6 +25,10 @@ _TRAITS = (
 _REACH, _STEPS = 7.0, (0.005, 0.8)
 
 
+def ignoring_effects(*_: Any, **__: Any) -> NoReturn:
+    raise UnsupportedError("This calculation would ignore the random effects, so a multilevel fit refuses it.")
+
+
 @dataclass(frozen=True, eq=False)
 class RandomEffects:
     """The effects of one random term. Their covariance is B L L' B', with the entries of the triangle L in theta.
@@ -122,11 +126,8 @@ class Multilevel(Family):
     def parameters(self) -> tuple[Parameter, ...]:
         return self.fixed.parameters + tuple(parameter for term in self.terms for parameter in term.parameters)
 
-    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise UnsupportedError("This calculation would ignore the random effects, so a multilevel fit refuses it.")
-
-    shares = log_derivatives = threshold_gradients = simulate = with_columns = with_constant = _refuse
-    parts = basis = property(_refuse)
+    shares = log_derivatives = threshold_gradients = simulate = with_columns = with_constant = ignoring_effects
+    parts = basis = property(ignoring_effects)
 
     # The covariance of the effects.
 

@@ -16,7 +16,7 @@ from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
 from statsmodels_agg.estimation.scale import ScaleCentring, with_centred_scale
 from statsmodels_agg.families import Family
 from statsmodels_agg.families.laws import IntervalLaw
-from statsmodels_agg.families.multilevel import Multilevel, RandomEffects
+from statsmodels_agg.families.multilevel import Multilevel, ignoring_effects, RandomEffects
 from statsmodels_agg.inference.covariance import CovarianceSpec
 from statsmodels_agg.inference.sampling import SamplingDesign, StratifiedDesign
 from statsmodels_agg.kinds.dataset import Assessment, Method
@@ -102,7 +102,7 @@ class MultilevelDataset(SampleDataset):
     def objective(self, family: Family) -> MarginalLikelihood:
         """Return the objective that a fit of this family settled on; before one, with as many points as most need."""
         if not isinstance(family, Multilevel):
-            raise UnsupportedError("This calculation would ignore the random effects, so a multilevel fit refuses it.")
+            ignoring_effects()
         if family.names in self._objectives:
             return self._objectives[family.names].changed(family=family)
         ample = [points for points in multilevel.rules(self.grouped.order.size) if points <= 15][-1]
@@ -161,7 +161,7 @@ class MultilevelDataset(SampleDataset):
             raise UnsupportedError("Its binary models would ignore the random effects. Use the Wald or LR test.")
 
     def null_value(self, family: Family) -> float:
-        raise UnsupportedError("A multilevel model has no one null model.")
+        ignoring_effects()
 
     def sampling(self, spec: CovarianceSpec) -> SamplingDesign:
         if self.is_crossed:

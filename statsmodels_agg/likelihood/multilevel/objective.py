@@ -13,11 +13,12 @@ from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.families import Family
 from statsmodels_agg.families.laws import Law
-from statsmodels_agg.families.multilevel import Multilevel
+from statsmodels_agg.families.multilevel import Multilevel, ignoring_effects
 from statsmodels_agg.likelihood.multilevel.rows import Adjoints, Groups, RowModel, inner
 from statsmodels_agg.likelihood.objective import Derived, Likelihood, Objective
 from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.likelihood.term import Evaluation, Term
+from statsmodels_agg.limits import check_memory
 
 Result = TypeVar("Result")
 
@@ -71,7 +72,7 @@ class GroupedRows(Term):
         return np.broadcast_to(1.0, self.groups.n_independent)
 
     def evaluate(self, law: Law, coefficients: FloatArray, order: int) -> Evaluation:
-        raise UnsupportedError("This calculation would ignore the random effects, so a multilevel fit refuses it.")
+        ignoring_effects()
 
     def serves(self, family: Family) -> bool:
         return True
@@ -86,6 +87,8 @@ class GroupedRows(Term):
         size = min(self.piece_rows, leaves * len(self.rows) // self.groups.zeros().shape[-1])
         if size not in self._pieces:
             self._pieces[size] = [Piece(*piece) for piece in self.groups.pieces(size)]
+            cells = max(piece.groups.zeros().shape[-1] for piece in self._pieces[size]) * points**self.order.size
+            check_memory(32 * cells, "The quadrature of the largest group", "Use fewer points, with quadrature=.")
         return self._pieces[size]
 
     def model(self, family: Multilevel, theta: FloatArray, rows: slice) -> RowModel:
@@ -240,8 +243,11 @@ class MarginalLikelihood(Likelihood):
         the slope of a covariate made of the modes.
         """
         family, size, known = self.family, self.family.fixed.size, self.memory.sketch
-        if known is not None and np.abs(theta - known[0]) @ self._reach < (_UNMOVED if self.nuisance.size else _NEARBY):
-            return known[1]
+        if known is not None:
+            near = np.abs(theta - known[0]) @ self._reach < (_UNMOVED if self.nuisance.size else _NEARBY)
+            # Newton asks at its neutral point only for a curvature that separation has not flattened.
+            if near or np.array_equal(theta, self.neutral):
+                return known[1]
         own = family.working(theta)[:size]
 
         def piece_hessian(piece: Piece, model: RowModel, modes: FloatArray) -> FloatArray:
@@ -273,8 +279,7 @@ class MarginalLikelihood(Likelihood):
             np.sqrt(n_groups) * precision / (1 + precision * family.working(theta)[size:] ** 2) ** 2
         )
         hessian = self.family.to_working(theta).pull_hessian(hessian)
-        if theta[family.positions("slope")].any() or known is None:  # Newton's neutral point is not worth keeping
-            self.memory.sketch = theta.copy(), hessian
+        self.memory.sketch = theta.copy(), hessian
         return hessian
 
     def _by_unit(self, theta: FloatArray, order: int) -> list[FloatArray]:
