@@ -16,7 +16,7 @@ from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
 from statsmodels_agg.estimation.scale import ScaleCentring, with_centred_scale
 from statsmodels_agg.families import Family
 from statsmodels_agg.families.laws import IntervalLaw
-from statsmodels_agg.families.multilevel import Multilevel, ignoring_effects, RandomEffects
+from statsmodels_agg.families.multilevel import Multilevel, RandomEffects, ignoring_effects
 from statsmodels_agg.inference.covariance import CovarianceSpec
 from statsmodels_agg.inference.sampling import SamplingDesign, StratifiedDesign
 from statsmodels_agg.kinds.dataset import Assessment, Method

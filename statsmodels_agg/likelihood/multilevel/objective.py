@@ -10,7 +10,6 @@ import numpy as np
 
 from statsmodels_agg._threads import ordered_map, serial_blas
 from statsmodels_agg._typing import FloatArray, IntArray
-from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.families import Family
 from statsmodels_agg.families.laws import Law
 from statsmodels_agg.families.multilevel import Multilevel, ignoring_effects
