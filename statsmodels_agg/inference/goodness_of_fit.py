@@ -23,6 +23,7 @@ from statsmodels_agg.inference.covariance import CovarianceSpec, Meat
 from statsmodels_agg.inference.hypothesis import Verdict
 from statsmodels_agg.inference.rao_scott import cross_traces, moment_test, normal_traces
 from statsmodels_agg.inference.sampling import placed
+from statsmodels_agg.likelihood.coded import cross_product, scaled_scores
 from statsmodels_agg.likelihood.objective import RowScores
 from statsmodels_agg.likelihood.rows import Rows
 
@@ -122,11 +123,11 @@ class Cells:
         weighted = means * weights[:, None]
         cross, information = np.zeros((self.size, family.size)), np.zeros((family.size, family.size))
         for k in range(len(family.levels)):
-            scores = replace(rows, y=np.full(len(rows), k, dtype=np.int32)).family_scores(family, self.theta)
-            scores[probabilities[:, k] == 0] = 0.0
-            cross += self.matrix(weighted[:, [k]], cells[:, [k]]).T @ scores
-            scores *= np.sqrt(probabilities[:, k] * weights)[:, None]
-            information += scores.T @ scores
+            scores = replace(rows, y=np.full(len(rows), k, dtype=np.int32)).sparse_scores(family, self.theta)
+            roots = np.sqrt(probabilities[:, k] * weights)
+            scores = scaled_scores(scores, roots)
+            cross += cross_product(self.matrix((roots * values[:, k])[:, None], cells[:, [k]]), scores)
+            information += cross_product(scores, scores)
         squares = np.diag(np.bincount(cells.ravel(), (weighted * values).ravel(), self.size))
         return CellSums(
             np.bincount(cells[own, rows.y], values[own, rows.y] * weights, self.size).astype(float),
@@ -166,10 +167,10 @@ class NetResiduals(RowScores):
         return self.contrasts.shape[1]
 
     def blocks(self, rows: Rows) -> Iterator[tuple[FloatArray, FloatArray]]:
-        for block in rows.blocks(max(1024, _BLOCK_CELLS // (self.size + self.family.size))):
+        for block in rows.blocks(max(1024, _BLOCK_CELLS // (self.size + rows.score_width(self.family)))):
             probabilities, values, cells = self.cells.in_cells(block)
             residuals = (block.y[:, None] == np.arange(probabilities.shape[1])) - probabilities
-            explained = block.family_scores(self.family, self.theta) @ self.regression
+            explained = block.sparse_scores(self.family, self.theta) @ self.regression
             yield self.cells.matrix(residuals * values, cells) @ self.contrasts - explained, block.unit_weights
 
 
@@ -184,12 +185,12 @@ class GroupedFit(NamedTuple):
 
 def grouped_fit(cells: Cells, groups: int, read: Reader) -> GroupedFit:
     """Form the groups and add up their cells, in two passes over the rows."""
-    size, weights = max(1024, 4 * _BLOCK_CELLS // (cells.family.size + 8 * len(cells.family.levels))), np.zeros(2)
+    family, weights = cells.family, np.zeros(2)
 
     def blocks() -> Iterator[Rows]:
         for rows, sampling in read():
             weights[:] += (rows.unit_weights * sampling).sum(), rows.total_weight
-            yield from rows.blocks(size)
+            yield from rows.blocks(max(1024, 4 * _BLOCK_CELLS // (rows.score_width(family) + 8 * len(family.levels))))
 
     by_rank = ordered_sum(cells.variances, blocks())
     unit = float(weights[0] / weights[1])

@@ -15,6 +15,7 @@ from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.estimation.linalg import diagonal_scale
 from statsmodels_agg.inference.covariance import CovarianceSpec, Meat
+from statsmodels_agg.likelihood.coded import cross_product
 from statsmodels_agg.limits import check_memory
 
 #: Unweighted scores with a row for each row in use; or such rows in blocks, each with its weights. A block may be
@@ -116,8 +117,7 @@ class Tally:
             squares = squares * self.scales[self.codes[here]]
         if (squares != 1).any():
             scores = scores * np.sqrt(squares)[:, None]
-        products: Any = scores.T @ scores
-        sums.outer[:] += products if isinstance(products, np.ndarray) else products.toarray()
+        sums.outer[:] += cross_product(scores, scores)
 
 
 def score_sums(blocks: Iterable[tuple[FloatArray, FloatArray]], *tallies: Tally) -> list[ScoreSums]:

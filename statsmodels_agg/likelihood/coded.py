@@ -120,6 +120,21 @@ def sparse_jacobian(coefficients: ParameterMap) -> sparse.csr_array:
     return sparse.csr_array((np.ones(live.size), (live, table[live])), (table.size, coefficients.size))
 
 
+def scaled_scores(scores: Any, factors: FloatArray) -> Any:
+    """Multiply each row of dense or sparse scores in place. A factor of zero also clears NaN."""
+    dense = isinstance(scores, np.ndarray)
+    entries, factors = (scores, factors) if dense else (scores.data, factors.repeat(np.diff(scores.indptr)))
+    entries[factors == 0] = 0.0
+    entries *= factors[:, None] if dense else factors
+    return scores
+
+
+def cross_product(left: Any, right: Any) -> FloatArray:
+    """Return left.T @ right as a plain array, where either may be sparse."""
+    product = left.T @ right
+    return product if isinstance(product, np.ndarray) else product.toarray()
+
+
 def coded_ranges(x: CodedMatrix, dense: tuple[FloatArray, FloatArray]) -> tuple[FloatArray, FloatArray]:
     """Add the dummies' minima and maxima to those of the dense columns. They include zero, so none is centred."""
     low, high = np.zeros((2, x.width + 1))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from statsmodels_agg._coded import CodedMatrix, stored_width
+from statsmodels_agg._coded import CodedMatrix
 from statsmodels_agg._threads import ordered_map
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.families import Family
@@ -92,7 +92,7 @@ class Likelihood(Objective):
         rows = self.term
         if not (isinstance(rows, Rows) and isinstance(rows.x, CodedMatrix)):
             return self.score_blocks(theta)
-        size = max(1024, 4 * _SCORE_BLOCK_CELLS // (len(self.family.equations) * (stored_width(rows.x) + 1)))
+        size = max(1024, 4 * _SCORE_BLOCK_CELLS // rows.score_width(self.family))
         blocks = list(rows.blocks(size))
         return ordered_map(lambda block: (block.sparse_scores(self.family, theta), block.unit_weights), blocks)
 

@@ -110,10 +110,17 @@ class Rows(Term):
         replace(self, weights=None)._run(law, coefficients, scores=scores)
         return scores.T if layout is None else layout.scores(scores)
 
-    def sparse_scores(self, family: Family, theta: FloatArray) -> sparse.csr_array:
-        """Return `family_scores` without the zeros of the dummies."""
+    def sparse_scores(self, family: Family, theta: FloatArray) -> Any:
+        """Return `family_scores`, as a sparse array if dummies are held as codes."""
+        if not isinstance(self.x, CodedMatrix):
+            return self.family_scores(family, theta)
         parts = (sparse.csr_array(self._scores(law, own(theta))) @ sparse_jacobian(own) for law, own in family.parts)
         return reduce(add, parts)
+
+    def score_width(self, family: Family) -> int:
+        """Return about the numbers in a row of `sparse_scores`."""
+        coded = isinstance(self.x, CodedMatrix)
+        return min(len(family.equations) * (stored_width(self.x) + 1), family.size) if coded else family.size
 
     def serves(self, family: Family) -> bool:
         return True

@@ -129,6 +129,12 @@ def test_every_covariance(both, model, cov_type, cov_kwds):
     )
 
 
+@pytest.mark.parametrize("model", [smaf.ologit, smaf.mnlogit])
+@pytest.mark.parametrize("options", [{}, {"sampling_weights": "w"}])
+def test_goodness_of_fit(both, model, options):
+    both(lambda: [fitted(model, **options).fit().test_goodness_of_fit().pvalue], rtol=1e-6)
+
+
 def without_time(summary):
     return "\n".join(line for line in str(summary).splitlines() if "Time:" not in line)
 
