@@ -147,7 +147,7 @@ class Design:
     def assemble(self, values: Mapping[str, Value], n_rows: int) -> FloatArray:
         """Return the Fortran-ordered matrix from the factors' conformed values, none of them a `Bracket`."""
         width = len(self.columns)
-        _check_size(n_rows, width)
+        self._check_size(n_rows, width)
         if self._is_coded(n_rows):
             return np.asarray(self.compact(values, n_rows))
         matrix = np.empty((n_rows, width), order="F")
@@ -178,6 +178,10 @@ class Design:
         """The numbers that a row takes in `compact`, if there are many rows."""
         return len(self.columns) - sum(own.columns.size - 1 for own in self._dummy_codings)
 
+    def _check_size(self, n_rows: int, stored_width: int) -> None:
+        what = f"A design of {n_rows:,} rows and {len(self.columns):,} columns"
+        check_memory(8 * n_rows * stored_width, what, "Fit it from a file.")
+
     def _is_coded(self, n_rows: int) -> bool:
         return n_rows * len(self.columns) >= dummies.FEWEST_CELLS and bool(self._dummy_codings)
 
@@ -185,7 +189,7 @@ class Design:
         """Return `assemble`, or a `CodedMatrix` in its place if it would hold many dummies."""
         if not self._is_coded(n_rows):
             return self.assemble(values, n_rows)
-        _check_size(n_rows, self.stored_width)
+        self._check_size(n_rows, self.stored_width)
         coded = tuple(
             own.dummies(values, [_ingredient(values[code], choice) for code, choice in own.numbers], n_rows)
             for own in self._dummy_codings
@@ -237,10 +241,6 @@ class Design:
             f"{option} names {name!r}, which is not a term of the model.{suggestion(name, names)} "
             f"The terms are {listing(names, 20)}."
         )
-
-
-def _check_size(n_rows: int, width: int) -> None:
-    check_memory(8 * n_rows * width, f"A design of {n_rows:,} rows and {width:,} columns", "Fit it from a file.")
 
 
 def _least_width(term: tuple[str, ...], factors: Mapping[str, Factor]) -> int:

@@ -30,7 +30,7 @@ from statsmodels_agg.kinds.rows import SampleDataset
 from statsmodels_agg.kinds.suppressed import admitting_suppressed, with_suppressed_cells
 from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.rows import column_ranges
-from statsmodels_agg.limits import check_parameters
+from statsmodels_agg.limits import check_memory, check_parameters
 from statsmodels_agg.models import bayes, penalised
 from statsmodels_agg.models.holding import Call, Holding, Lookups, Unavailable
 from statsmodels_agg.models.optimisers import OPTIMISER_OPTIONS, choose_optimiser
@@ -322,6 +322,8 @@ class LogitModel(Saveable, GenericLikelihoodModel):
 
     def score_obs(self, params: Any) -> FloatArray:
         """Return each row's or cell's weighted share of `score`, as a row."""
+        if (rows := self.dataset.exact_rows) is not None:
+            check_memory(16 * len(rows) * self.family.size, "The scores of all rows", "Use fit's cov_type= for errors.")
         blocks = self._objective().score_blocks(self._vector(params))
         return np.concatenate([scores * weights[:, None] for scores, weights in blocks])
 

@@ -61,7 +61,7 @@ import resource, numpy as np, pandas as pd, statsmodels_agg.formula as smaf
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + 700_000_000,) * 2)
 rows = np.arange(100_000)
-smaf.ologit("y ~ C(g)", pd.DataFrame({"y": rows % 3, "g": rows % 1000}))
+smaf.ologit("y ~ C(g, Sum)", pd.DataFrame({"y": rows % 3, "g": rows % 1000}))
 """
     error = subprocess.run([sys.executable, "-c", program], capture_output=True, check=False, text=True).stderr
     assert "UnsupportedError: A design of 100,000 rows" in error and "ulimit" in error

@@ -273,3 +273,5 @@ def test_many_levels_take_little_memory(monkeypatch):
     assert fit.params["x"] == pytest.approx(0.8, abs=0.04)
     with pytest.raises(UnsupportedError, match="Writing out the dummies"):
         _ = fit.model.exog
+    with pytest.raises(UnsupportedError, match="The scores of all rows"):
+        fit.model.score_obs(fit.params)
