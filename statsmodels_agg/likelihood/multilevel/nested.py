@@ -95,6 +95,9 @@ class Hierarchy(Groups):
     def codes(self) -> list[IntArray]:
         return [self.runs[-1].codes] * sum(self.widths)
 
+    def afresh(self) -> "Hierarchy":
+        return Hierarchy(self.starts, self.widths)
+
     def zeros(self) -> FloatArray:
         return np.zeros((sum(self.widths), self.starts[-1].size - 1))
 

@@ -23,6 +23,8 @@ Result = TypeVar("Result")
 
 #: The rows in one thread's piece, unless that would be more than so many nodes times leaves.
 _PIECE_ROWS, _PIECE_NODES = 1 << 15, 1 << 20
+#: Beyond this, memory counts for more than the time that it takes to number a piece's rows again.
+_MANY_ROWS = 1 << 19
 #: The last step towards the modes, whose square is their error: as a rule, and where the score is differenced.
 _MODE_STEP, _FINE_MODE_STEP = 5e-5, 1e-7
 #: The step of that difference in standard errors, per root of a row's weight, and its least size.
@@ -162,6 +164,8 @@ class MarginalLikelihood(Likelihood):
         found = np.empty_like(start)
 
         def run(piece: Piece) -> Result | None:
+            if len(self.term.rows) > _MANY_ROWS:
+                piece = piece._replace(groups=piece.groups.afresh())
             with np.errstate(all="ignore"):
                 model = self.term.model(self.family, theta, piece.rows)
                 if not model.intervals.in_order:

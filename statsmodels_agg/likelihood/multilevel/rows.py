@@ -250,6 +250,10 @@ class Groups(ABC):
         """Each row's independent group."""
         return np.zeros_like(self.codes[0])
 
+    def afresh(self) -> "Groups":
+        """Return the same groups, without whatever is cached for each row and is quick to find again."""
+        return self
+
     @abstractmethod
     def zeros(self) -> FloatArray:
         """Return effects of zero."""
