@@ -13,6 +13,7 @@ from statsmodels_agg.models.nominal import MultinomialLogit, OneVsRestLogit
 from statsmodels_agg.models.ordered import AdjacentCategoryLogit, ContinuationRatioLogit, CumulativeLogit
 from statsmodels_agg.models.paper import CompositeOvR, MixedSymbolicLogit, SymbolicOvR
 from statsmodels_agg.results.base import LogitResults
+from statsmodels_agg.results.marginaleffects import marginaleffects_model
 from statsmodels_agg.results.tables import summary_table
 from statsmodels_agg.storage.loading import load, load_pickle
 
@@ -45,5 +46,6 @@ __all__ = [
     "load",
     "load_pickle",
     "marginal_histograms",
+    "marginaleffects_model",
     "summary_table",
 ]

@@ -294,7 +294,7 @@ class Dataset(ABC):
         )
 
     def frame(self) -> pd.DataFrame:
-        """Return the formula's variables on the fitted rows, as ``model.data.frame``."""
+        """Return the formula's variables on the fitted rows, as ``model.data.frame``; ``attrs`` names any weights."""
         raise AttributeError("These data are not a frame in memory.")
 
     def table_positions(self) -> IntArray | None:

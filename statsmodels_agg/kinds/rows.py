@@ -97,10 +97,15 @@ class SampleDataset(Dataset):
         columns = {
             name: getattr(column, "array", column) for name, column in self.variables.items() if column.ndim == 1
         }
+        if isinstance(self.schema.offset, str):
+            columns.setdefault(self.schema.offset, self.sample.offset)
         frame = pd.DataFrame(columns, self.index)
-        return frame.astype(
-            {name: "category" for name, column in frame.items() if pd.api.types.is_string_dtype(column)}
-        )
+        frame = frame.astype({name: "category" for name, one in frame.items() if pd.api.types.is_string_dtype(one)})
+        if self.facts.weighting != "none":
+            names = self.facts.weight_columns
+            frame.attrs["weights"] = name = names[0] if len(names) == 1 and names[0].isidentifier() else "fit_weights"
+            frame[name] = self.sample.weights
+        return frame
 
     def _columns(self, piece: slice) -> dict[str, Any]:
         assert self.variables is not None

@@ -1,11 +1,14 @@
 """What statsmodels expects of a model: the labelling in ``model.data``, and scores that count observations."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from statsmodels.base.data import PandasData
+
+from statsmodels_agg.results.marginaleffects import design_rows
 
 
 class Labels(PandasData):
@@ -23,6 +26,11 @@ class Labels(PandasData):
         if self._frame is None:
             raise AttributeError("frame")
         return self._frame()
+
+    @property
+    def design_info(self) -> Callable[[Any], Any]:
+        """What marginaleffects calls, in place of patsy, to prepare its rows."""
+        return partial(design_rows, self.frame.attrs.get("weights"))
 
     def _index(self) -> pd.Index:
         """Return the parameters' names, built once. Each caller gets a view, so naming one index names no other."""

@@ -52,20 +52,51 @@ def test_maketables(fits):
     assert_shows_every_figure(table.make(type="tex"), fits)
 
 
+@pytest.fixture(params=["results", "adapter"])
+def offer(request):
+    """How a fit is handed to marginaleffects, whose own adapter fails on any float column under Polars 2."""
+    pytest.importorskip("marginaleffects")
+    if request.param == "adapter":
+        return sma.marginaleffects_model
+    if not pytest.importorskip("polars").__version__.startswith("1."):
+        pytest.skip("marginaleffects reads statsmodels' results only under Polars 1")
+    return lambda res: res
+
+
+def as_frame(theirs, *order):
+    return pd.DataFrame(theirs.to_dict(as_series=False)).sort_values([*order, "group"])
+
+
 @pytest.mark.parametrize("build", BUILDERS)
-def test_marginaleffects_agrees(data, build):
-    marginaleffects = pytest.importorskip("marginaleffects")
+def test_marginaleffects_agrees(data, build, offer):
+    from marginaleffects import avg_predictions, avg_slopes
+
     res = build(FORMULA, data).fit()
-    theirs = pd.DataFrame(marginaleffects.avg_slopes(res).to_dict(as_series=False))
-    ours = res.get_margeff()
-    for term, row in zip(
-        ("selfLR", "age", "school"), map(ours.names.index, ("selfLR", "age", "school[T.more]")), strict=True
-    ):
-        found = theirs[theirs["term"] == term].sort_values("group")
-        np.testing.assert_allclose(found["estimate"], ours.margeff[row], rtol=1e-4, atol=1e-8)
-        np.testing.assert_allclose(found["std_error"], ours.margeff_se[row], rtol=1e-2, atol=1e-5)
-    means = marginaleffects.avg_predictions(res).sort("group")
-    np.testing.assert_allclose(means["estimate"], res.get_prediction(average=True).predicted.iloc[0])
+    theirs, ours = as_frame(avg_slopes(offer(res)), "term"), res.margins(["age", "school", "selfLR"])
+    np.testing.assert_allclose(theirs["estimate"], ours.estimate, rtol=1e-4, atol=1e-8)
+    np.testing.assert_allclose(theirs["std_error"], ours.std_err, rtol=1e-2, atol=1e-5)
+    np.testing.assert_allclose(as_frame(avg_predictions(offer(res)))["estimate"], res.margins().estimate)
+
+
+def test_marginaleffects_keeps_splines_and_is_held_to_the_weights(data, offer):
+    from marginaleffects import avg_comparisons, avg_predictions, predictions
+
+    data = data.assign(w=1 + data.TVnews**2, shift=data.income / 20)
+    formula = "y ~ standardize(selfLR) + bs(age, df=4) + school"
+    res = smaf.ologit(formula, data, sampling_weights="w", offset="shift", scale="selfLR").fit()
+    old = data.loc[data.age > 60, ["selfLR", "age", "school", "shift"]].astype({"school": "category"})
+    theirs = as_frame(predictions(offer(res), newdata=old), "rowid")
+    np.testing.assert_allclose(theirs["estimate"], res.predict(old).to_numpy().ravel())
+    pairs = [
+        (avg_predictions(offer(res), wts="w"), res.margins()),
+        (avg_comparisons(offer(res), variables="school", wts="w"), res.margins("school")),
+    ]
+    for theirs, ours in pairs:
+        np.testing.assert_allclose(as_frame(theirs)["estimate"], ours.estimate)
+        np.testing.assert_allclose(as_frame(theirs)["std_error"], ours.std_err, rtol=1e-3)
+    for call in (avg_predictions, avg_comparisons, lambda model: predictions(model, by="school")):
+        with pytest.raises(sma.UnsupportedError, match="wts='w'"):
+            call(offer(res))
 
 
 def test_naming_one_index_names_no_other(fits):
