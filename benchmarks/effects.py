@@ -1,27 +1,47 @@
-"""Time marginal effects and prediction intervals on a million rows, against one fit by edi-kernels."""
+"""Time margins and prediction intervals on a million rows, in fits of the same model."""
+
+from time import process_time
+
+import numpy as np
 
 import statsmodels_agg.formula as smaf
 from benchmarks.designs import simulate
-from benchmarks.timing import best_time, duration, edi_ordinal, print_table
+from benchmarks.timing import Call, print_table
+
+GRID = {"x0": np.linspace(-2, 2, 20)}
+
+
+def processor_time(call: Call, repeats: int) -> float:
+    def once() -> float:
+        start = process_time()
+        call()
+        return process_time() - start
+
+    return min(once() for _ in range(repeats))
+
+
+def row(name, build, formula, frame):
+    res = build(formula, frame).fit()
+    fit = processor_time(lambda: build(formula, frame).fit(), 4)
+    calls = [
+        (lambda: res.margins("*"), 4),
+        (lambda: res.margins(at=GRID), 2),
+        (lambda: res.margins("*", method="eyex"), 1),
+        (res.get_prediction, 1),
+    ]
+    return [name, f"{1000 * fit:.0f} ms", *(f"{processor_time(*call) / fit:.1f}" for call in calls)]
 
 
 def main() -> None:
     data = simulate(1_000_000, 10, 5)
-    peer = best_time(edi_ordinal(data.x, data.y), 3)
-    ordered, nominal = (build(data.formula, data.frame).fit() for build in (smaf.ologit, smaf.mnlogit))
     frame = data.frame.assign(g=(data.frame["x9"] // 1).clip(-2, 1).astype(int).astype("category"))
-    curved = smaf.ologit(data.formula.replace("x9", "x0:g + g + I(x1**2)"), frame).fit()
-    calls = {
-        "ordered, average effects": ordered.get_margeff,
-        "ordered, at the means": lambda: ordered.get_margeff("mean"),
-        "ordered, average elasticities": lambda: ordered.get_margeff(method="eyex"),
-        "ordered, with a factor, an interaction and a square": curved.get_margeff,
-        "multinomial, average effects": nominal.get_margeff,
-        "ordered, an interval for every row and level": ordered.get_prediction,
-    }
-    print(f"1,000,000 rows, 10 covariates, 5 levels. One fit by edi-kernels takes {duration(peer)}.\n")
-    times = ((name, best_time(call, 3)) for name, call in calls.items())
-    print_table(["Call", "Time", "Share of that fit"], ([name, duration(t), f"{t / peer:.2f}"] for name, t in times))
+    names = ("ologit", "aclogit", "crlogit", "mnlogit", "ovrlogit")
+    models = [(f"`{name}`", getattr(smaf, name), data.formula) for name in names]
+    curved = data.formula.replace("x9", "x0:g + g + I(x1**2)")
+    models.append(("`ologit` with a factor, an interaction and a square", smaf.ologit, curved))
+    print("1,000,000 rows, 10 covariates, 5 levels. Processor time, in fits from the formula.\n")
+    header = ["Model", "One fit", "All average effects", "A grid of 20", "All elasticities", "Every row's intervals"]
+    print_table(header, (row(*model, frame) for model in models))
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ _MAX_LABELS = 12
 #: The characters that fit along an inch of axis.
 _CHARACTERS = 11
 _LAYER = "statsmodels_agg layer "
-_GRADIENTS = (("viridis", 0, 0.85), ("YlOrRd", 1, 0.4), ("RdPu", 0.95, 0.35), ("Greys", 0.95, 0.45))
+_GRADIENTS = (("viridis", 0, 0.85), ("YlOrRd", 0.8, 0.35), ("RdPu", 0.95, 0.35), ("Greys", 0.95, 0.45))
 
 GUIDE = {"color": "0.45", "linewidth": 0.8, "zorder": 0}
 
@@ -29,9 +29,14 @@ def axes(ax: Any = None, *, size: tuple[float, float] | None = None) -> Any:
 
 
 def panels(
-    count: int, ax: Any = None, *, remedy: str = "Choose fewer.", height: float | None = None, shared: bool = False
+    count: int,
+    ax: Any = None,
+    *,
+    remedy: str = "Choose fewer.",
+    size: tuple[float, float] | None = None,
+    shared: bool = False,
 ) -> list[Any]:
-    """Return `count` axes: the user's, or a grid in a new figure, each `height` inches high and on `shared` scales."""
+    """Return `count` axes: the user's, or a grid in a new figure, each of `size` inches and on `shared` scales."""
     if ax is not None:
         given = list(np.ravel(ax))
         if len(given) < count:
@@ -41,10 +46,9 @@ def panels(
         raise ValueError(f"This plot would have {count:,} panels; the limit is {_MAX_PANELS}. {remedy}")
     across = 2 if count == 4 else min(count, _PANELS_ACROSS)
     down = -(-count // across)
-    size = (_PANEL_INCHES[0] * across + shared, (height or _PANEL_INCHES[1]) * down + shared / 3)
-    figure = require("matplotlib.pyplot", "plot").figure(
-        figsize=size if count > 1 else height and (6.4, height), layout="constrained"
-    )
+    width, height = size or _PANEL_INCHES
+    inches = (width * across + shared, height * down + shared / 3) if count > 1 else size
+    figure = require("matplotlib.pyplot", "plot").figure(figsize=inches, layout="constrained")
     grid = figure.subplots(down, across, sharey=shared, squeeze=False).ravel().tolist()
     for panel in grid[1:count] if shared else ():
         panel.sharex(grid[0])

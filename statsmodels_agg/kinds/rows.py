@@ -62,7 +62,13 @@ class SampleDataset(Dataset):
     def covariates_with(
         self, columns: Mapping[str, Any]
     ) -> Iterator[tuple[pd.DataFrame, FloatArray, FloatArray | None]]:
-        found, start = {key: standard_column(self.sample.mask.vector(one, "by")) for key, one in columns.items()}, 0
+        found, start = (
+            {
+                key: standard_column(self.sample.mask.vector(one, "by" if isinstance(one, str) else key))
+                for key, one in columns.items()
+            },
+            0,
+        )
         for frame, weights, offset in self.covariates():
             piece = slice(start, start := start + len(frame))
             yield (

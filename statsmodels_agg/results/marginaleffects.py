@@ -52,7 +52,7 @@ def _averages_without_weights() -> bool:
 def marginaleffects_model(results: Any) -> Any:
     """Return a fit as a model of the marginaleffects package, as in ``avg_slopes(marginaleffects_model(res))``.
 
-    The results themselves serve too, but only under Polars 1, and not for ``center()`` or a spline's own slope.
+    The results themselves serve too, but only under Polars 1, and not for effects with splines or ``center()``.
     """
     import polars as pl
     from marginaleffects.statsmodels import ModelStatsmodels

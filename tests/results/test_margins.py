@@ -143,6 +143,7 @@ def test_kinds_of_contrast_and_change(data, fit):
     assert_allclose(fit.margins({"x": "unit"}, centered=True).estimate, mean(data.x + 0.5) - mean(data.x - 0.5))
     assert_allclose(fit.margins({"x": "range"}).estimate, mean(data.x.max()) - mean(data.x.min()))
     assert_allclose(fit.margins({"x": 2}, at={"x": -1}).estimate, mean(1.0) - mean(-1.0))
+    assert_allclose(fit.margins(at={"x": ["mean", "median"]}).estimate, [*mean(data.x.mean()), *mean(data.x.median())])
     top = fit.get_prediction(which="cumprob", average=True)
     combined = fit.margins().combine({"low": [0, 1], "high": [2, 3]})
     assert_allclose(combined.std_err, top.se[1].iloc[0])
@@ -217,6 +218,19 @@ def test_a_variable_called_level_keeps_its_column(data):
     frame = smaf.ologit("y ~ level", data.assign(level=data.k)).fit().margins(at={"level": [1, 3]}).to_frame()
     assert frame["level_"].unique().tolist() == [1, 3]
     assert frame["level"].unique().tolist() == [0, 1, 2, 3]
+
+
+def test_a_spline_is_not_followed_beyond_its_knots(data):
+    with pytest.raises(ValueError, match="lower_bound="):
+        smaf.ologit("y ~ bs(x, df=4)", data).fit().margins({"x": "sd"})
+
+
+def test_a_histogram_has_groups_only_of_what_it_holds_exactly(data):
+    res = smaf.ologit("y ~ x + k", sma.histogram("y ~ x + k", data, bins=6)).fit()
+    assert res.margins(by="k").index["k"].unique().tolist() == [1, 2, 3]
+    for by, message in [("x", "exact values of 'x'"), ("area", "only the model's variables")]:
+        with pytest.raises(sma.UnsupportedError, match=message):
+            res.margins(by=by)
 
 
 @pytest.mark.parametrize(

@@ -82,21 +82,24 @@ def test_marginaleffects_keeps_splines_and_is_held_to_the_weights(data, offer):
     from marginaleffects import avg_comparisons, avg_predictions, predictions
 
     data = data.assign(w=1 + data.TVnews**2, shift=data.income / 20)
-    formula = "y ~ standardize(selfLR) + bs(age, df=4) + school"
+    formula = "y ~ school + standardize(selfLR) + bs(age, 4)"
     res = smaf.ologit(formula, data, sampling_weights="w", offset="shift", scale="selfLR").fit()
     old = data.loc[data.age > 60, ["selfLR", "age", "school", "shift"]].astype({"school": "category"})
     theirs = as_frame(predictions(offer(res), newdata=old), "rowid")
     np.testing.assert_allclose(theirs["estimate"], res.predict(old).to_numpy().ravel())
     pairs = [
         (avg_predictions(offer(res), wts="w"), res.margins()),
-        (avg_comparisons(offer(res), variables="school", wts="w"), res.margins("school")),
     ]
+    if offer is sma.marginaleffects_model:  # its own reading of such a formula finds no variable to change
+        pairs += [(avg_comparisons(offer(res), variables="school", wts="w"), res.margins("school"))]
     for theirs, ours in pairs:
         np.testing.assert_allclose(as_frame(theirs)["estimate"], ours.estimate)
         np.testing.assert_allclose(as_frame(theirs)["std_error"], ours.std_err, rtol=1e-3)
-    for call in (avg_predictions, avg_comparisons, lambda model: predictions(model, by="school")):
+    for call in (avg_predictions, lambda model: predictions(model, by="school")):
         with pytest.raises(sma.UnsupportedError, match="wts='w'"):
             call(offer(res))
+    with pytest.raises(sma.UnsupportedError, match="wts='w'"):
+        avg_comparisons(offer(smaf.ologit(FORMULA, data, freq_weights="w").fit()))
 
 
 def test_naming_one_index_names_no_other(fits):

@@ -44,17 +44,18 @@ def plot(
     ax : Axes, or a list with one for each panel, optional
     """
     frame, texts, names = self.to_frame(alpha), self.row_labels(labels), {str(k): v for k, v in (labels or {}).items()}
-    x, hue, rest = _roles(self, x, hue)
+    chosen, (x, hue, rest) = x, _roles(self, x, hue)
     outcome = "level" if self.results is None else self.results.schema.outcome.name
     titles = {name: names.get(own := outcome if name == "level" else name, own) for name in texts}
     smooth, sideways = x in self.curves and pd.api.types.is_numeric_dtype(frame[x]), x == "variable"
+    smooth = smooth and (x == chosen or frame[x].nunique() > 2)
     ticks = _levels(self, texts, x)
     if not smooth and len(ticks) > _MAX_ROWS:
         raise ValueError(f"The plot can name {_MAX_ROWS} values of {x!r}, not {len(ticks):,}; see select().")
     groups = _levels(self, texts, hue) if hue else [""]
     cells = list(texts.groupby(rest, sort=False).indices.values()) if rest else [np.arange(len(frame))]
-    height = 1.3 + len(ticks) * max(0.3, 0.13 * len(groups)) if sideways else None
-    grid = _plotting.panels(len(cells), ax, remedy="Choose some estimates with select().", height=height, shared=True)
+    size = None if smooth else _size(ticks, len(groups), len(cells), sideways=sideways)
+    grid = _plotting.panels(len(cells), ax, remedy="Choose some estimates with select().", size=size, shared=True)
     ordered = hue in self.curves or (hue == "level" and self.results is not None and self.results.family.ordered)
     for panel, rows in zip(grid, cells, strict=True):
         layer = _plotting.Layer.on(panel)
@@ -93,12 +94,21 @@ def _roles(margins: "Margins", x: str | None, hue: str | None) -> tuple[str, str
     varying = [name for name in index if index[name].nunique() > 1 and name not in (x, hue)]
     if x is None:
         numeric = sorted((name for name in varying if name in margins.curves), key=lambda name: -index[name].nunique())
-        # Two values, as of a dummy, make a poor curve when there are effects to list.
+        # Two values, as of a dummy, make no curve.
         x = next(iter([name for name in numeric if index[name].nunique() > 2] + varying), "level")
     rest = [name for name in varying if name != x]
     if hue is None and rest:
         hue = next((name for name in rest if name not in ("variable", "level")), rest[-1])
     return x, hue, [name for name in rest if name != hue]
+
+
+def _size(ticks: list[str], n_groups: int, n_panels: int, *, sideways: bool) -> tuple[float, float]:
+    """Return the inches of a panel that has room for these categories and their names."""
+    along, names = len(ticks) * max(0.3, 0.11 * n_groups), 0.075 * min(max(map(len, ticks)), 60)
+    if sideways:
+        return (5.4 + names if n_panels == 1 else 3 + names / min(n_panels, 3)), 1.3 + along
+    width, height = (6.4, 4.4) if n_panels == 1 else (3.4, 2.8)
+    return min(max(width, 1.5 + along), 16.0), height + 0.7 * names * (len(ticks) * names > 2 * width)
 
 
 def _levels(margins: "Margins", texts: pd.DataFrame, name: str) -> list[str]:

@@ -61,7 +61,7 @@ class Subgroups:
             columns |= {name: name for name in names_read(codes) if name in available}
             request = Request("", capture_namespace(), subset=subset)
         elif subset is not None:
-            request = Request("", subset=subset if isinstance(subset, str) else "(subset)")
+            request = Request("", subset=subset if isinstance(subset, str) else "subset=")
             columns[request.subset] = subset
         return cls(keys, {key: one for key, one in columns.items() if key not in variables}, request)
 
@@ -105,6 +105,6 @@ class Subgroups:
 
     @property
     def notes(self) -> list[str]:
-        subset = [] if self.request is None else [self.request.subset.replace("(subset)", "the subset")]
-        notes = [f"The averages are over a subpopulation: {text}." for text in subset]
+        texts = [] if self.request is None else [f" ({self.request.subset})".replace(" (subset=)", "")]
+        notes = [f"The averages are over a subpopulation{text}." for text in texts]
         return notes + [f"Rows with no value of {listing(self._incomplete)} are left out."] * bool(self._incomplete)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from statsmodels_agg._keywords import suggestion
+from statsmodels_agg._keywords import check_choice, suggestion
 from statsmodels_agg._threads import slices
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design import Bracket, Factor, to_coded
@@ -111,7 +111,12 @@ class Population:
         if by is None and subset is None:
             return self
         available = list(self.given.frame.columns) if self.given else self._dataset().column_names()
-        return replace(self, subgroups=Subgroups.of(by, subset, self.schema.variables, available))
+        subgroups = Subgroups.of(by, subset, self.schema.variables, available)
+        # Where the distribution is assumed, a binned variable's values are points of a rule, and no real groups.
+        numeric = [name for name in subgroups.by.values() if self.notes and name in self.variables]
+        for name in set(numeric) & set(self.continuous) - set(self.satisfying(numeric, lambda x: x % 1 == 0)):
+            raise UnsupportedError(f"These data do not hold the exact values of {name!r}. Use at=, or subset= a range.")
+        return replace(self, subgroups=subgroups)
 
     def _dataset(self) -> Dataset:
         if self.dataset is None:
@@ -127,7 +132,10 @@ class Population:
             chunks = self._dataset().covariates_with(columns) if columns else self._dataset().covariates()
         else:
             frame, weights, offset = self.given
-            beside = {key: RowMask(frame).vector(value, "by") for key, value in columns.items()}
+            beside = {
+                key: RowMask(frame).vector(value, "by" if isinstance(value, str) else key)
+                for key, value in columns.items()
+            }
             chunks = iter([(frame.assign(**beside) if beside else frame, weights, offset)])
         return (part for chunk in chunks for part in self.subgroups.split(Chunk(*chunk).weighted()))
 
@@ -250,9 +258,15 @@ class Population:
         """Return a continuous target's weighted standard deviation in the fitted rows, with the divisor n - 1."""
         if not self.shows_types:
             raise UnsupportedError(f"The standard deviation of {target!r} needs the fitted data; give the amount.")
-        mean = means(self.fitted._numbers([target]))[target]
+        mean = self.centre(target, "mean")
         squares = ((name, (values - mean) ** 2, weights) for name, values, weights in self.fitted._numbers([target]))
         return float(np.sqrt(means(squares)[target] * nobs / (nobs - 1)))
+
+    def centre(self, target: str, which: str) -> float:
+        """Return a continuous target's weighted "mean" or "median" in the fitted rows."""
+        check_choice(f"A word for the value of {target!r}", which, ("mean", "median"))
+        parts = partial(self.fitted._numbers, [target])
+        return float((means(parts()) if which == "mean" else medians(parts))[target])
 
     def distinct(self, name: str) -> list[Any]:
         """Return all the values of a variable, in order."""

@@ -52,8 +52,8 @@ def margins(
         its reference to each other level. A dict asks for discrete changes: "unit", "sd" or a number (added to each
         row's own value), "range", ``(from, to)``, "pairwise" for a factor, "slope", or a list of these.
     at : dict, str, list or frame, optional
-        Set variables to every combination of these values, for every row. Names alone stand for all their values.
-        A frame, or a list of dicts, gives one scenario in each row.
+        Set variables to every combination of these values, for every row. A number may be "mean" or "median", and
+        names alone stand for all their values. A frame, or a list of dicts, gives one scenario in each row.
     by : column name, Series, or a list of these, optional
         Average within the groups that these columns form. They need not be in the formula.
     subset : condition, column name or Series, optional
@@ -171,7 +171,8 @@ def _grid(population: Population, at: Any) -> tuple[list[dict[str, Any]], dict[s
         _check_size(len(listed))
         for value in listed.drop_duplicates():
             for name, checked in without_limits(schema, checked_settings(schema, {key: value})).items():
-                lists.setdefault(name, []).append(checked)
+                word = isinstance(checked, str) and name in population.continuous
+                lists.setdefault(name, []).append(population.centre(name, checked) if word else checked)
     _check_size(prod(map(len, lists.values())))
     grid = [dict(zip(lists, values, strict=True)) for values in product(*lists.values())]
     return grid, {name: [point[name] for point in grid] for name in lists}, []

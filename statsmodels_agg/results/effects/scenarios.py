@@ -143,8 +143,16 @@ def _filled(column: pd.Series, value: Any) -> pd.Series:
 
 
 def _defined(factor: Factor, columns: Mapping[str, pd.Series]) -> Value:
-    with np.errstate(all="ignore"):
-        value = factor.evaluate(columns)
+    try:
+        with np.errstate(all="ignore"):
+            value = factor.evaluate(columns)
+    except ValueError as error:
+        if "outermost knots" not in str(error):
+            raise
+        raise ValueError(
+            f"{factor.code!r} is not defined beyond its outer knots, where these values would take some rows. Stay "
+            "within the fitted range, as with a change (from, to), or refit with lower_bound= and upper_bound=."
+        ) from None
     undefined = value.codes < 0 if isinstance(value, Coded) else ~np.isfinite(np.asarray(value))
     for row in np.nonzero(undefined)[0][:1]:
         raise ValueError(f"{factor.code!r} is not defined at {_place(columns, factor, row)}.")
