@@ -1,5 +1,6 @@
 """Time margins and prediction intervals on a million rows, in fits of the same model."""
 
+import timeit
 from time import process_time
 
 import numpy as np
@@ -12,12 +13,7 @@ GRID = {"x0": np.linspace(-2, 2, 20)}
 
 
 def processor_time(call: Call, repeats: int) -> float:
-    def once() -> float:
-        start = process_time()
-        call()
-        return process_time() - start
-
-    return min(once() for _ in range(repeats))
+    return min(timeit.repeat(call, timer=process_time, repeat=repeats, number=1))
 
 
 def row(name, build, formula, frame):

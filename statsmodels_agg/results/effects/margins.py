@@ -22,7 +22,6 @@ from statsmodels_agg.results.hypotheses import wald_result
 from statsmodels_agg.results.layout import Report, ShownAsSummary, Table
 from statsmodels_agg.results.markup import fixed, number
 from statsmodels_agg.results.summary import header_table, inference_columns
-from statsmodels_agg.results.tables.figures import column_label
 
 if TYPE_CHECKING:
     from statsmodels_agg.results.base import LogitResults
@@ -101,8 +100,6 @@ class Margins(ShownAsSummary):
 
         def text(name: str, value: Any) -> str:
             plain = f"{value:.10g}" if isinstance(value, float) else str(value)
-            if name == "variable":
-                return column_label(plain, names)
             return names.get(f"{name}[{plain}]", names.get(str(value), names.get(plain, plain)))
 
         def column(name: str) -> list[str]:
