@@ -14,7 +14,7 @@ _MAX_PANELS = 60
 #: More series than this get a sample of themselves in a legend or along an axis.
 _MAX_LABELS = 12
 #: The characters that fit along an inch of axis.
-_CHARACTERS = 11
+_CHARACTERS = 9
 _LAYER = "statsmodels_agg layer "
 _GRADIENTS = (("viridis", 0, 0.85), ("YlOrRd", 0.8, 0.35), ("RdPu", 0.95, 0.35), ("Greys", 0.95, 0.45))
 
@@ -117,15 +117,15 @@ def categories(ax: Any, names: Sequence[str], *, sideways: bool) -> dict[str, fl
             known.setdefault(text, max(known.values()) + 1)
     labels, ticks, options = list(known), list(known.values()), {}
     room = _CHARACTERS * ax.get_position().width * ax.figure.get_figwidth() * 0.9 / len(labels)
-    if not sideways and max(map(len, labels)) > room:
+    if not sideways and max(map(len, labels)) > room + (room > 1.5) / 2:
         wrapped = [
-            textwrap.wrap(text, int(room) + 1, break_long_words=False, break_on_hyphens=False) for text in labels
+            textwrap.wrap(text, max(int(room), 1), break_long_words=False, break_on_hyphens=False) for text in labels
         ]
-        if all(len(lines) <= 3 and max(map(len, lines), default=0) <= room + 1 for lines in wrapped):
+        if all(len(lines) <= 3 and max(map(len, lines), default=0) <= room for lines in wrapped):
             labels = ["\n".join(lines) for lines in wrapped]
         else:
             options = {"rotation": 40 if room > 3.5 else 90, "ha": "right", "va": "center", "rotation_mode": "anchor"}
-            options["fontsize"] = min(10.0, 5.5 * room)
+            options["fontsize"] = min(10.0, 6.5 * room)
     axis.set_ticks(ticks, labels, **options)
     ax.set_ylim(max(ticks) + 0.6, -0.6) if sideways else ax.set_xlim(-0.6, max(ticks) + 0.6)
     return {name: known[text] for name, text in zip(names, texts, strict=True)}

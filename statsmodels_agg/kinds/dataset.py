@@ -132,6 +132,8 @@ class Dataset(ABC):
     facts: Facts
     #: What an average over `covariates` assumes, printed with marginal effects.
     covariates_note = ""
+    #: Whether `covariates` yields points that stand for binned variables, rather than real rows.
+    covariates_are_assumed = False
 
     @property
     @abstractmethod

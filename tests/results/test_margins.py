@@ -179,6 +179,19 @@ def test_a_joint_test_drops_the_level_that_the_others_imply(data, build):
     assert rebuilt.wald_test().pvalue == pytest.approx(test.pvalue, rel=1e-5)
 
 
+def test_a_joint_test_over_several_cells_is_not_misled_by_curvature(data):
+    """With every direction of the covariance counted, nearly all of these true nulls would be rejected."""
+    rng, pvalues = np.random.default_rng(0), []
+    for _ in range(20):
+        frame = data.assign(y=np.digitize(rng.logistic(data.x), [-1, 0, 1]), h=data.psu % 4)
+        pvalues.append(smaf.ologit("y ~ x + C(h)", frame).fit().margins("h").wald_test().pvalue)
+    assert np.mean(np.array(pvalues) < 0.05) <= 0.1
+    assert (
+        smaf.ologit(SIMPLE, data).fit().margins(at={"b": [0, 1], "x": [-1, 0, 1]}).contrast("b").wald_test().pvalue
+        < 0.01
+    )
+
+
 def test_survey_margins_use_the_designs_degrees_of_freedom(data):
     res = smaf.mnlogit(SIMPLE, data, sampling_weights="w").fit(cov_type="survey", cov_kwds={"groups": "psu"})
     effects = res.margins("x", subset="k > 1")

@@ -91,7 +91,7 @@ def test_an_interaction_has_a_panel_per_level_and_a_band_per_group(fit):
 
 def test_effects_run_down_the_side(fit):
     effects = fit.margins("*").select(level="c")
-    (ax,) = effects.plot(labels={"old[T.True]": "Over 60: True"}).axes
+    (ax,) = effects.plot(labels={"old": "Over 60"}).axes
     assert [label.get_text() for label in ax.get_yticklabels()] == ["Over 60: True", "selfLR", "age"]
     limits = np.array(ax.collections[0].get_segments())[:, :, 0]
     np.testing.assert_allclose(limits, effects.to_frame()[["conf_low", "conf_high"]])

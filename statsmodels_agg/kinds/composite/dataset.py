@@ -67,6 +67,7 @@ class CompositeDataset(Dataset):
     _last_bias: Bias | None = field(default=None, init=False)
 
     covariates_note = "Averages are over a Gaussian copula fitted to the margins."
+    covariates_are_assumed = True
 
     @classmethod
     def of(cls, header: Header, schema: Schema, margins: MarginDesign) -> "CompositeDataset":

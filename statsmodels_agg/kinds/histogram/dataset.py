@@ -225,6 +225,8 @@ class HistogramDataset(Dataset):
         cause = f"the {self.within} density assumed inside them"
         check_distortion(restricted, gap, 1 / self._count_per_weight, checks.WORST_SIZE[self.within], cause, remedy)
 
+    covariates_are_assumed = True
+
     def covariates(self) -> Iterator[tuple[pd.DataFrame, FloatArray, FloatArray | None]]:
         grid, kept, cells = self.table.grid, self.table.kept, self.cells
         parts = [(kept.values, kept.weights)]

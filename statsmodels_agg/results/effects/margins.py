@@ -18,6 +18,7 @@ from statsmodels_agg.inference.hypothesis import Verdict, quadratic_test
 from statsmodels_agg.limits import check_memory
 from statsmodels_agg.results.effects import drawing
 from statsmodels_agg.results.effects.predictor import covariance_root, standard_errors
+from statsmodels_agg.results.figures import column_label
 from statsmodels_agg.results.hypotheses import wald_result
 from statsmodels_agg.results.layout import Report, ShownAsSummary, Table
 from statsmodels_agg.results.markup import fixed, number
@@ -31,6 +32,8 @@ FIGURES = ("estimate", "std_err", "statistic", "pvalue", "conf_low", "conf_high"
 _CONSTANT = 1e-7
 #: The same for a direction in a joint test, among estimates scaled to unit error.
 _REDUNDANT = 1e-6
+#: Across several cells, a direction that varies less than this is mostly curvature, which the delta method misses.
+_CURVED = 0.1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -100,6 +103,8 @@ class Margins(ShownAsSummary):
 
         def text(name: str, value: Any) -> str:
             plain = f"{value:.10g}" if isinstance(value, float) else str(value)
+            if name == "variable":
+                return column_label(plain, names)
             return names.get(f"{name}[{plain}]", names.get(str(value), names.get(plain, plain)))
 
         def column(name: str) -> list[str]:
@@ -226,7 +231,8 @@ class Margins(ShownAsSummary):
             raise UnsupportedError("The model fixes these estimates whatever the data, so there is nothing to test.")
         sizes = self.std_err[varying]
         directions, lengths, _ = np.linalg.svd(self.root[varying] / sizes[:, None], full_matrices=False)
-        kept = lengths > _REDUNDANT
+        several = self._cells(self.index.columns.drop("level", errors="ignore")).any()
+        kept = lengths > (_CURVED if several else _REDUNDANT)
         scores = ((self.estimate - target)[varying] / sizes) @ directions[:, kept] / lengths[kept]
         groups = self.results.covariance.df if self.results is not None else np.min(self.df)
         grouped = groups if groups is not None and groups < np.inf else None
@@ -237,7 +243,7 @@ class Margins(ShownAsSummary):
         """Test that all the estimates are zero.
 
         Estimates that follow from the others, as the last level's does because probabilities sum to one, are not
-        counted in the degrees of freedom.
+        counted in the degrees of freedom. Over several variables, values or groups, nor are those that nearly do.
 
         Parameters
         ----------
@@ -250,7 +256,10 @@ class Margins(ShownAsSummary):
             if by is not None:
                 raise ValueError("Give r_matrix or by=, not both.")
             matrix, target = linear_constraint([f"m{i}" for i in range(len(self.index))], r_matrix)
-            constraints = self.mapped(sparse.csr_matrix(matrix), pd.DataFrame(index=range(len(matrix))))
+            constraints = self.mapped(
+                sparse.csr_matrix(matrix),
+                pd.DataFrame({"cell": np.arange(len(matrix)) // self.index["level"].nunique()}),
+            )
             return wald_result(constraints.verdict(target))
         if self.probabilities:
             raise UnsupportedError(

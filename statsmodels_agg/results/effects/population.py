@@ -112,8 +112,9 @@ class Population:
             return self
         available = list(self.given.frame.columns) if self.given else self._dataset().column_names()
         subgroups = Subgroups.of(by, subset, self.schema.variables, available)
-        # Where the distribution is assumed, a binned variable's values are points of a rule, and no real groups.
-        numeric = [name for name in subgroups.by.values() if self.notes and name in self.variables]
+        # A binned variable's values are the points of a rule, and form no real groups.
+        binned = self.given is None and self._dataset().covariates_are_assumed
+        numeric = [name for name in subgroups.by.values() if binned and name in self.variables]
         for name in set(numeric) & set(self.continuous) - set(self.satisfying(numeric, lambda x: x % 1 == 0)):
             raise UnsupportedError(f"These data do not hold the exact values of {name!r}. Use at=, or subset= a range.")
         return replace(self, subgroups=subgroups)

@@ -11,9 +11,9 @@ from statsmodels_agg._keywords import suggestion
 from statsmodels_agg.design.outcome import label
 from statsmodels_agg.results.effects import MarginalEffects
 from statsmodels_agg.results.effects.margins import Margins
+from statsmodels_agg.results.figures import Estimate, Level, column_label, level_label, text_labels
 from statsmodels_agg.results.odds_ratios import ratio_caveat, ratio_positions
 from statsmodels_agg.results.record import FitResults, unwrapped
-from statsmodels_agg.results.tables.figures import Estimate, Level, column_label, level_label, text_labels
 from statsmodels_agg.results.tables.other_models import OtherFit, other_effects
 
 __all__ = ["Estimates", "choose", "column_label", "level_label", "text_labels"]

@@ -9,13 +9,13 @@ import pandas as pd
 
 from statsmodels_agg._keywords import check_choice
 from statsmodels_agg.errors import EstimationError, UnsupportedError
+from statsmodels_agg.results.figures import level_label
 from statsmodels_agg.results.fit_statistics import MEASURES
 from statsmodels_agg.results.markup import Figure, count, fixed, number, probability
 from statsmodels_agg.results.proportional_odds.testing import calibration_note, quick_score_test
 from statsmodels_agg.results.record import FitResults
 from statsmodels_agg.results.summary import Entries
 from statsmodels_agg.results.tables.estimates import Estimates
-from statsmodels_agg.results.tables.figures import level_label
 from statsmodels_agg.results.tables.other_models import OtherFit
 
 _STATISTICS: dict[str, tuple[str, Callable[[float], str]]] = {

@@ -11,7 +11,7 @@ import pandas as pd
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design.outcome import label
 from statsmodels_agg.errors import UnsupportedError
-from statsmodels_agg.results.tables.figures import Estimate
+from statsmodels_agg.results.figures import Estimate
 
 #: Where an attribute has another name, in order of preference. A GLM's own `bic` may be that of its deviance.
 _SYNONYMS = {"bic": ("bic_llf", "bic")}

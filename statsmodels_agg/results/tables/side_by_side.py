@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from statsmodels_agg._keywords import check_choice, strict_keywords
+from statsmodels_agg.results.figures import Estimate, Level, checked_labels, level_label
 from statsmodels_agg.results.layout import Table
 from statsmodels_agg.results.markup import Figure, Indented, Joined, fixed, number, probability
 from statsmodels_agg.results.record import FitResults
 from statsmodels_agg.results.tables.estimates import Estimates, choose
-from statsmodels_agg.results.tables.figures import Estimate, Level, checked_labels, level_label
 from statsmodels_agg.results.tables.foot import foot, row_names
 
 #: Any other role, such as a standard deviation, comes last. Only the first two sections get stars and tests.
