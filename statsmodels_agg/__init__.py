@@ -14,6 +14,7 @@ from statsmodels_agg.models.ordered import AdjacentCategoryLogit, ContinuationRa
 from statsmodels_agg.models.paper import CompositeOvR, MixedSymbolicLogit, SymbolicOvR
 from statsmodels_agg.results.base import LogitResults
 from statsmodels_agg.results.marginaleffects import marginaleffects_model
+from statsmodels_agg.results.pooled import PooledResults, pool
 from statsmodels_agg.results.tables import summary_table
 from statsmodels_agg.storage.loading import load, load_pickle
 
@@ -37,6 +38,7 @@ __all__ = [
     "MomentCells",
     "MultinomialLogit",
     "OneVsRestLogit",
+    "PooledResults",
     "SeparationError",
     "SymbolicOvR",
     "UnsupportedError",
@@ -47,5 +49,6 @@ __all__ = [
     "load_pickle",
     "marginal_histograms",
     "marginaleffects_model",
+    "pool",
     "summary_table",
 ]
