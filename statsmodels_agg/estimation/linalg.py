@@ -1,13 +1,15 @@
 """Symmetric matrices, handled on the scale of their diagonal so that the units of a covariate never matter."""
 
+import math
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
+from statsmodels_agg import _kernels
 from statsmodels_agg._threads import Result, interruptibly, serial_blas
 from statsmodels_agg._typing import FloatArray
 
@@ -16,35 +18,23 @@ FLAT = 1e-11
 #: From the first size LAPACK starts threads that gain little, and on a busy machine lose a hundredfold. From the
 #: second they pay, and a call lasts long enough to delay Ctrl-C.
 _THREADED, _LARGE = 48, 1500
-
-
-def _serially(matrix: FloatArray) -> AbstractContextManager[None]:
-    return serial_blas() if len(matrix) >= _THREADED else nullcontext()
+#: Below this size, the kernel factorises faster than LAPACK can be called.
+_SMALL = 100
 
 
 def _call(function: Callable[[FloatArray], Result], matrix: FloatArray) -> Result:
+    if len(matrix) < _THREADED:
+        return function(matrix)
     if len(matrix) >= _LARGE:
         return interruptibly(partial(function, matrix))
-    with _serially(matrix):
+    with serial_blas():
         return function(matrix)
-
-
-def _lower_factor(matrix: FloatArray) -> FloatArray | None:
-    """Return L in Fortran order. SciPy's routine has less overhead, but only NumPy's releases the GIL."""
-    if len(matrix) < _LARGE:
-        lower, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
-        return None if failed else lower
-    try:
-        return np.asfortranarray(np.linalg.cholesky(matrix))
-    except np.linalg.LinAlgError:
-        return None
 
 
 def _lower_inverse(lower: FloatArray) -> FloatArray:
     """Invert a lower triangle; a large one by halves, since matrix products release the GIL."""
     if len(lower) < _LARGE:
-        with _serially(lower):
-            return lapack.dtrtri(lower, lower=True)[0]
+        return _call(lambda block: lapack.dtrtri(block.T)[0].T, lower)
     half = len(lower) // 2
     first, last = _lower_inverse(lower[:half, :half]), _lower_inverse(lower[half:, half:])
     return np.block([[first, np.zeros((half, len(last)))], [-last @ lower[half:, :half] @ first, last]])
@@ -57,32 +47,33 @@ def diagonal_scale(matrix: FloatArray) -> FloatArray:
     return scale
 
 
-@dataclass(frozen=True, eq=False)
-class Cholesky:
-    """matrix = D L L' D, with D = diag(scale)."""
+class Cholesky(NamedTuple):
+    """matrix = L L'. The rounding in L, like the judgement of its pivots, does not depend on the columns' units."""
 
     lower: FloatArray
-    scale: FloatArray
+    log_determinant: float
 
     @classmethod
     def of(cls, matrix: FloatArray) -> "Cholesky | None":
         """Factorise, or return None unless the matrix is safely positive definite."""
-        scale = diagonal_scale(matrix)
-        scaled = matrix / scale
-        scaled /= scale[:, None]
-        lower = _call(_lower_factor, scaled)
-        return None if lower is None or not lower.diagonal().min(initial=1.0) ** 2 > FLAT else cls(lower, scale)
+        kernel, matrix = _kernels.load("cholesky"), np.asarray(matrix, float)
+        if len(matrix) < _SMALL:
+            kernel.factorise(matrix, lower := np.zeros(matrix.shape))
+        else:
+            try:  # NumPy's routine releases the GIL, and SciPy's does not.
+                lower = np.ascontiguousarray(_call(np.linalg.cholesky, matrix))
+            except np.linalg.LinAlgError:
+                return None
+        log_determinant = kernel.log_determinant(matrix, lower, FLAT)
+        return None if math.isnan(log_determinant) else cls(lower, log_determinant)
 
     def solve(self, vector: FloatArray) -> FloatArray:
-        with _serially(self.lower):
-            return lapack.dpotrs(self.lower, vector / self.scale, lower=True)[0] / self.scale
+        _kernels.load("cholesky").solve(self.lower, solution := np.array(vector, float))
+        return solution
 
     def inverse(self) -> FloatArray:
-        return _call(lambda half: half.T @ half, _call(_lower_inverse, self.lower) / self.scale)
-
-    @property
-    def log_determinant(self) -> float:
-        return 2 * float(np.log(self.lower.diagonal() * self.scale).sum())
+        half = _lower_inverse(self.lower) if len(self.lower) < _LARGE else _call(_lower_inverse, self.lower)
+        return _call(lambda half: half.T @ half, half)
 
 
 @dataclass(frozen=True, eq=False)

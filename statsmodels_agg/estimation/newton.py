@@ -8,10 +8,11 @@ among rare events. The curvature then collapses as it does under separation, but
 absurdly long. Halving it would starve the other parameters; it is damped towards the neutral point's curvature instead.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, TypeAlias, TypeVar
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -60,22 +61,14 @@ class Estimate(Generic[Maximised]):
 Optimiser: TypeAlias = Callable[[Objective, FloatArray], Estimate]
 
 
-@dataclass(frozen=True, eq=False)
-class _Point:
+class _Point(NamedTuple):
     theta: FloatArray
     evaluation: Evaluation
-
-    @property
-    def value(self) -> float:
-        return self.evaluation.value
-
-    @cached_property
-    def feasible(self) -> bool:
-        return bool(np.isfinite(self.value) and np.isfinite(self.evaluation.hessian).all())
+    value: float
+    feasible: bool
 
 
-@dataclass(frozen=True, eq=False)
-class _Step:
+class _Step(NamedTuple):
     """`log_determinant` is NaN unless the objective is concave here; `flat` has a column per flat direction."""
 
     direction: FloatArray
@@ -91,7 +84,9 @@ class _Problem:
     vary: IntArray | slice
 
     def at(self, theta: FloatArray) -> _Point:
-        return _Point(theta, self.objective.evaluate(theta))
+        at = self.objective.evaluate(theta)
+        feasible = math.isfinite(at.value) and np.count_nonzero(np.isfinite(at.hessian)) == at.hessian.size
+        return _Point(theta, at, at.value, feasible)
 
     @cached_property
     def finest(self) -> float:
@@ -134,18 +129,20 @@ class _Problem:
             if spectrum.flat_directions.size:
                 flat = np.zeros((point.theta.size, spectrum.flat_directions.shape[1]))
                 flat[self.vary] = spectrum.flat_directions
-        return _Step(direction, float(direction @ point.evaluation.score), log_determinant, flat)
+        return _Step(direction, float(direction.dot(point.evaluation.score)), log_determinant, flat)
 
     def advance(self, point: _Point, step: _Step) -> tuple[_Point, float] | None:
         """Return a higher point, and the share of the step that it took; NaN if it went another way."""
+        move = step.direction
         for halvings in range(_HALVINGS):
             # From a start so far out that curvature misleads, the neutral point is the shortest way back.
             if (halvings == 4 or step.flat is not None) and self.neutral.feasible and self.neutral.value > point.value:
                 return self.neutral, np.nan
             if halvings == 4 and self._has_collapsed(step) and (trial := self.damped(point)) is not None:
                 return trial, np.nan
-            if (trial := self._risen(point, 0.5**halvings * step.direction)) is not None:
+            if (trial := self._risen(point, move)) is not None:
                 return trial, 0.5**halvings
+            move = move / 2
         return None
 
     def damped(self, point: _Point) -> _Point | None:
@@ -245,7 +242,7 @@ def newton(
 def _guesses(problem: _Problem, tolerance: float) -> Iterator[FloatArray]:
     """Yield points to start from, best first; any of them may be outside the parameter space."""
     start = problem.start
-    cold = not start[problem.objective.family.positions("slope")].any()
+    cold = not np.count_nonzero(start[problem.objective.family.positions("slope")])
     pilot = problem.objective.pilot() if cold else None
     guesses = [start]
     if pilot is not None:

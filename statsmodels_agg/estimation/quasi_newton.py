@@ -62,7 +62,7 @@ def approach(
 
 def rises(here: Evaluation, there: Evaluation, step: FloatArray) -> bool:
     """Whether a step gains enough. The scores judge a change that is too small for the values to show."""
-    gain, slope, size = there.value - here.value, step @ here.score, abs(here.value)
+    gain, slope, size = there.value - here.value, float(step.dot(here.score)), abs(here.value)
     if gain >= 1e-4 * slope - _ROUNDING * size:
         return True
     return bool(gain > -_QUADRATURE * size and abs(step @ there.score) < slope / 2)

@@ -57,17 +57,21 @@ class ThresholdLaw:
         return int(self.classes.max())
 
     @cached_property
+    def n_free(self) -> int:
+        return int(np.count_nonzero(self.free))
+
+    @cached_property
     def cut_width(self) -> int:
         """The number of coefficients at each cut."""
-        return 1 + int(self.free.sum())
+        return 1 + self.n_free
 
     @cached_property
     def size(self) -> int:
-        return self.free.size - int(self.free.sum()) + self.n_scale + self.n_cuts * self.cut_width
+        return self.free.size - self.n_free + self.n_scale + self.n_cuts * self.cut_width
 
     def unpack(self, coefficients: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray]:
         """Return the common slopes, gamma, the cuts, and the free slopes with a row per cut."""
-        n_common = self.free.size - int(self.free.sum())
+        n_common = self.free.size - self.n_free
         by_cut = coefficients[n_common + self.n_scale :].reshape(self.n_cuts, -1)
         return coefficients[:n_common], coefficients[n_common : n_common + self.n_scale], by_cut[:, 0], by_cut[:, 1:]
 

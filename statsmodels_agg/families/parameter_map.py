@@ -31,6 +31,8 @@ class ParameterMap:
 
     def __call__(self, theta: FloatArray) -> FloatArray:
         """Return the coefficients."""
+        if self.is_identity:
+            return np.array(theta, float)
         return self.table @ theta if self.table.ndim == 2 else np.concatenate((theta, _ZERO)).take(self._positions)
 
     def picking(self, positions: IntArray) -> "ParameterMap":
@@ -51,6 +53,10 @@ class ParameterMap:
         """Whether the coefficients are the parameters in order, and then only zeros."""
         spare = self.table.size - self.size
         return self.table.ndim == 1 and spare >= 0 and self.table.tolist() == [*range(self.size), *[-1] * spare]
+
+    @cached_property
+    def is_identity(self) -> bool:
+        return self.is_leading and self.table.size == self.size
 
     @cached_property
     def _groups(self) -> tuple[IntArray, IntArray | slice, IntArray | None]:

@@ -32,6 +32,8 @@ class Evaluation:
 
     def pulled(self, coefficients: ParameterMap) -> "Evaluation":
         """Restate derivatives in a map's coefficients as derivatives in its parameters."""
+        if coefficients.is_identity:
+            return self
         score = coefficients.pull(self.score) if self.score.size else _EMPTY
         return Evaluation(self.value, score, coefficients.pull_hessian(self.hessian) if self.hessian.size else _EMPTY)
 

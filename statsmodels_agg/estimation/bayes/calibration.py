@@ -30,7 +30,7 @@ class Calibrated(Derived):
         factor = Cholesky.of(-estimate.hessian) if estimate.converged and np.isfinite(covariance).all() else None
         if factor is None:
             raise EstimationError("The posterior is calibrated at the ordinary fit, which did not converge.")
-        root = factor.scale[:, None] * np.tril(factor.lower)
+        root = factor.lower
         effects, axes = np.linalg.eigh(root.T @ covariance @ root)
         if effects[0] <= FLAT * effects[-1]:
             raise UnsupportedError(
