@@ -85,10 +85,10 @@ class Rows(Term):
         return column_ranges(self.x)
 
     def evaluate(self, law: Law, coefficients: FloatArray, order: int) -> Evaluation:
-        def evaluate_piece(rows: Rows) -> Evaluation:
-            return evaluated(partial(rows._run, law, coefficients), law.size, order)
-
-        return ordered_sum(evaluate_piece, list(self.blocks(_piece_rows(law, self.x, order))))
+        size = _piece_rows(law, self.x, order)
+        if len(self) > size:
+            return ordered_sum(lambda rows: rows.evaluate(law, coefficients, order), list(self.blocks(size)))
+        return evaluated(partial(self._run, law, coefficients), law.size, order)
 
     def evaluate_family(self, family: Family, theta: FloatArray, order: int) -> Evaluation:
         if len(family.parts) > 1 and (models := BinaryModels.of(family)) is not None:
@@ -200,16 +200,16 @@ def _any_nonzero(x: FloatArray) -> Any:
 
 def evaluated(kernel: Callable[..., float | None], size: int, order: int) -> Evaluation:
     """Run a kernel that fills `score` and `hessian`. No value, or a NaN, means outside the parameter space."""
-    out = Evaluation.zeros(size, order)
-    value = kernel(score=out.score if order >= 1 else None, hessian=out.hessian if order >= 2 else None)
-    return Evaluation(-np.inf if value is None or math.isnan(value) else value, out.score, out.hessian)
+    score, hessian = np.zeros(size if order >= 1 else 0), np.zeros((size, size) if order >= 2 else 0)
+    value = kernel(score=score if order >= 1 else None, hessian=hessian if order >= 2 else None)
+    return Evaluation(-np.inf if value is None or math.isnan(value) else value, score, hessian)
 
 
 def _row_work(law: Law) -> tuple[int, int]:
     """Return the time that a row's score takes and the further time for its Hessian, in vector multiply-adds."""
     p = law.centre.size
     if isinstance(law, ThresholdLaw):
-        width = p + law.n_scale + 2 + int(law.free.sum()) * (law.n_cuts > 1)
+        width = p + law.n_scale + 2 + law.n_free * (law.n_cuts > 1)
         return 150 + 20 * width, width**2 // 2
     return 25 * p + 4 * law.size + 30 * law.n_levels, law.n_levels * (law.n_levels - 1) * p * (p + 1) // 4
 
@@ -226,11 +226,10 @@ def column_ranges(x: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Return each column's minimum and maximum, or NaN for a column with a value that is not finite."""
     if isinstance(x, CodedMatrix):
         return coded_ranges(x, column_ranges(x.dense))
-
-    def piece_ranges(piece: slice) -> FloatArray:
-        ranges = np.empty((2, x.shape[1]))
-        _kernels.load("rows").column_ranges(x[piece], *ranges)
-        return ranges
-
-    ranges = np.array(list(ordered_map(piece_ranges, slices(len(x), 1 + _SCAN_CELLS // max(1, x.shape[1])))))
-    return ranges[:, 0].min(axis=0), ranges[:, 1].max(axis=0)
+    size = 1 + _SCAN_CELLS // max(1, x.shape[1])
+    if len(x) > size:
+        ranges = np.array(list(ordered_map(column_ranges, [x[piece] for piece in slices(len(x), size)])))
+        return ranges[:, 0].min(axis=0), ranges[:, 1].max(axis=0)
+    low, high = np.empty(x.shape[1]), np.empty(x.shape[1])
+    _kernels.load("rows").column_ranges(x, low, high)
+    return low, high
