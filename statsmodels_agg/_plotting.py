@@ -115,7 +115,7 @@ def categories(ax: Any, names: Sequence[str], *, sideways: bool) -> dict[str, fl
         known = {text.replace("\n", " "): tick for text, tick in zip(earlier, ticks, strict=True)}
         for text in texts:
             known.setdefault(text, max(known.values()) + 1)
-    labels, ticks, options = list(known), list(known.values()), {}
+    labels, ticks, options = list(known), list(known.values()), dict[str, Any]()
     room = _CHARACTERS * ax.get_position().width * ax.figure.get_figwidth() * 0.9 / len(labels)
     if not sideways and max(map(len, labels)) > room + (room > 1.5) / 2:
         wrapped = [

@@ -115,6 +115,7 @@ class FusedSurface(Surface):
     def _steady_slopes(self, weights: FloatArray, tangents: list[Tangent]) -> Iterator[Total]:
         """Tangents that are the same on all rows share one pass, along a basis of the thresholds' moves."""
         moves = self.family.sign * np.hstack([dx.index_rates(self.slopes) for dx in tangents]).T
+        basis: FloatArray
         if (moves == moves[:, :1]).all():
             basis, shares = np.ones((1, moves.shape[1])), moves[:, :1]
         elif len(moves) < moves.shape[1]:

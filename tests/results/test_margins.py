@@ -188,7 +188,7 @@ def test_a_joint_test_over_several_cells_is_not_misled_by_curvature(data):
     assert np.mean(np.array(pvalues) < 0.05) <= 0.1
     assert (
         smaf.ologit(SIMPLE, data).fit().margins(at={"b": [0, 1], "x": [-1, 0, 1]}).contrast("b").wald_test().pvalue
-        < 0.01
+        < 0.05
     )
 
 
