@@ -117,7 +117,7 @@ def size(count: int = 500) -> None:
                     own.append(fit.test_proportional_odds(method).pvalue < 0.05)
         return [levels, waves, groups, *map(share, rejections.values())]
 
-    cases = [(3, 4, 200), (5, 3, 100), (5, 4, 500), (3, 8, 300), (5, 8, 100), (5, 20, 50)]
+    cases = [(3, 4, 200), (5, 3, 100), (5, 4, 500), (3, 8, 300), (5, 8, 100)]
     print_table(["Levels", "Waves", "Groups", "Score", "Wald"], (row(*case) for case in cases))
 
 

@@ -30,6 +30,8 @@ _ABSORBED = 1e-8
 _VANISHED = 1e-5
 #: A bias beyond this share of the estimates is outside the reach of a first-order correction.
 _LARGEST_SHARE = 0.45
+#: On many rows a corrected fit, which is no exact maximum anyway, saves two passes by settling for five digits.
+_MANY_ROWS, _SLACK = 200_000, 3e5
 _BLOCK_CELLS = 1 << 19
 
 
@@ -55,6 +57,8 @@ class Profile(Objective):
     _last: Point | None = field(default=None, repr=False)
     #: Whether `_last` is so near a regular maximum that its quadratic serves for the remaining step.
     _settled: bool = False
+    #: A factor on the tolerance, which is used only around a maximum that is known to be regular.
+    _slack: float = 1.0
 
     @property
     def total_weight(self) -> float:
@@ -62,7 +66,7 @@ class Profile(Objective):
 
     @property
     def tolerance(self) -> float:
-        return _TOLERANCE * self.total_weight
+        return self._slack * _TOLERANCE * self.total_weight
 
     def information(self, point: Point) -> FloatArray:
         return point.information + np.outer(point.level, point.level) * constant_shift(self.family).any()
@@ -117,12 +121,12 @@ class Profile(Objective):
                 return trial
         return None
 
-    def approach(self, start: FloatArray, effects: FloatArray | None = None) -> tuple[FloatArray, int]:
+    def approach(self, start: FloatArray, slack: float = 1.0) -> tuple[FloatArray, int]:
         """Take Newton steps in theta and the effects together, and return theta and their number.
 
         That is several times faster than steps on the profile. It stops at any trouble, and leaves the rest to those.
         """
-        point = self.data.point(self.family, start, np.zeros(self.data.layout.size) if effects is None else effects)
+        point = self.data.point(self.family, start, np.zeros(self.data.layout.size))
         if point is None:
             return (start, 0) if np.array_equal(start, self.neutral) else self.approach(self.neutral)
         first = self._check_rank(point)
@@ -133,8 +137,9 @@ class Profile(Objective):
                 if (factor := Cholesky.of(self.information(point))) is None:
                     break
             step, change = factor.solve(point.score), factor.log_determinant - before
-            decrement, before = point.decrement + step @ point.score, factor.log_determinant
-            if decrement < self.tolerance and abs(change) < _SETTLED:
+            decrement, before = point.decrement + float(step @ point.score), factor.log_determinant
+            if decrement < slack * self.tolerance and abs(change) < _SETTLED:
+                self._slack = slack
                 self._last, self._settled = point, point.curvature == Curvature.OBSERVED
                 return point.theta, iteration
             decaying = decaying + 1 if change < -_SETTLED else 0
@@ -200,7 +205,7 @@ class Profile(Objective):
             mean = float(np.average(effects[start:stop], weights=weights[start:stop]))
             effects[start:stop] -= mean
             effects[: layout.n_leading] += mean
-        mean = np.average(effects[: layout.n_leading], weights=weights[: layout.n_leading]) if shift.any() else 0.0
+        mean = float(np.average(effects[: layout.n_leading], weights=weights[: layout.n_leading])) * bool(shift.any())
         effects[: layout.n_leading] -= mean
         # The same point, in the new normalisation.
         self._last = replace(point, theta=point.theta - mean * shift, effects=point.effects + effects - before)
@@ -265,7 +270,8 @@ class AbsorbedEstimate(Estimate[Profile]):
 
 def maximise(profile: Profile, start: FloatArray, optimiser: Optimiser, *, corrected: bool) -> AbsorbedEstimate:
     """Return the maximum or, if `corrected`, that less its bias, with the effects fitted again."""
-    theta, iterations = profile.approach(start)
+    large = profile.total_weight > _MANY_ROWS * profile.data.typical_sampling_weight
+    theta, iterations = profile.approach(start, _SLACK if corrected and large else 1.0)
     estimate, bias, share = optimiser(profile, theta), None, 0.0
     theta = estimate.theta
     if corrected and estimate.converged:

@@ -137,7 +137,7 @@ class AbsorbedResults(LogitResults):
             )
         return np.where(known, parts, np.nan).sum(axis=0)
 
-    def get_prediction(self, exog: Any = None, *, average: bool = False, **options: Any) -> Any:  # type: ignore[override]
+    def get_prediction(self, exog: Any = None, *, average: bool = False, **options: Any) -> Any:
         """Return the average probabilities of the fitted rows, if `average`. Single rows have no intervals."""
         if not average:
             raise UnsupportedError(
@@ -146,7 +146,7 @@ class AbsorbedResults(LogitResults):
             )
         return super().get_prediction(exog, average=True, **options)
 
-    def plot_probabilities(self, *args: Any, at: str = "overall", **options: Any) -> Any:  # type: ignore[override]
+    def plot_probabilities(self, *args: Any, at: str = "overall", **options: Any) -> Any:
         """Plot as for any fit, but with the probabilities averaged over the rows and their effects."""
         return super().plot_probabilities(*args, at=at, **options)
 

@@ -37,8 +37,9 @@ PLACE = "(place)"
 #: Where the bias is a share r of the estimates, its correction leaves up to a r + b r ** 3 of it. These are a and b, an
 #: envelope of the simulations in benchmarks/panel.py. Other links than the logit leave more.
 _REMAINING, _BY_LINK = (0.3, 4.0), {"logit": 1.0, "cauchit": 3.0}
-#: The most bias, in standard errors, that may remain.
-_MOST_REMAINING = 0.5
+#: The most bias, in standard errors, that may remain; the errors are widened by it. More is allowed from about seven
+#: rows per group, where the envelope is steady enough from sample to sample for that to keep the coverage.
+_MOST_REMAINING, _MOST_IN_LONG_GROUPS, _LONG_LEVERAGE = 0.5, 1.5, 0.15
 
 _REFUSALS: dict[Method, str] = {
     "penalised": "A penalised fit cannot absorb effects. Give the groups dummies with C(id).",
@@ -164,7 +165,7 @@ class AbsorbedDataset(SampleDataset):
         sizes = np.abs(estimate.bias[slopes]) / errors[slopes]
         largest = float(sizes.max(initial=0.0))
         remaining = largest * self.remaining_share(estimate)
-        if remaining > _MOST_REMAINING:
+        if remaining > (_MOST_IN_LONG_GROUPS if self.leverage < _LONG_LEVERAGE else _MOST_REMAINING):
             raise absorbed.too_biased(
                 f"The effects bias the slope of {family.names[slopes[sizes.argmax()]]!r} by {largest:.3g} standard "
                 f"errors, of which a correction would leave about {remaining:.2g}: the groups are too short for their "

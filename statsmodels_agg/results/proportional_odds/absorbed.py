@@ -97,7 +97,7 @@ class AbsorbedNullModel(NullModel):
     @cached_property
     def _counts(self) -> ExpectedCounts:
         data, estimate, design = self._dataset.data, self._corrected, self._design
-        rows, clusters = data.with_effects(estimate.effects, data.positions), design and design.groups
+        rows, clusters = data.with_effects(estimate.effects, data.positions), None if design is None else design.groups
         return ExpectedCounts(estimate.objective.family, estimate.theta, rows, self._dataset.frequencies(), clusters)
 
     def _can_simulate(self, method: str) -> bool:
