@@ -62,6 +62,7 @@ class ConditionalDataset(SampleDataset):
         facts = replace(
             facts, notes=(note + " The others add nothing, and are not counted." * (not varies[:-1].all()),)
         )
+        facts = replace(facts, groups={name: weights.size})
         if totals.size > 2 and facts.inference == "likelihood":
             facts = replace(facts, inference="sandwich", why="each group is counted once at every cut")
         return cls(pooled.schema, facts, sample, None, panels, codes[used], name)

@@ -92,10 +92,6 @@ class AbsorbedResults(LogitResults):
     def df_modelwc(self) -> int:
         return self.family.size + self.record.rank - bool(self.family.positions("cut", "intercept").size)
 
-    def description(self) -> dict[str, str]:
-        factors = {f"Fixed effects ({name})": "Yes" for name in self.facts.groups}
-        return factors | super().description()
-
     @property
     def is_maximum(self) -> bool:
         return not self.record.corrected

@@ -117,7 +117,8 @@ class FitResults(SavedResults):
     def description(self) -> dict[str, str]:
         """Return what a table says of the estimator, by label."""
         facts = self.facts
-        groups = {f"Groups ({name})": f"{count:,}" for name, count in facts.groups.items()}
+        groups = {f"Fixed effects ({name})": "Yes" for name in facts.groups if not self.schema.random}
+        groups |= {f"Groups ({name})": f"{count:,}" for name, count in facts.groups.items()}
         return {**groups, "Estimator": self.estimator, "Likelihood": facts.likelihood, "Weights": facts.weighting}
 
     def legend(self) -> list[str]:

@@ -121,6 +121,7 @@ def test_reports_and_survives_saving():
     assert_allclose(res.odds_ratios().odds_ratio, np.exp(res.params))
     assert "of the 200 groups of 'id'" in " ".join(str(res.summary()).split())
     assert f"{res.params['x']:.3f}" in sma.summary_table([res]).as_text()
+    assert re.search(r"Fixed effects \(id\) +Yes", sma.summary_table([res]).as_text())
     assert_allclose(res.bootstrap(150, seed=0)[1], res.bse, rtol=0.25)
     loaded = pickle.loads(pickle.dumps(res))
     assert loaded.test_proportional_odds("wald").statistic == pytest.approx(
