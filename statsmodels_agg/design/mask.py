@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,12 @@ from statsmodels_agg.design.values import counts_as_numbers, to_numbers
 from statsmodels_agg.errors import EstimationError, UnsupportedError
 
 _NUMERIC_OPTIONS = ("freq_weights", "sampling_weights", "offset")
+
+
+@lru_cache(8)
+def _blank_table(length: int) -> pd.DataFrame:
+    """Many masks share this table, so they hand out only views of its index."""
+    return pd.DataFrame(index=pd.RangeIndex(length))
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +43,11 @@ class RowMask:
     kept: IntArray | None = None
     read: set[Any] = field(default_factory=set)
 
+    @classmethod
+    def of_length(cls, length: int) -> "RowMask":
+        """Return all the rows of data that have neither labels nor named columns."""
+        return cls(_blank_table(length), labelled=False)
+
     @property
     def columns_read(self) -> pd.DataFrame:
         return self.table.loc[:, self.table.columns.isin(self.read)]
@@ -45,12 +57,12 @@ class RowMask:
 
     @property
     def index(self) -> pd.Index:
-        return self.table.index if self.kept is None else self.table.index[self.kept]
+        return self.table.index.view() if self.kept is None else self.table.index[self.kept]
 
     @property
     def flags(self) -> pd.Series:
         """Whether each row of the table is in use."""
-        return pd.Series(self.spread(np.zeros(len(self), dtype=int)) == 0, self.table.index)
+        return pd.Series(self.spread(np.zeros(len(self), dtype=int)) == 0, self.table.index.view())
 
     def narrowed(self, keep: BoolArray | IntArray) -> "RowMask":
         positions: Any = np.flatnonzero(keep) if keep.dtype == bool else keep
@@ -195,7 +207,7 @@ class Sample:
                 counted = counted & (values != 0)
         incomplete = np.zeros(len(mask), dtype=bool)
         for name, flags in missing:
-            if flags.any():
+            if np.count_nonzero(flags):
                 incomplete |= flags & counted
                 if request.missing == "raise" and incomplete.any():
                     raise ValueError(
@@ -203,11 +215,12 @@ class Sample:
                         "rows out."
                     )
         options = request.freq_weights, request.sampling_weights
-        keep = np.flatnonzero(~incomplete & counted) if incomplete.any() or not np.all(counted) else None
+        n_dropped = int(np.count_nonzero(incomplete))
+        keep = np.flatnonzero(~incomplete & counted) if n_dropped or not (counted is True or counted.all()) else None
         kept: dict[str, Any] = {
             name: np.array(values) if keep is None else values[keep] for name, values in numbers.items()
         }
-        sample = cls(mask if keep is None else mask.narrowed(keep), keep, int(incomplete.sum()), options, **kept)
+        sample = cls(mask if keep is None else mask.narrowed(keep), keep, n_dropped, options, **kept)
         return sample.filled(request, lambda _: describe(request.freq_weights, "freq_weights"))
 
     def filled(self, request: Request, name: Callable[[int], str]) -> "Sample":

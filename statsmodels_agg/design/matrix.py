@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from math import prod
 from operator import or_
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.design import dummies
 from statsmodels_agg.design.empty_cells import EmptyCells, OccupiedCells, check_cells, redundant_columns
 from statsmodels_agg.design.expression import Expression
-from statsmodels_agg.design.factor import Contrast, Factor
+from statsmodels_agg.design.factor import Factor
 from statsmodels_agg.design.parsing import RightSide, term_key
 from statsmodels_agg.design.values import Bracket, Coded, Value
 from statsmodels_agg.errors import CollinearityError, listing
@@ -115,21 +115,12 @@ class Design:
     @classmethod
     def _coded(cls, right: RightSide, factors: Mapping[str, Factor], cuts: bool) -> "Design":
         used = {code: factors[code] for code in right.codes}
-        stubs = {code: _Stub(factor) for code, factor in used.items()}
-        listed = [patsy.INTERCEPT] * (cuts or right.intercept)
-        listed += [patsy.Term([stubs[code] for code in term]) for term in right.terms]
-        (info,) = patsy.design_matrix_builders([listed], lambda: iter([{}]), patsy.EvalEnvironment([]))
-        terms: list[DesignTerm] = []
-        recipes: list[tuple[Ingredient, ...]] = []
-        for term, subterms in itertools.islice(info.term_codings.items(), int(cuts), None):
-            first = len(recipes)
-            for subterm in subterms:
-                choices = [stub.ingredients(subterm.contrast_matrices.get(stub)) for stub in subterm.factors]
-                recipes += [combination[::-1] for combination in itertools.product(*choices[::-1])]
-            if len(recipes) > first:
-                codes = tuple(stub.name() for stub in term.factors)
-                terms.append(DesignTerm(term.name(), codes, range(first, len(recipes))))
-        return cls(used, tuple(terms), tuple(info.column_names[int(cuts) :]), tuple(recipes))
+        terms, names, choices = _coding(right.terms, cuts or right.intercept, cuts, tuple(map(_Stub.of, used.values())))
+        recipes = tuple(
+            tuple((code, j if k is None else used[code].contrasts[k].matrix[:, j]) for code, k, j in choice)
+            for choice in choices
+        )
+        return cls(used, terms, names, recipes)
 
     @classmethod
     def from_columns(cls, names: Sequence[str]) -> "Design":
@@ -262,36 +253,72 @@ def _ingredient(value: Value, choice: int | FloatArray) -> FloatArray:
     return value if value.ndim == 1 else value[:, int(choice)]
 
 
+#: An `Ingredient` by position: the factor's code, which of its `contrasts` (None if it is numeric), and the column.
+_Choice = tuple[str, int | None, int]
+
+
+@dataclass(frozen=True)
 class _Stub:
-    """Shows patsy one row of a learnt factor, and serves as its own contrast."""
+    """Shows patsy one row of a factor of this shape, and serves as its own contrast."""
+
+    code: str
+    width: int
+    n_levels: int | None
+    suffixes: tuple[tuple[str, ...], ...]
 
     origin = None
 
-    def __init__(self, factor: Factor) -> None:
-        self.factor = factor
+    def __hash__(self) -> int:
+        """Leave out the suffixes, which may be thousands."""
+        return hash((self.code, self.n_levels))
+
+    @classmethod
+    def of(cls, factor: Factor) -> "_Stub":
+        n_levels = len(factor.levels) if factor.kind == "categorical" else None
+        return cls(factor.code, factor.width, n_levels, tuple(contrast.suffixes for contrast in factor.contrasts))
 
     def name(self) -> str:
-        return self.factor.code
+        return self.code
 
     def memorize_passes_needed(self, state: Any, eval_env: Any) -> int:
         return 0
 
     def eval(self, state: Any, data: Any) -> Any:
-        if self.factor.kind == "categorical":
-            return patsy.builtins.C([0], self, levels=range(len(self.factor.levels)))
-        return np.zeros((1, self.factor.width))
+        if self.n_levels is None:
+            return np.zeros((1, self.width))
+        return patsy.builtins.C([0], self, levels=range(self.n_levels))
+
+    @cached_property
+    def _contrasts(self) -> list[patsy.ContrastMatrix]:
+        blanks = (np.broadcast_to(0.0, (self.n_levels or 0, len(own))) for own in self.suffixes)
+        return [patsy.ContrastMatrix(blank, list(own)) for blank, own in zip(blanks, self.suffixes, strict=True)]
 
     def code_without_intercept(self, levels: Any) -> patsy.ContrastMatrix:
-        return self._for_patsy(self.factor.contrasts[0])
+        return self._contrasts[0]
 
     def code_with_intercept(self, levels: Any) -> patsy.ContrastMatrix:
-        return self._for_patsy(self.factor.contrasts[1])
+        return self._contrasts[1]
 
-    @staticmethod
-    def _for_patsy(contrast: Contrast) -> patsy.ContrastMatrix:
-        return patsy.ContrastMatrix(contrast.matrix, list(contrast.suffixes))
+    def choices(self, contrast: patsy.ContrastMatrix | None) -> list[_Choice]:
+        k = None if contrast is None else self._contrasts.index(contrast)
+        return [(self.code, k, j) for j in range(self.width if k is None else len(self.suffixes[k]))]
 
-    def ingredients(self, contrast: patsy.ContrastMatrix | None) -> list[Ingredient]:
-        return [
-            (self.name(), choice) for choice in (range(self.factor.width) if contrast is None else contrast.matrix.T)
-        ]
+
+@lru_cache(32)
+def _coding(
+    formula_terms: tuple[tuple[str, ...], ...], intercept: bool, cuts: bool, factors: tuple[_Stub, ...]
+) -> tuple[tuple[DesignTerm, ...], tuple[str, ...], tuple[tuple[_Choice, ...], ...]]:
+    """Ask patsy for the terms, the columns' names and their recipes, which takes it as long as a small fit."""
+    stubs = {stub.code: stub for stub in factors}
+    listed = [patsy.INTERCEPT] * intercept + [patsy.Term([stubs[code] for code in term]) for term in formula_terms]
+    (info,) = patsy.design_matrix_builders([listed], lambda: iter([{}]), patsy.EvalEnvironment([]))
+    terms: list[DesignTerm] = []
+    recipes: list[tuple[_Choice, ...]] = []
+    for term, subterms in itertools.islice(info.term_codings.items(), int(cuts), None):
+        first = len(recipes)
+        for subterm in subterms:
+            choices = [stub.choices(subterm.contrast_matrices.get(stub)) for stub in subterm.factors]
+            recipes += [combination[::-1] for combination in itertools.product(*choices[::-1])]
+        if len(recipes) > first:
+            terms.append(DesignTerm(term.name(), tuple(stub.code for stub in term.factors), range(first, len(recipes))))
+    return tuple(terms), tuple(info.column_names[int(cuts) :]), tuple(recipes)

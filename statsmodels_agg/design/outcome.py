@@ -46,7 +46,7 @@ class Outcome:
     @classmethod
     def of(cls, name: str, coded: Coded, totals: FloatArray, *, counted: bool = False) -> "Outcome":
         """Describe an outcome from `code_outcome` and the weight of each of its levels, `counted` by frequencies."""
-        observed = tuple(coded.levels[i] for i in np.flatnonzero(totals))
+        observed = tuple(coded.levels[i] for i in totals.nonzero()[0].tolist())
         if not coded.declared and _are_proportions(observed, counted):
             raise ValueError(
                 f"The outcome {name!r} looks like a proportion, and each of its values would become a level. {COUNTS} "

@@ -6,9 +6,9 @@ cuts or intercepts; `Family.to_params` maps it back.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, lru_cache, wraps
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -21,8 +21,28 @@ from statsmodels_agg.families.parameter_map import ParameterMap
 from statsmodels_agg.families.surface import Covariates, GeneralSurface, Surface
 
 Self = TypeVar("Self", bound="Family")
+Value = TypeVar("Value")
 
 _BY_KEY: dict[str, type["Family"]] = {}
+#: Up to this many columns times levels, laying out the parameters is a good share of a fit, and takes little memory.
+_SHARED_SIZE = 1000
+
+
+@lru_cache(32)
+def _layout_of(shape: Hashable) -> dict[Hashable, Any]:
+    return {}
+
+
+def layout_property(method: Callable[[Self], Value]) -> "cached_property[Value]":
+    """Make a cached property that depends on `Family.shape` alone, so that one model after another can reuse it."""
+
+    @wraps(method)
+    def shared(family: Self) -> Value:
+        if (name := method.__qualname__) not in (layout := family._layout):
+            layout[name] = method(family)
+        return layout[name]
+
+    return cached_property(shared)
 
 
 class Parameter(NamedTuple):
@@ -183,7 +203,7 @@ class Family(Traits, ABC):
     @property
     def single_index(self) -> bool:
         """Whether x acts on every equation through the same x'beta."""
-        return len(self.equations) == 1 or not self.free.any()
+        return len(self.equations) == 1 or not np.count_nonzero(self.free)
 
     @property
     def can_cross(self) -> bool:
@@ -195,7 +215,17 @@ class Family(Traits, ABC):
         """The true likelihoods that the objective adds up, each with the positions of its parameters in theta."""
         return ((self, np.arange(self.size)),)
 
+    @property
+    def shape(self) -> Hashable | None:
+        """All that decides the parameters' names and positions; None to share no `layout_property`."""
+        return None
+
     @cached_property
+    def _layout(self) -> dict[Hashable, Any]:
+        shape = self.shape if len(self.columns) * len(self.levels) <= _SHARED_SIZE else None
+        return {} if shape is None else _layout_of(shape)
+
+    @layout_property
     def names(self) -> tuple[str, ...]:
         return tuple(parameter.name for parameter in self.parameters)
 
@@ -205,9 +235,11 @@ class Family(Traits, ABC):
 
     def positions(self, *roles: str) -> IntArray:
         """Return the positions of the parameters that have one of these roles."""
-        return np.array([i for i, parameter in enumerate(self.parameters) if parameter.role in roles], dtype=np.intp)
+        if roles not in (layout := self._layout):
+            layout[roles] = np.array([i for i, own in enumerate(self.parameters) if own.role in roles], dtype=np.intp)
+        return layout[roles].copy()
 
-    @cached_property
+    @layout_property
     def slope_positions(self) -> IntArray:
         """The position in theta of each column's coefficient (columns) in each equation (rows)."""
         table = np.empty((len(self.equations), len(self.columns)), dtype=np.intp)
@@ -223,10 +255,14 @@ class Family(Traits, ABC):
         places[places < 0] = np.delete(np.arange(self.size), self.slope_positions.ravel())
         return places
 
+    @property
+    def is_centred(self) -> bool:
+        return bool(np.count_nonzero(self.centre))
+
     @cached_property
     def centring(self) -> ParameterMap:
         """The map T from theta to the reported parameters. Its inverse is 2I - T."""
-        if not self.centre.any():
+        if not self.is_centred:
             return ParameterMap.identity(self.size)
         matrix = np.eye(self.size)
         for position in self.positions("cut", "intercept"):
@@ -239,21 +275,21 @@ class Family(Traits, ABC):
         return self.centring.matrix
 
     def to_params(self, theta: FloatArray) -> FloatArray:
-        return self.centring(theta) if self.centre.any() else theta
+        return self.centring(theta) if self.is_centred else theta
 
     def to_covariance(self, theta: FloatArray, matrix: FloatArray) -> FloatArray:
         """Turn the covariance of theta into that of the reported parameters."""
-        return self.basis @ matrix @ self.basis.T if self.centre.any() else matrix
+        return self.basis @ matrix @ self.basis.T if self.is_centred else matrix
 
     def to_theta(self, params: FloatArray) -> FloatArray:
         return 2 * params - self.to_params(params)
 
     def uncentred(self: Self) -> Self:
         """Return the family whose theta is the reported parameters."""
-        return replace(self, centre=np.zeros_like(self.centre)) if self.centre.any() else self
+        return replace(self, centre=np.zeros_like(self.centre)) if self.is_centred else self
 
     def centred(self, x: FloatArray) -> FloatArray:
-        return x - self.centre if self.centre.any() else x
+        return x - self.centre if self.is_centred else x
 
     def indices(self, theta: FloatArray, x: FloatArray, offset: FloatArray | None = None) -> FloatArray:
         """Return (x - centre)'beta + offset with a column per equation."""

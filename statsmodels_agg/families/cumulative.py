@@ -23,7 +23,7 @@ class Cumulative(Ordered):
     law = IntervalLaw
 
     def null_cuts(self, level_totals: FloatArray) -> FloatArray:
-        return links.quantile(self.link, np.cumsum(level_totals[:-1]) / level_totals.sum())
+        return links.quantile(self.link, level_totals[:-1].cumsum() / level_totals.sum())
 
     def shares(self, thresholds: FloatArray) -> FloatArray:
         return links.level_probabilities(self.link, thresholds.T).T

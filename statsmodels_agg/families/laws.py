@@ -54,7 +54,7 @@ class ThresholdLaw:
 
     @cached_property
     def n_cuts(self) -> int:
-        return int(self.classes.max())
+        return max(self.classes.tolist())
 
     @cached_property
     def n_free(self) -> int:

@@ -1,5 +1,6 @@
 """What the families for outcomes with no order share: an equation per level, each with all the columns."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
@@ -8,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
-from statsmodels_agg.families.base import Family, LogDerivatives, Parameter, Part
+from statsmodels_agg.families.base import Family, LogDerivatives, Parameter, Part, layout_property
 from statsmodels_agg.families.fused import FusedSurface
 from statsmodels_agg.families.laws import LINKS, IntervalLaw
 from statsmodels_agg.families.parameter_map import ParameterMap
@@ -27,7 +28,11 @@ class Nominal(Family):
     def free(self) -> BoolArray:  # type: ignore[override]
         return np.ones(len(self.columns), dtype=bool)
 
-    @cached_property
+    @property
+    def shape(self) -> Hashable:
+        return type(self), self.columns, self.levels, self.intercept
+
+    @layout_property
     def parameters(self) -> tuple[Parameter, ...]:
         return tuple(
             Parameter(f"{column}[{level}]", "intercept" if j == self.intercept else "slope", j, k)
@@ -46,7 +51,11 @@ class Nominal(Family):
     def _binary_part(self, level: int, equation: int) -> Part:
         classes = (np.arange(len(self.levels)) == level).astype(np.int32)
         law = IntervalLaw(LINKS.index("logit"), classes, ~self.free, 0, self.centre)
-        return Part(law, ParameterMap(np.append(self.slope_positions[equation], -1), self.size))
+        return Part(law, self._binary_coefficients[equation])
+
+    @layout_property
+    def _binary_coefficients(self) -> tuple[ParameterMap, ...]:
+        return tuple(ParameterMap(np.append(positions, -1), self.size) for positions in self.slope_positions)
 
     def _with_intercepts(self, intercepts: FloatArray) -> FloatArray:
         theta = np.zeros(self.size)

@@ -1,6 +1,7 @@
 """What the families for ordered outcomes share: a cut between neighbouring levels, and common or free slopes."""
 
 from abc import abstractmethod
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -10,7 +11,7 @@ import numpy as np
 
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.errors import UnsupportedError
-from statsmodels_agg.families.base import Family, Parameter, Part
+from statsmodels_agg.families.base import Family, Parameter, Part, layout_property
 from statsmodels_agg.families.laws import LINKS, ThresholdLaw
 from statsmodels_agg.families.parameter_map import ParameterMap
 
@@ -53,15 +54,19 @@ class Ordered(Family):
     def null_cuts(self, level_totals: FloatArray) -> FloatArray:
         """Return the cuts that reproduce the levels' shares."""
 
-    @cached_property
+    @property
+    def shape(self) -> Hashable:
+        return type(self), self.columns, self.levels, self.free.tobytes(), self.scale_columns, self.spacing
+
+    @layout_property
     def equations(self) -> tuple[str, ...]:
         return tuple(f"{low}|{high}" for low, high in pairwise(self.levels))
 
-    @cached_property
+    @layout_property
     def _pattern(self) -> FloatArray:
         return cut_pattern(self.spacing, len(self.equations))
 
-    @cached_property
+    @layout_property
     def parameters(self) -> tuple[Parameter, ...]:
         cuts = list(enumerate(self.equations))
         parameters = []
@@ -74,7 +79,7 @@ class Ordered(Family):
         parameters += [Parameter(f"cut[{cut}]", "cut", None, k) for k, cut in cuts[: self._pattern.shape[1]]]
         return tuple(parameters)
 
-    @cached_property
+    @layout_property
     def with_all_cuts(self) -> ParameterMap:
         """The map from theta to the slopes, the scale effects and every cut."""
         if self.spacing == "flexible":
@@ -84,23 +89,27 @@ class Ordered(Family):
         matrix[first:, first:] = self._pattern
         return ParameterMap(matrix, self.size)
 
-    @cached_property
+    @layout_property
     def equation_positions(self) -> IntArray:
         """Where `with_all_cuts` puts each equation's cut and then its slopes."""
         first = self.size - self._pattern.shape[1]
         return np.column_stack([first + np.arange(len(self.equations)), self.slope_positions])
 
-    @cached_property
+    @layout_property
     def by_equation(self) -> ParameterMap:
         return self.with_all_cuts.picking(self.equation_positions.ravel())
+
+    @layout_property
+    def _law_coefficients(self) -> ParameterMap:
+        by_cut = self.equation_positions[:, np.append(True, self.free)]
+        positions = np.concatenate([self.slope_positions[0, ~self.free], self.positions("scale"), by_cut.ravel()])
+        return self.with_all_cuts.picking(positions)
 
     @cached_property
     def parts(self) -> tuple[Part, ...]:
         classes = np.arange(len(self.levels), dtype=np.int32)
         law = self.law(LINKS.index(self.link), classes, self.free, len(self.scale_columns), self.centre)
-        by_cut = self.equation_positions[:, np.append(True, self.free)]
-        positions = np.concatenate([self.slope_positions[0, ~self.free], self.positions("scale"), by_cut.ravel()])
-        return (Part(law, self.with_all_cuts.picking(positions)),)
+        return (Part(law, self._law_coefficients),)
 
     def start(self, level_totals: FloatArray) -> FloatArray:
         theta, cuts = np.zeros(self.size), self.null_cuts(level_totals) + self.typical_offset

@@ -1,6 +1,7 @@
 """Rows given as ``(endog, exog)``. A float matrix is used where it lies, in any layout."""
 
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,16 +22,15 @@ from statsmodels_agg.kinds.rows import RowDataset
 from statsmodels_agg.likelihood.rows import Rows, column_ranges
 from statsmodels_agg.limits import check_memory
 
+_design_of = lru_cache(8)(Design.from_columns)
+
 
 def array_dataset(endog: Any, exog: Any, request: Request) -> RowDataset:
     request.refuse("within", "omitted", because="arrays hold exact rows")
     if isinstance(endog, str):
         raise TypeError("endog must hold the outcome's values. For a formula, use from_formula.")
     exog = np.empty((len(endog), 0)) if exog is None else _table(exog)
-    labelled = next((data for data in (exog, endog) if isinstance(data, pd.Series | pd.DataFrame)), None)
-    index = pd.RangeIndex(len(exog)) if labelled is None else labelled.index
-    table = exog if labelled is exog else pd.DataFrame(np.empty((len(index), 0)), index, copy=False)
-    mask = subset_rows(RowMask(table, labelled is not None), request)[0]
+    mask = subset_rows(_all_rows(endog, exog), request)[0]
 
     wide = np.shape(endog)[1:] > (1,)
     name = "y" if wide or getattr(endog, "name", None) in (None, "") else str(endog.name)
@@ -62,8 +62,16 @@ def array_dataset(endog: Any, exog: Any, request: Request) -> RowDataset:
         columns = _column_names(exog, "x", ranges)
     rows = Rows(outcome.codes(coded), x, sample.weights, sample.offset, z)
     vars(rows)["column_ranges"] = ranges  # fills the cached property, which saves a pass
-    schema = Schema(None, outcome, Design.from_columns(columns), scale, offset_source(request.offset))
+    schema = Schema(None, outcome, _design_of(columns), scale, offset_source(request.offset))
     return RowDataset.checked(schema, sample, totals[totals > 0], None, rows)
+
+
+def _all_rows(endog: Any, exog: Any) -> RowMask:
+    if isinstance(exog, pd.DataFrame):
+        return RowMask(exog)
+    if isinstance(endog, pd.Series | pd.DataFrame):
+        return RowMask(pd.DataFrame(np.empty((len(endog), 0)), endog.index, copy=False))
+    return RowMask.of_length(len(exog))
 
 
 def _table(data: Any) -> Any:
@@ -117,17 +125,17 @@ def _column_names(table: Any, prefix: str, ranges: tuple[FloatArray, FloatArray]
         return tuple(names)
     if hasattr(table, "design_info"):  # a matrix from patsy
         return tuple(table.design_info.column_names)
-    constant = np.flatnonzero((ranges[0] == 1) & (ranges[1] == 1))[:1]
-    numbered = [f"{prefix}{j + 1}" for j in range(table.shape[1] - constant.size)]
-    for j in constant:
-        numbered.insert(j, "const")
+    constant = [j for j, ends in enumerate(zip(ranges[0].tolist(), ranges[1].tolist(), strict=True)) if ends == (1, 1)]
+    numbered = [f"{prefix}{j + 1}" for j in range(table.shape[1] - bool(constant))]
+    if constant:
+        numbered.insert(constant[0], "const")
     return tuple(numbered)
 
 
 def _missing(
     matrix: FloatArray, columns: tuple[str, ...], ranges: tuple[FloatArray, FloatArray]
 ) -> list[tuple[str, BoolArray]]:
-    return [(repr(columns[j]), np.isnan(matrix[:, j])) for j in np.flatnonzero(np.isnan(ranges[0]))]
+    return [(repr(columns[j]), np.isnan(matrix[:, j])) for j in np.isnan(ranges[0]).nonzero()[0]]
 
 
 def _scale(scale: Any, mask: RowMask, x: FloatArray, columns: tuple[str, ...]) -> tuple[FloatArray, Design]:

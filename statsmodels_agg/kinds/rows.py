@@ -204,5 +204,5 @@ def check_finite_rows(rows: Rows, schema: Schema, mask: RowMask) -> None:
     if rows.z is not None and schema.scale is not None:
         matrices.append((rows.z, column_ranges(rows.z)[0], schema.scale.columns))
     for matrix, lows, columns in matrices:
-        for j in np.flatnonzero(np.isnan(lows)):
+        for j in np.isnan(lows).nonzero()[0]:
             raise ValueError(f"{columns[j]!r} has an infinite value in {mask.first(~np.isfinite(matrix[:, j]))}.")

@@ -37,7 +37,7 @@ class _OrderedLogit(LogitModel):
         design, scale = dataset.schema.design, dataset.schema.scale
         if dataset.schema.formula is None:
             low, high = dataset.representative.column_ranges
-            for j in np.flatnonzero(low == high)[:1]:
+            for j in (low == high).nonzero()[0][:1]:
                 raise CollinearityError(
                     f"The column {design.columns[j]!r} is constant, so it is collinear with the cuts, which take the "
                     "place of an intercept. Remove it."

@@ -1,7 +1,7 @@
 """What statsmodels expects of a model: the labelling in ``model.data``, and scores that count observations."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,12 @@ import pandas as pd
 from statsmodels.base.data import PandasData
 
 from statsmodels_agg.results.marginaleffects import design_rows
+
+
+@lru_cache(32)
+def _index_of(names: tuple[str, ...]) -> pd.Index:
+    """Build an index of text, which takes pandas as long as a small fit takes Newton."""
+    return pd.Index(list(names))
 
 
 class Labels(PandasData):
@@ -33,10 +39,8 @@ class Labels(PandasData):
         return partial(design_rows, self.frame.attrs.get("weights"))
 
     def _index(self) -> pd.Index:
-        """Return the parameters' names, built once. Each caller gets a view, so naming one index names no other."""
-        if self._cache.get("names") != self.param_names:
-            self._cache.update(names=list(self.param_names), index=pd.Index(self.param_names))
-        return self._cache["index"].view()
+        """Return the parameters' names. Each caller gets a copy, so changing one index changes no other."""
+        return pd.Index(_index_of(tuple(self.param_names)), copy=True)
 
     def attach_columns(self, result: Any) -> pd.Series | pd.DataFrame:
         return (pd.Series if result.ndim <= 1 else pd.DataFrame)(result, self._index())
