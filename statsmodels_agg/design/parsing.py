@@ -205,7 +205,7 @@ def _sides(text: str) -> tuple[str, RightSide, tuple[RandomTerm, ...], tuple[Cod
         raise UnsupportedError("The formula's parentheses are nested too deeply.") from None
 
 
-class _Sum(NamedTuple):
+class _TermSum(NamedTuple):
     """Terms, by their sets of factors. `intercept` is None where neither 1 nor 0 was written."""
 
     terms: dict[frozenset[str], Codes]
@@ -276,7 +276,7 @@ class _Parser:
             self.fail("only the names of groups can follow '|'. A logical or is written I(a | b).")
         return tuple(groups.terms.values())
 
-    def sum(self) -> _Sum:
+    def sum(self) -> _TermSum:
         terms: dict[frozenset[str], Codes] = {}
         random: list[RandomTerm] = []
         intercept, sign = None, self.take("+", "-") or "+"
@@ -295,9 +295,9 @@ class _Parser:
                     'name with a hyphen as Q("a-b"), and a range of columns in full.'
                 )
             sign = self.take("+", "-")
-        return _Sum(terms, intercept, tuple(random))
+        return _TermSum(terms, intercept, tuple(random))
 
-    def product(self) -> _Sum:
+    def product(self) -> _TermSum:
         left = self.interaction()
         while symbol := self.take("*", "/"):
             right = self.interaction()
@@ -307,16 +307,16 @@ class _Parser:
                 # In (a + b)/c, c is nested in the combinations of a and b.
                 whole = left._replace(terms=_keyed([left.side().codes]))
                 terms = [*left.terms.values(), *self.crossed(whole, right)]
-            left = _Sum(_keyed(terms))
+            left = _TermSum(_keyed(terms))
         return left
 
-    def interaction(self) -> _Sum:
+    def interaction(self) -> _TermSum:
         left = self.power()
         while self.take(":"):
-            left = _Sum(_keyed(self.crossed(left, self.power())))
+            left = _TermSum(_keyed(self.crossed(left, self.power())))
         return left
 
-    def crossed(self, left: _Sum, right: _Sum) -> list[Codes]:
+    def crossed(self, left: _TermSum, right: _TermSum) -> list[Codes]:
         if any(part.intercept or part.random or not part.terms for part in (left, right)):
             self.fail("a constant or a random term cannot interact with anything. Arithmetic goes inside I().")
         shared = set(left.side().codes) & set(right.side().codes)
@@ -325,7 +325,7 @@ class _Parser:
         check_parameters(len(left.terms) * len(right.terms) // 8)  # no term is repeated so often
         return [a + b for a in left.terms.values() for b in right.terms.values()]
 
-    def power(self) -> _Sum:
+    def power(self) -> _TermSum:
         start, base = self.at, self.atom()
         if not self.take("**"):
             return base
@@ -335,24 +335,24 @@ class _Parser:
         terms = base.terms
         for _ in range(1, min(int(exponent), len(base.terms))):
             terms = _keyed([*terms.values(), *self.crossed(base, base._replace(terms=terms))])
-        return _Sum(terms)
+        return _TermSum(terms)
 
-    def atom(self) -> _Sum:
+    def atom(self) -> _TermSum:
         if self.take("("):
             inner = self.sum()
             if bar := self.take("|", "||"):
                 if inner.random or not (inner.terms or inner.side().intercept):
                     self.fail("a random term needs effects before its '|', as in (1 + t | id).")
-                inner = _Sum({}, None, tuple(RandomTerm(inner.side(), g, bar == "|") for g in self.groupings()))
+                inner = _TermSum({}, None, tuple(RandomTerm(inner.side(), g, bar == "|") for g in self.groupings()))
             if not self.take(")"):
                 self.fail("a ')' is missing.")
             return inner
         code = self.expression()
         if code in ("0", "1"):
-            return _Sum({}, code == "1")
+            return _TermSum({}, code == "1")
         if isinstance(tree(code), ast.Constant):
             self.fail(f'{code} is no term. Arithmetic goes inside I(), and an unusual column name inside Q("...").')
-        return _Sum({frozenset([code]): (code,)})
+        return _TermSum({frozenset([code]): (code,)})
 
     def expression(self) -> str:
         """Read Python up to the next operator outside brackets, and space it as patsy does."""

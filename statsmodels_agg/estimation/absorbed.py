@@ -14,7 +14,7 @@ from statsmodels_agg.estimation.linalg import Cholesky, diagonal_scale, inverse
 from statsmodels_agg.estimation.newton import Estimate, Optimiser
 from statsmodels_agg.families import Family
 from statsmodels_agg.families.laws import ThresholdLaw
-from statsmodels_agg.likelihood.absorbed import AbsorbedRows, Curvature, Point
+from statsmodels_agg.likelihood.absorbed import AbsorbedRows, Curvature, ProfilePoint
 from statsmodels_agg.likelihood.objective import Likelihood, Objective
 from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.likelihood.term import Evaluation
@@ -54,7 +54,7 @@ class Profile(Objective):
     data: AbsorbedRows
     #: The names of the factors, largest first, for messages.
     factors: tuple[str, ...] = ()
-    _last: Point | None = field(default=None, repr=False)
+    _last: ProfilePoint | None = field(default=None, repr=False)
     #: Whether `_last` is so near a regular maximum that its quadratic serves for the remaining step.
     _settled: bool = False
     #: A factor on the tolerance, which is used only around a maximum that is known to be regular.
@@ -68,7 +68,7 @@ class Profile(Objective):
     def tolerance(self) -> float:
         return self._slack * _TOLERANCE * self.total_weight
 
-    def information(self, point: Point) -> FloatArray:
+    def information(self, point: ProfilePoint) -> FloatArray:
         return point.information + np.outer(point.level, point.level) * constant_shift(self.family).any()
 
     def evaluate(self, theta: FloatArray, order: int = 2) -> Evaluation:
@@ -79,7 +79,7 @@ class Profile(Objective):
         value = point.value + (point.decrement + float((point.score + score) @ step)) / 2
         return Evaluation(value, score, -self.information(point))
 
-    def at(self, theta: FloatArray, effects: FloatArray | None = None) -> Point | None:
+    def at(self, theta: FloatArray, effects: FloatArray | None = None) -> ProfilePoint | None:
         """Return a point within a last step of theta and its effects; None outside the parameter space.
 
         The search starts from `effects`, if they are given.
@@ -100,7 +100,7 @@ class Profile(Objective):
             self._last, self._settled = point, False
         return point
 
-    def _first(self, theta: FloatArray) -> Point | None:
+    def _first(self, theta: FloatArray) -> ProfilePoint | None:
         """Start from the effects that the last point foresees, or from zero if that is far better."""
         last, zeros = self._last, np.zeros(self.data.layout.size)
         if last is None:
@@ -110,10 +110,10 @@ class Profile(Objective):
             return point
         return self.data.point(self.family, theta, zeros, least=point.value) or point
 
-    def _advance(self, point: Point, step: FloatArray) -> Point | None:
+    def _advance(self, point: ProfilePoint, step: FloatArray) -> ProfilePoint | None:
         return self._search(point.theta, point.effects, point.value, step, point.effects_step(step))
 
-    def _search(self, theta: FloatArray, effects: FloatArray, value: float, *steps: FloatArray) -> Point | None:
+    def _search(self, theta: FloatArray, effects: FloatArray, value: float, *steps: FloatArray) -> ProfilePoint | None:
         least = value - _ROUNDING * (abs(value) + self.total_weight)
         for share in 0.5 ** np.arange(_HALVINGS):
             trial = self.data.point(self.family, theta + share * steps[0], effects + share * steps[1], least=least)
@@ -156,7 +156,7 @@ class Profile(Objective):
         self._last, self._settled = point, False
         return point.theta, iteration
 
-    def _check_bounded(self, point: Point, first: FloatArray) -> None:
+    def _check_bounded(self, point: ProfilePoint, first: FloatArray) -> None:
         """Name the parameters on which the information has vanished since the `first`."""
         scale = diagonal_scale(first)
         shares, directions = eigh(*(matrix / scale / scale[:, None] for matrix in (self.information(point), first)))
@@ -169,7 +169,7 @@ class Profile(Objective):
                 point.value,
             )
 
-    def _check_rank(self, point: Point) -> FloatArray:
+    def _check_rank(self, point: ProfilePoint) -> FloatArray:
         """Name any columns that the effects absorb, alone or together. Otherwise return a regular information."""
         if self.family.link == "cauchit":
             point = self.data.point(self.family, point.theta, point.effects, Curvature.CONCAVE) or point
@@ -191,7 +191,7 @@ class Profile(Objective):
             "collinear in the rows used. Remove those that do not vary within the groups, or one of the collinear ones."
         )
 
-    def _effects(self, theta: FloatArray) -> tuple[Point, FloatArray]:
+    def _effects(self, theta: FloatArray) -> tuple[ProfilePoint, FloatArray]:
         if (point := self.at(theta)) is None:
             raise EstimationError("At these parameters the cuts are out of order, so some rows have no probability.")
         return point, point.effects + point.effects_step(theta - point.theta)
@@ -211,14 +211,14 @@ class Profile(Objective):
         self._last = replace(point, theta=point.theta - mean * shift, effects=point.effects + effects - before)
         return theta - mean * shift, effects
 
-    def expected(self, theta: FloatArray) -> Point:
+    def expected(self, theta: FloatArray) -> ProfilePoint:
         """Return the point at theta and its effects, with expected information."""
         point = self.data.point(self.family, theta, self._effects(theta)[1], Curvature.EXPECTED)
         if point is None:
             raise EstimationError("The effects are too poorly determined for their bias to be corrected.")
         return point
 
-    def linearised(self, theta: FloatArray) -> Point:
+    def linearised(self, theta: FloatArray) -> ProfilePoint:
         """Return the point whose information the bias rests on.
 
         The logit's observed information is as steady as the expected, costs no pass, and leaves less bias.

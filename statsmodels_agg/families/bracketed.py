@@ -110,14 +110,16 @@ class Bracketed(Family):
             scale *= np.exp(z @ theta[self.positions("scale")])
         return Errors(self.link, self.indices(theta, x, offset)[:, 0], scale)
 
-    def row_gradients(self, theta: FloatArray, x: FloatArray, z: FloatArray | None, figure: "Figure") -> FloatArray:
-        """Return the gradient in theta of a figure, as a row for each row of x."""
-        by_scale = figure.by_log_scale[:, None]
-        blocks = [figure.by_mean[:, None] * self.centred(x), by_scale / theta[len(self.columns)]]
+    def row_gradients(
+        self, theta: FloatArray, x: FloatArray, z: FloatArray | None, quantity: "RowQuantity"
+    ) -> FloatArray:
+        """Return the gradient in theta of a quantity, as a row for each row of x."""
+        by_scale = quantity.by_log_scale[:, None]
+        blocks = [quantity.by_mean[:, None] * self.centred(x), by_scale / theta[len(self.columns)]]
         return np.hstack(blocks if z is None else [*blocks, by_scale * z])
 
 
-class Figure(NamedTuple):
+class RowQuantity(NamedTuple):
     """A number for each row, with its derivatives in that row's mean and in the log of its scale."""
 
     value: FloatArray
@@ -133,17 +135,17 @@ class Errors:
     mean: FloatArray
     scale: FloatArray
 
-    def expected(self, *, exp: bool) -> Figure:
+    def expected(self, *, exp: bool) -> RowQuantity:
         """Return the mean of the outcome, or of its exponential if the errors are normal."""
         if not exp:
-            return Figure(self.mean, np.ones_like(self.mean), np.zeros_like(self.mean))
+            return RowQuantity(self.mean, np.ones_like(self.mean), np.zeros_like(self.mean))
         value = np.exp(self.mean + self.scale**2 / 2)
-        return Figure(value, value, value * self.scale**2)
+        return RowQuantity(value, value, value * self.scale**2)
 
-    def log_probability(self, ranges: FloatArray) -> Figure:
+    def log_probability(self, ranges: FloatArray) -> RowQuantity:
         return self._log_probability(*self._ends(ranges))
 
-    def within(self, ranges: FloatArray, *, exp: bool) -> tuple[Figure, Figure]:
+    def within(self, ranges: FloatArray, *, exp: bool) -> tuple[RowQuantity, RowQuantity]:
         """Return `expected` given that the outcome lies in a range, and the log-probability that weights it."""
         b, a = self._ends(ranges)
         chance = self._log_probability(b, a)
@@ -151,30 +153,32 @@ class Errors:
         limits, narrow = np.exp(ranges) if exp else ranges, a - b < _NARROW
         value = np.where(narrow, limits.mean(axis=1), found.value.clip(*limits.T))
         slopes, weights = ((np.where(narrow, 0.0, part) for part in parts) for parts in (found[1:], chance))
-        return Figure(value, *slopes), Figure(*weights)
+        return RowQuantity(value, *slopes), RowQuantity(*weights)
 
     def _ends(self, ranges: FloatArray) -> FloatArray:
         return (ranges.T - self.mean) / self.scale
 
-    def _log_probability(self, b: FloatArray, a: FloatArray, shift: FloatArray | float = 0.0) -> Figure:
+    def _log_probability(self, b: FloatArray, a: FloatArray, shift: FloatArray | float = 0.0) -> RowQuantity:
         """The shift, which moves both ends down, must be proportional to the scale."""
         at = links.interval_derivatives(self.link, a - shift, b - shift)
-        return Figure(at.log_p, -at.first / self.scale, -(_finite(a) * at.da + _finite(b) * at.db + shift * at.first))
+        return RowQuantity(
+            at.log_p, -at.first / self.scale, -(_finite(a) * at.da + _finite(b) * at.db + shift * at.first)
+        )
 
-    def _within(self, b: FloatArray, a: FloatArray) -> Figure:
+    def _within(self, b: FloatArray, a: FloatArray) -> RowQuantity:
         at = links.interval_derivatives(self.link, a, b)
         normal = self.link == "probit"
         error = -at.first if normal else _logistic_moment(b, at.log_p) - _logistic_moment(a, at.log_p)
         a, b = _finite(a), _finite(b)
         by_a, by_b = at.da * (a - error), at.db * (b - error)
-        return Figure(self.mean + self.scale * error, 1 - by_a - by_b, self.scale * (error - a * by_a - b * by_b))
+        return RowQuantity(self.mean + self.scale * error, 1 - by_a - by_b, self.scale * (error - a * by_a - b * by_b))
 
-    def _exp_within(self, b: FloatArray, a: FloatArray, chance: Figure) -> Figure:
+    def _exp_within(self, b: FloatArray, a: FloatArray, chance: RowQuantity) -> RowQuantity:
         """Weighting a normal density by exp(scale * e) moves it up by the scale."""
         moved = self._log_probability(b, a, self.scale)
         value = np.exp(self.mean + self.scale**2 / 2 + moved.value - chance.value)
         by_log_scale = self.scale**2 + moved.by_log_scale - chance.by_log_scale
-        return Figure(value, value * (1 + moved.by_mean - chance.by_mean), value * by_log_scale)
+        return RowQuantity(value, value * (1 + moved.by_mean - chance.by_mean), value * by_log_scale)
 
 
 def _finite(ends: FloatArray) -> FloatArray:

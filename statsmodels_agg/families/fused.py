@@ -42,7 +42,7 @@ class KernelLayout(NamedTuple):
         return cls(order, np.argsort(order), common.size, by_equation.picking(picked))
 
 
-class _Moments(NamedTuple):
+class _EffectSums(NamedTuple):
     """What `effect_pass` adds up."""
 
     value: FloatArray
@@ -53,14 +53,14 @@ class _Moments(NamedTuple):
 class FusedSurface(Surface):
     """Takes every sum over rows from one pass of the kernel. There must be no scale effects."""
 
-    def _moments(self, weights: FloatArray, directions: FloatArray, rates: FloatArray | None = None) -> _Moments:
+    def _moments(self, weights: FloatArray, directions: FloatArray, rates: FloatArray | None = None) -> _EffectSums:
         family, x = self.family, self.arrays[0]
         order, _, n_common, coefficients = family.kernel_layout
         shared, own = np.split(coefficients(self.theta), [n_common])
         own = own.reshape(len(family.equations), -1)
         own[:, :-1] *= family.sign
         rates, shape = np.empty((0, len(x))) if rates is None else rates, (1 + len(directions), len(family.levels))
-        out = _Moments(
+        out = _EffectSums(
             np.zeros(shape[1]), np.zeros((*shape, n_common)), np.zeros((*shape, len(own), own.shape[1] + len(rates)))
         )
         _kernels.load("effects").effect_pass(

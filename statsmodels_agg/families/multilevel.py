@@ -108,6 +108,13 @@ class Multilevel(Family):
     def of(cls, fixed: Family, terms: tuple[RandomEffects, ...]) -> "Multilevel":
         return cls(fixed.columns, fixed.levels, fixed.centre, fixed, terms)
 
+    @staticmethod
+    def required(family: Family) -> "Multilevel":
+        """Return the family, or refuse one that lacks the random effects."""
+        if not isinstance(family, Multilevel):
+            ignoring_effects()
+        return family
+
     def state(self) -> dict[str, Any]:
         terms = [[term.group, list(term.columns), term.correlated, term.basis] for term in self.terms]
         return self.fixed.state() | {"random": terms}

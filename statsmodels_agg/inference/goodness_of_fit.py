@@ -117,7 +117,7 @@ class Cells:
         starts = np.arange(0, values.size + 1, values.shape[1])
         return sparse.csr_array((values.ravel(), cells.ravel(), starts), (len(values), self.size), copy=True)
 
-    def sums(self, rows: Rows) -> "CellSums":
+    def sums(self, rows: Rows) -> "GroupSums":
         (probabilities, values, cells), family, weights = self.in_cells(rows), self.family, rows.unit_weights
         own, means = np.arange(len(rows)), probabilities * values
         weighted = means * weights[:, None]
@@ -129,7 +129,7 @@ class Cells:
             cross += cross_product(self.matrix((roots * values[:, k])[:, None], cells[:, [k]]), scores)
             information += cross_product(scores, scores)
         squares = np.diag(np.bincount(cells.ravel(), (weighted * values).ravel(), self.size))
-        return CellSums(
+        return GroupSums(
             np.bincount(cells[own, rows.y], values[own, rows.y] * weights, self.size).astype(float),
             np.bincount(cells.ravel(), weighted.ravel(), self.size).astype(float),
             squares - (self.matrix(weighted, cells).T @ self.matrix(means, cells)).toarray(),
@@ -140,7 +140,7 @@ class Cells:
 
 
 @dataclass(frozen=True, eq=False)
-class CellSums:
+class GroupSums:
     """Weighted sums over rows: the cells' totals, their expected products with themselves and the scores, and those."""
 
     observed: FloatArray
@@ -150,8 +150,8 @@ class CellSums:
     information: FloatArray
     score: FloatArray
 
-    def __add__(self, other: "CellSums") -> "CellSums":
-        return CellSums(*map(add, vars(self).values(), vars(other).values()))
+    def __add__(self, other: "GroupSums") -> "GroupSums":
+        return GroupSums(*map(add, vars(self).values(), vars(other).values()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,7 +177,7 @@ class NetResiduals(RowScores):
 class GroupedFit(NamedTuple):
     """`unit` is the weight that counts as one observation, and `score` the standardised `residuals`' total."""
 
-    sums: CellSums
+    sums: GroupSums
     unit: float
     residuals: NetResiduals
     score: FloatArray

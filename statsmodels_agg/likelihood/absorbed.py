@@ -31,7 +31,7 @@ class Curvature(IntEnum):
 
 
 class _Pass(NamedTuple):
-    """What a pass gives, in the law's coefficients. `by_effect` is laid out as `Point.reduced`."""
+    """What a pass gives, in the law's coefficients. `by_effect` is laid out as `ProfilePoint.reduced`."""
 
     value: float
     score: FloatArray
@@ -41,7 +41,7 @@ class _Pass(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Point:
+class ProfilePoint:
     """The likelihood around some theta and effects, with the effects eliminated.
 
     Attributes
@@ -153,7 +153,7 @@ class AbsorbedRows:
         curvature: Curvature = Curvature.OBSERVED,
         *,
         least: float = -np.inf,
-    ) -> Point | None:
+    ) -> ProfilePoint | None:
         """Evaluate the rows; None unless the value is above `least`. Expected information comes with no score."""
         value, score, information, sums, row_information = self._run(family, theta, effects, curvature)
         if not (value > least and np.isfinite(information).all()):
@@ -165,7 +165,7 @@ class AbsorbedRows:
             return self.point(family, theta, effects, Curvature.CONCAVE, least=least) if concave else None
         reduced = groups.reduce(sums)
         explained, level = reduced.quadratic, np.einsum("ij->j", sums[: layout.n_leading])[:size]
-        return Point(
+        return ProfilePoint(
             theta,
             effects,
             value,
@@ -180,14 +180,14 @@ class AbsorbedRows:
             curvature,
         )
 
-    def score_bias(self, family: Family, point: Point) -> tuple[FloatArray, FloatArray]:
+    def score_bias(self, family: Family, point: ProfilePoint) -> tuple[FloatArray, FloatArray]:
         """Return the expectations that the effects' errors give theta's net score, and the effects' own scores."""
         sums = self._run(family, point.theta, point.effects, Curvature.EXPECTED, *self.noise(point))
         size = sums.score.size
         own = np.ascontiguousarray(sums.by_effect[:, size])
         return point.coefficients.pull(sums.score - point.reduced.products(own)[:size]), own
 
-    def noise(self, point: Point) -> tuple[FloatArray, FloatArray | None]:
+    def noise(self, point: ProfilePoint) -> tuple[FloatArray, FloatArray | None]:
         """Return the variance of each row's estimated effects and, with sampling weights, an excess over that.
 
         The excess is the effects' covariance with the row's own score, per unit of its information, less the variance.

@@ -27,7 +27,7 @@ _PIECE_WORK, _PIECE_BOXES = 30_000_000, (32, 4096)
 _MAX_GRID = 20_000
 
 
-class _Layout(NamedTuple):
+class _BoxFeatures(NamedTuple):
     """The kernel's features: x and a cut's one, the spans in the order `entries`, then z.
 
     `starts` delimits those of the centre, of each dimension and of the scale. `positions` holds each feature's
@@ -161,7 +161,7 @@ class Boxes(Term):
             keys += np.abs(spans) > largest * np.array([[0.125], [0.5], [0.25]])
         return self.take(np.lexsort([*keys, self.centres.y.astype(np.uint16)]))
 
-    def _layout(self, law: Law) -> _Layout:
+    def _layout(self, law: Law) -> _BoxFeatures:
         limit = MAX_DIMENSIONS if isinstance(law, IntervalLaw) else MAX_SOFTMAX_DIMENSIONS
         if self.n_dimensions > limit:
             raise UnsupportedError(
@@ -178,9 +178,9 @@ class Boxes(Term):
         dimensions, columns = (np.asarray(array, dtype=np.intp) for array in (self.dimensions, self.columns))
         starts = np.cumsum([0, centre.shape[1], *np.bincount(dimensions), gamma.size])
         positions = np.hstack([centre, centre[:, columns[entries]], np.tile(gamma, (len(centre), 1))])
-        return _Layout(entries, starts.astype(np.intp), np.ascontiguousarray(positions, dtype=np.intp))
+        return _BoxFeatures(entries, starts.astype(np.intp), np.ascontiguousarray(positions, dtype=np.intp))
 
-    def _piece_size(self, law: Law, layout: _Layout, coefficients: FloatArray) -> int:
+    def _piece_size(self, law: Law, layout: _BoxFeatures, coefficients: FloatArray) -> int:
         """Return the boxes per piece, from a rough cost of the widest, so that a pass stays interruptible."""
         slopes = np.abs(coefficients[layout.positions[:, self.columns]]).max(axis=0)
         widths = np.bincount(np.asarray(self.dimensions, dtype=np.intp), slopes * self._largest_spans).clip(max=1e3)
@@ -200,7 +200,7 @@ class Boxes(Term):
             raise UnsupportedError("At these slopes a bin is too wide to integrate over. Use more bins.")
 
     def _run(
-        self, law: Law, layout: _Layout, coefficients: FloatArray, order: int, **outputs: FloatArray
+        self, law: Law, layout: _BoxFeatures, coefficients: FloatArray, order: int, **outputs: FloatArray
     ) -> float | None:
         kernels = _kernels.load("boxes")
         kernel = kernels.IntervalPass if isinstance(law, IntervalLaw) else kernels.SoftmaxPass

@@ -35,7 +35,7 @@ class Window(NamedTuple):
     log_likelihoods: FloatArray
 
 
-class Posterior(NamedTuple):
+class TotalPosterior(NamedTuple):
     """For a window: each total's probability, and its scores in the indices, less their mean in the row."""
 
     chances: FloatArray
@@ -47,7 +47,7 @@ class TotalsFit(NamedTuple):
 
     coefficients: FloatArray
     evaluation: Evaluation
-    posteriors: list[Posterior]
+    posteriors: list[TotalPosterior]
     row_scores: FloatArray
 
 
@@ -143,7 +143,7 @@ class RowTotals:
         starts: FloatArray,
         stops: FloatArray,
         logs: FloatArray | float,
-    ) -> tuple[float, Posterior, FloatArray, FloatArray]:
+    ) -> tuple[float, TotalPosterior, FloatArray, FloatArray]:
         """Sum the weights of ranges of totals, times exp(logs). Return the logarithm, and each row's derivatives."""
         location, scale, factors = np.split(coefficients, self.centre.shape[1] + np.array([0, 2]))
         centre, log_spread = (self.centre[rows] @ location)[:, None], (self.spread[rows] @ scale)[:, None]
@@ -157,7 +157,7 @@ class RowTotals:
         scores -= (means := chances[:, None] @ scores)
         curvatures = (scores * chances[:, :, None]).swapaxes(1, 2) @ scores
         curvatures[:, :2, :2] += np.einsum("rt,abrt->rab", chances, second)
-        return float((peaks + np.log(sums)).sum()), Posterior(chances, scores), means[:, 0], curvatures
+        return float((peaks + np.log(sums)).sum()), TotalPosterior(chances, scores), means[:, 0], curvatures
 
 
 def _log_chances(

@@ -19,7 +19,7 @@ from statsmodels_agg.families import Family
 from statsmodels_agg.families.laws import Law
 from statsmodels_agg.likelihood.mixture import Mixture
 from statsmodels_agg.likelihood.objective import Likelihood
-from statsmodels_agg.likelihood.row_totals import Posterior, RowTotals, TotalsFit, Window
+from statsmodels_agg.likelihood.row_totals import RowTotals, TotalPosterior, TotalsFit, Window
 from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.likelihood.term import Evaluation, Term
 
@@ -35,7 +35,7 @@ class Pattern(NamedTuple):
     shown: FloatArray
 
 
-class Moments(NamedTuple):
+class CountMoments(NamedTuple):
     """The suppressed counts' means, and their covariances with each other and with the scores of the row's total."""
 
     means: FloatArray
@@ -70,7 +70,7 @@ class Fillings:
         logs = np.log(np.where(sums > _TINY, sums, 1.0)) + orderings + peaks.sum(axis=1, keepdims=True)
         return cls(counts, terms, Window(pattern.rows, shown + hidden, np.where(sums > _TINY, logs, -np.inf)))
 
-    def moments(self, posterior: Posterior) -> Moments:
+    def moments(self, posterior: TotalPosterior) -> CountMoments:
         """Sum over the fillings cell by cell: forwards for the means, and backwards for the products."""
         n_rows, n_cells, width = self.terms.shape
         gaps = self.counts - self.counts.mean()
@@ -88,7 +88,7 @@ class Fillings:
             products[:, cell, :cell] = products[:, :cell, cell] = np.einsum("rct,rt->rc", forward[cell][:, 1:], once)
             products[:, cell, cell] = np.einsum("rt,rt->r", forward[cell][:, 0], twice)
         covariance = products - means[:, :, None] * means[:, None]
-        return Moments(means + self.counts.mean(), covariance, by_total @ posterior.scores)
+        return CountMoments(means + self.counts.mean(), covariance, by_total @ posterior.scores)
 
 
 def _convolved(sums: FloatArray, terms: FloatArray) -> FloatArray:
@@ -155,7 +155,7 @@ class _Filled(NamedTuple):
 
     log_p: FloatArray
     counts: FloatArray
-    moments: list[Moments]
+    moments: list[CountMoments]
     totals: TotalsFit
 
 

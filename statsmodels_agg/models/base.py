@@ -13,6 +13,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 from statsmodels_agg._keywords import check_choice, check_keywords, keywords_of
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.design import capture_namespace
+from statsmodels_agg.design.mask import RowMask
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.schema import Schema
 from statsmodels_agg.errors import SeparationError, UnsupportedError, listing, warn
@@ -29,7 +30,7 @@ from statsmodels_agg.kinds.dispatch import to_dataset
 from statsmodels_agg.kinds.rows import SampleDataset
 from statsmodels_agg.kinds.suppressed import admitting_suppressed, with_suppressed_cells
 from statsmodels_agg.likelihood.objective import Likelihood
-from statsmodels_agg.likelihood.rows import column_ranges
+from statsmodels_agg.likelihood.rows import Rows, column_ranges
 from statsmodels_agg.limits import check_memory, check_parameters
 from statsmodels_agg.models import bayes, penalised
 from statsmodels_agg.models.holding import Call, Holding, Lookups, Unavailable
@@ -232,15 +233,23 @@ class LogitModel(Saveable, GenericLikelihoodModel):
         return dataset
 
     @property
+    def _held_rows(self) -> Rows | None:
+        return None if (dataset := self.held_dataset) is None else dataset.exact_rows
+
+    @property
+    def row_mask(self) -> RowMask | None:
+        """Which rows of the user's table are complete and selected, while a table in memory is held."""
+        return dataset.sample.mask if isinstance(dataset := self.held_dataset, SampleDataset) else None
+
+    @property
     def endog(self) -> IntArray | None:
         """The outcome's position in `levels`, when the data are rows in memory."""
-        return getattr(self.held_dataset and self.held_dataset.exact_rows, "y", None)
+        return None if (rows := self._held_rows) is None else rows.y
 
     @property
     def exog(self) -> FloatArray | None:
         """The design matrix, when the data are rows in memory. A factor's many dummies are written out on each call."""
-        rows = None if self.held_dataset is None else self.held_dataset.exact_rows
-        return None if rows is None else rows.written_out().x
+        return None if (rows := self._held_rows) is None else rows.written_out().x
 
     @property
     def freq_weights(self) -> FloatArray:

@@ -124,7 +124,7 @@ class IntervalRegression(LogitModel):
     @property
     def endog(self) -> FloatArray | None:  # type: ignore[override]
         """The lower and upper limits, when the data are rows in memory."""
-        return getattr(self.held_dataset and self.held_dataset.exact_rows, "bounds", None)
+        return None if (rows := self._held_rows) is None else rows.bounds
 
     def predict(self, params: Any, exog: Any = None, *, offset: Any = None, which: str = "mean") -> FloatArray:
         """Return the outcome's mean at `params`. The results' `predict` has the other predictions."""

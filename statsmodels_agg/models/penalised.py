@@ -19,7 +19,7 @@ from statsmodels_agg.estimation.crossing import crossing
 from statsmodels_agg.estimation.moments import column_names
 from statsmodels_agg.estimation.newton import Estimate, newton
 from statsmodels_agg.estimation.penalised import solver
-from statsmodels_agg.estimation.penalised.problem import Penalty, Problem
+from statsmodels_agg.estimation.penalised.problem import PenalisedProblem, Penalty
 from statsmodels_agg.estimation.penalised.solver import Solution, StoppingRule
 from statsmodels_agg.estimation.penalised.step import ElasticNet
 from statsmodels_agg.estimation.penalised.validation import cross_validate
@@ -198,7 +198,7 @@ class _Task:
         return self.dataset.column_moments().spreads
 
     @cached_property
-    def problem(self) -> Problem:
+    def problem(self) -> PenalisedProblem:
         family, settings = self.model.family, self.settings
         if settings.departures and not (family.ordered and family.free.any() and family.equations[1:]):
             raise ValueError(
@@ -208,7 +208,7 @@ class _Task:
         units = self.spreads if settings.standardize else 1.0
         net = ElasticNet(settings.L1_wt * weights * units, (1 - settings.L1_wt) * weights * units**2)
         total_weight = float(self.model.facts.level_totals.sum())
-        return Problem(self.dataset.objective(family), Penalty(net, bool(settings.departures)), total_weight)
+        return PenalisedProblem(self.dataset.objective(family), Penalty(net, bool(settings.departures)), total_weight)
 
     @cached_property
     def null(self) -> FloatArray:

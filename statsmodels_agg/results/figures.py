@@ -17,7 +17,7 @@ _BETWEEN = re.compile(r"(\|| vs )")
 _CATEGORICAL = re.compile(r"""(?:C\()?Q\(["'](.*?)["']\).*|C\(([\w.]+)(?:,.*)?\)""")
 
 
-class Level(NamedTuple):
+class Dummy(NamedTuple):
     """A column such as ``C(educ)[T.3]``, taken apart."""
 
     factor: str
@@ -26,7 +26,7 @@ class Level(NamedTuple):
     treated: bool
 
     @classmethod
-    def of(cls, column: str) -> "Level | None":
+    def of(cls, column: str) -> "Dummy | None":
         match = _LEVEL.fullmatch(column) if len(_JOIN.split(column)) == 1 else None
         return cls(match[1], match[3], bool(match[2])) if match else None
 
@@ -63,7 +63,7 @@ def _first(labels: Mapping[str, str], keys: Iterable[str]) -> str | None:
     return next((labels[key] for key in keys if key in labels), None)
 
 
-class Estimate(NamedTuple):
+class Coefficient(NamedTuple):
     """One figure. What a kind of result does not have is NaN.
 
     `column` is the design's column, the effect's name, or "" for a cut; `equation` is a cut's or a level's label.
@@ -87,22 +87,22 @@ class Estimate(NamedTuple):
     #: For margins, each variable that was set or grouped by, with its value or the two values that are compared.
     at: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
-    def exponentiated(self) -> "Estimate":
+    def exponentiated(self) -> "Coefficient":
         with np.errstate(over="ignore", invalid="ignore"):
             value, low, high = np.exp([self.value, self.low, self.high])
             return self._replace(value=value, se=self.se * value, low=low, high=high)
 
     def handles(self) -> set[str]:
         """Return the names by which `keep` and `drop` can choose it."""
-        parts = [level.factor if (level := Level.of(part)) else part for part in _JOIN.split(self.column)]
+        parts = [level.factor if (level := Dummy.of(part)) else part for part in _JOIN.split(self.column)]
         terms = {":".join(parts), ":".join(_spellings(part)[-1] for part in parts)}
         names = {self._replace(column=term, equation=None, at=()).name() for term in {*terms, self.column}}
         return {self.name(), self.name(with_equation=False), self.role, *names}
 
-    def levels(self) -> list[Level]:
+    def levels(self) -> list[Dummy]:
         """Return the factors' levels that its column involves."""
-        own = [level for part in _JOIN.split(self.column) if (level := Level.of(part))]
-        return own + [Level(name, value, False) for name, values in self.at for value in values]
+        own = [level for part in _JOIN.split(self.column) if (level := Dummy.of(part))]
+        return own + [Dummy(name, value, False) for name, values in self.at for value in values]
 
     def label_keys(self) -> set[str]:
         """Return the keys of `labels` that have an effect on it."""
@@ -129,7 +129,7 @@ def _setting(name: str, values: tuple[str, ...], labels: Mapping[str, str]) -> s
     """Return text such as "Age = 40" or "Sex: female vs male"."""
     if not name:
         return " vs ".join(column_label(value, labels) for value in values)
-    texts = " vs ".join(Level(name, value, False).text(labels) for value in values)
+    texts = " vs ".join(Dummy(name, value, False).text(labels) for value in values)
     return f"{labels.get(name, name)}{': ' if ' vs ' in texts else ' = '}{texts}"
 
 
@@ -143,7 +143,7 @@ def column_label(column: str, labels: Mapping[str, str] | None) -> str:
 
 
 def _part_label(part: str, labels: Mapping[str, str]) -> str:
-    if (level := Level.of(part)) is None:
+    if (level := Dummy.of(part)) is None:
         return _first(labels, _spellings(part)) or part
     if (heading := level.heading(labels)) is not None:
         return f"{heading}: {level.text(labels)}"
@@ -160,7 +160,7 @@ def text_labels(labels: Mapping[Any, Any] | None) -> dict[str, str]:
 
 
 def checked_labels(
-    labels: Mapping[Any, Any] | None, figures: Iterable[Estimate], outcomes: set[str], others: set[str]
+    labels: Mapping[Any, Any] | None, figures: Iterable[Coefficient], outcomes: set[str], others: set[str]
 ) -> dict[str, str]:
     """Return the labels as text, or refuse one that matches no figure, none of the `outcomes`' levels and no `others`.
 

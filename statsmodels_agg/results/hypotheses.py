@@ -291,8 +291,7 @@ def _directions(x: FloatArray) -> FloatArray:
 
 def _same_rows(first: "LogitResults", second: "LogitResults") -> bool:
     """Whether two fits to frames of one length kept the same rows; True where that cannot be known."""
-    samples = [getattr(results.model.held_dataset, "sample", None) for results in (first, second)]
-    if samples[0] is None or samples[1] is None or len(samples[0].mask.table) != len(samples[1].mask.table):
+    one, other = first.model.row_mask, second.model.row_mask
+    if one is None or other is None or len(one.table) != len(other.table):
         return True
-    one, other = samples[0].mask.index, samples[1].mask.index
-    return one.equals(other) or bool(one.isin(other).all())
+    return one.index.equals(other.index) or bool(one.index.isin(other.index).all())

@@ -11,7 +11,7 @@ from statsmodels_agg._keywords import check_choice, strict_keywords
 from statsmodels_agg._plotting import GUIDE, Layer, axes, categories, legend, panels, plain, some
 from statsmodels_agg._typing import BoolArray, FloatArray
 from statsmodels_agg.errors import SeparationError, UnsupportedError, listing, warn
-from statsmodels_agg.results.effects.engine import Level, averages
+from statsmodels_agg.results.effects.engine import Predicted, averages
 from statsmodels_agg.results.effects.population import population_of, targets_of
 from statsmodels_agg.results.effects.predictor import predictor_of
 from statsmodels_agg.results.effects.request import PLACES, labelled
@@ -133,7 +133,7 @@ def plot_probabilities(
         values = np.linspace(*population.extent(target), _GRID_POINTS).tolist() if smooth else population.levels(target)
     if not (grid := sorted(values) if smooth else list(values)):
         raise ValueError("values is empty.")
-    found = averages(predictor, population, [Level()], [{target: value} for value in grid], at=at)
+    found = averages(predictor, population, [Predicted()], [{target: value} for value in grid], at=at)
     # A curve must not pass from one population to another.
     found.values[found.crossed] = np.nan
     if label is None:

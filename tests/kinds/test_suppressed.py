@@ -12,7 +12,7 @@ from statsmodels.tools.numdiff import approx_fprime
 import statsmodels_agg as sma
 import statsmodels_agg.formula as smaf
 from benchmarks.suppressed import DESIGNS, EVEN, draw
-from statsmodels_agg.likelihood.row_totals import Posterior
+from statsmodels_agg.likelihood.row_totals import TotalPosterior
 from statsmodels_agg.likelihood.suppressed import Fillings, Pattern
 
 LEVELS = ["y0", "y1", "y2", "y3"]
@@ -36,7 +36,7 @@ def test_fillings_equal_an_enumeration():
     chances = np.array([multinomial.pmf([*n, shown], n.sum() + shown, [*p, 0.6]) for n in cells]) / 0.6**shown
     by_total = np.bincount(cells.sum(axis=1).astype(int), chances)[3:]
     assert_allclose(np.exp(fillings.window.log_likelihoods[0]), by_total)
-    moments = fillings.moments(Posterior(by_total[None] / by_total.sum(), np.zeros((1, 10, 1))))
+    moments = fillings.moments(TotalPosterior(by_total[None] / by_total.sum(), np.zeros((1, 10, 1))))
     assert_allclose(moments.means[0], np.average(cells, axis=0, weights=chances))
     assert_allclose(moments.covariance[0], np.cov(cells.T, aweights=chances, bias=True), atol=1e-12)
 

@@ -47,7 +47,7 @@ class Quadratic:
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class PenalisedProblem:
     """An objective and its penalty. Theta is the leading coefficients less the extra one of their column, if any."""
 
     objective: Objective

@@ -13,7 +13,7 @@ from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import EstimationError
 from statsmodels_agg.estimation.newton import Estimate, newton
 from statsmodels_agg.estimation.penalised import wide
-from statsmodels_agg.estimation.penalised.problem import Problem, Quadratic
+from statsmodels_agg.estimation.penalised.problem import PenalisedProblem, Quadratic
 from statsmodels_agg.estimation.penalised.step import ElasticNet, proximal_target
 from statsmodels_agg.likelihood.objective import Likelihood, Objective
 
@@ -54,7 +54,7 @@ class Solution:
         )
 
 
-def null_theta(problem: Problem, start: FloatArray) -> FloatArray:
+def null_theta(problem: PenalisedProblem, start: FloatArray) -> FloatArray:
     """Fit the free parameters with the penalised ones at zero; `start` has no slopes.
 
     A penalised fit exists whenever this one does, so this is where separation and collinearity are raised.
@@ -67,7 +67,7 @@ def null_theta(problem: Problem, start: FloatArray) -> FloatArray:
     return _fit_free(problem, start)
 
 
-def _fit_free(problem: Problem, start: FloatArray) -> FloatArray:
+def _fit_free(problem: PenalisedProblem, start: FloatArray) -> FloatArray:
     family, free = problem.family, problem.weights.free[: start.size]
     if family.ordered and problem.penalty.departures:
         assert isinstance(problem.objective, Likelihood)
@@ -76,7 +76,7 @@ def _fit_free(problem: Problem, start: FloatArray) -> FloatArray:
     return newton(problem.objective, start, vary=np.flatnonzero(free)).theta if free.any() else start
 
 
-def alpha_range(problem: Problem, null: FloatArray, spreads: FloatArray, ratio: float) -> tuple[float, float]:
+def alpha_range(problem: PenalisedProblem, null: FloatArray, spreads: FloatArray, ratio: float) -> tuple[float, float]:
     """Return the alpha at which the first coefficient enters, and one at which even the last is `ratio` from free.
 
     Columns of equal spread give glmnet's range. Otherwise it is wider, so that it reaches the column of least spread.
@@ -97,7 +97,7 @@ def alpha_range(problem: Problem, null: FloatArray, spreads: FloatArray, ratio: 
 
 
 def solve_path(
-    problem: Problem, alphas: Iterable[float], start: FloatArray, stopping: StoppingRule
+    problem: PenalisedProblem, alphas: Iterable[float], start: FloatArray, stopping: StoppingRule
 ) -> Iterator[Solution]:
     """Yield the solution at each alpha, each started from the one before and the first from theta = `start`."""
     if wide.is_wide(problem) and problem.weights.lasso.any():
@@ -109,29 +109,29 @@ def solve_path(
 
 
 def solve(
-    problem: Problem, alpha: float, null: FloatArray, guess: FloatArray | None, stopping: StoppingRule
+    problem: PenalisedProblem, alpha: float, null: FloatArray, guess: FloatArray | None, stopping: StoppingRule
 ) -> Solution:
     """Solve at one alpha, from `guess` or else the solution on the pilot, unless `null` is a better start."""
     if guess is None and (pilot := problem.objective.pilot()) is not None:
-        rough = Problem(pilot, problem.penalty, pilot.total_weight)
+        rough = PenalisedProblem(pilot, problem.penalty, pilot.total_weight)
         guess = solve(rough, alpha, null, None, StoppingRule(_PILOT_TOLERANCE, _PILOT_ITERATIONS)).theta
     better = guess is not None and _total(problem, alpha, guess) < _total(problem, alpha, null)
     return next(solve_path(problem, [alpha], guess if guess is not None and better else null, stopping))
 
 
-def _total(problem: Problem, alpha: float, theta: FloatArray) -> float:
+def _total(problem: PenalisedProblem, alpha: float, theta: FloatArray) -> float:
     loss = problem.objective.evaluate(theta, 0).value / -problem.total_weight
     return loss + alpha * problem.weights.value(problem.coefficients(theta))
 
 
-def _expand_start(problem: Problem, coefficients: FloatArray) -> Quadratic:
+def _expand_start(problem: PenalisedProblem, coefficients: FloatArray) -> Quadratic:
     if (local := problem.expand(coefficients)) is None:
         raise EstimationError("The likelihood is not finite at the starting values; check the offset's size.")
     return local
 
 
 def _plain_path(
-    problem: Problem, alphas: Iterable[float], start: FloatArray, stopping: StoppingRule
+    problem: PenalisedProblem, alphas: Iterable[float], start: FloatArray, stopping: StoppingRule
 ) -> Iterator[Solution]:
     local = _expand_start(problem, problem.coefficients(start))
     for alpha in alphas:
@@ -143,7 +143,7 @@ def _plain_path(
 
 @serial_blas()
 def _minimise(
-    problem: Problem, penalty: ElasticNet, local: Quadratic, stopping: StoppingRule
+    problem: PenalisedProblem, penalty: ElasticNet, local: Quadratic, stopping: StoppingRule
 ) -> tuple[Quadratic, int, bool]:
     previous = np.nan
     for iteration in range(1, stopping.maxiter + 1):
@@ -164,7 +164,7 @@ def _minimise(
 
 
 def _advance(
-    problem: Problem, penalty: ElasticNet, local: Quadratic, target: FloatArray, gain: float
+    problem: PenalisedProblem, penalty: ElasticNet, local: Quadratic, target: FloatArray, gain: float
 ) -> tuple[Quadratic | None, float]:
     """Halve the step until the penalised loss falls; return the new quadratic and the share of the step taken."""
     total = local.loss + penalty.value(local.coefficients)
@@ -177,7 +177,7 @@ def _advance(
 
 
 def _screened_path(
-    problem: Problem, alphas: Iterable[float], start: FloatArray, stopping: StoppingRule
+    problem: PenalisedProblem, alphas: Iterable[float], start: FloatArray, stopping: StoppingRule
 ) -> Iterator[Solution]:
     """Solve in a working set of columns, and enlarge it until the full gradient shows that no other would enter."""
     coefficients, lasso = problem.coefficients(start), problem.weights.lasso

@@ -7,7 +7,7 @@ import numpy as np
 
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import EstimationError
-from statsmodels_agg.estimation.penalised.problem import Problem
+from statsmodels_agg.estimation.penalised.problem import PenalisedProblem
 from statsmodels_agg.estimation.penalised.solver import StoppingRule, solve_path
 from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.term import Term
@@ -33,13 +33,16 @@ class Validation:
 
 
 def cross_validate(
-    problem: Problem, alphas: FloatArray, null: FloatArray, splits: Iterable[tuple[Term, Term]]
+    problem: PenalisedProblem, alphas: FloatArray, null: FloatArray, splits: Iterable[tuple[Term, Term]]
 ) -> Validation:
     """Fit the path on each training term, and score it on the held-out one."""
     family, losses, weights = problem.family, [], []
     for training, held_out in splits:
         path = solve_path(
-            Problem(Likelihood(family, training), problem.penalty, training.total_weight), alphas, null, _STOPPING
+            PenalisedProblem(Likelihood(family, training), problem.penalty, training.total_weight),
+            alphas,
+            null,
+            _STOPPING,
         )
         test = Likelihood(family, held_out)
         weights.append(held_out.total_weight)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from statsmodels_agg._typing import BoolArray, FloatArray
-from statsmodels_agg.estimation.penalised.problem import Problem
+from statsmodels_agg.estimation.penalised.problem import PenalisedProblem
 from statsmodels_agg.estimation.penalised.step import ElasticNet
 from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.rows import Rows
@@ -16,32 +16,32 @@ _WIDE_COLUMNS, _FIRST_COLUMNS = 100, 20
 _NEARLY = 0.95
 
 
-def is_wide(problem: Problem) -> bool:
+def is_wide(problem: PenalisedProblem) -> bool:
     objective = problem.objective
     on_rows = isinstance(objective, Likelihood) and isinstance(objective.term, Rows)
     return on_rows and len(problem.family.columns) > _WIDE_COLUMNS
 
 
-def _rows(problem: Problem) -> Rows:
+def _rows(problem: PenalisedProblem) -> Rows:
     assert isinstance(problem.objective, Likelihood) and isinstance(problem.objective.term, Rows)
     return problem.objective.term
 
 
-def columns_with(problem: Problem, flags: BoolArray) -> BoolArray:
+def columns_with(problem: PenalisedProblem, flags: BoolArray) -> BoolArray:
     """Return which columns of x have a flagged coefficient."""
     return np.isin(np.arange(len(problem.family.columns)), problem.columns[flags])
 
 
-def restricted(problem: Problem, keep: BoolArray) -> tuple[Problem, BoolArray]:
+def restricted(problem: PenalisedProblem, keep: BoolArray) -> tuple[PenalisedProblem, BoolArray]:
     """Return the problem in some columns of x alone, and which of the coefficients it has."""
     family, rows, given = problem.family, _rows(problem), problem.penalty.weights
     objective = Likelihood(family.with_columns(np.flatnonzero(keep)), replace(rows, x=rows.x[:, keep]))
     kept = np.append(keep, np.ones(given.lasso.size - keep.size, dtype=bool))
     penalty = replace(problem.penalty, weights=ElasticNet(given.lasso[kept], given.ridge[kept]))
-    return Problem(objective, penalty, problem.total_weight), np.append(kept, True)[problem.columns]
+    return PenalisedProblem(objective, penalty, problem.total_weight), np.append(kept, True)[problem.columns]
 
 
-def likeliest_columns(problem: Problem, pull: FloatArray, keep: BoolArray) -> BoolArray:
+def likeliest_columns(problem: PenalisedProblem, pull: FloatArray, keep: BoolArray) -> BoolArray:
     """Choose the columns outside `keep` whose pull most exceeds the lasso's; at most enough to double the set."""
     outside = np.flatnonzero(np.isin(problem.columns, np.flatnonzero(~keep)))
     excess = np.zeros(keep.size)
@@ -59,15 +59,15 @@ class Rotation:
     problem's that are marked `inside`.
     """
 
-    whole: Problem
-    smaller: Problem
+    whole: PenalisedProblem
+    smaller: PenalisedProblem
     inside: BoolArray
     block: BoolArray
     stand_ins: BoolArray
     axes: FloatArray
 
     @classmethod
-    def of(cls, problem: Problem) -> "Rotation | None":
+    def of(cls, problem: PenalisedProblem) -> "Rotation | None":
         """Reduce a wide problem that has no lasso, or return None if nothing would be gained."""
         family, rows = problem.family, _rows(problem)
         block = columns_with(problem, problem.weights.ridge > 0) & ~columns_with(problem, problem.weights.free)
@@ -86,7 +86,7 @@ class Rotation:
         x[:, new], centre[new], ridge[new] = scaled.T @ axes, 0.0, 1.0
         objective = Likelihood(replace(part.family, centre=centre), replace(rows, x=x))
         penalty = replace(part.penalty, weights=replace(part.penalty.weights, ridge=ridge))
-        smaller = Problem(objective, penalty, problem.total_weight)
+        smaller = PenalisedProblem(objective, penalty, problem.total_weight)
         return cls(problem, smaller, inside[: family.size], block, block[keep], axes / roots[:, None])
 
     def reduce(self, theta: FloatArray) -> FloatArray:

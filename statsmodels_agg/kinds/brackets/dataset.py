@@ -23,7 +23,7 @@ from statsmodels_agg.kinds.binning.sensitivity import against_smooth, check_dist
 from statsmodels_agg.kinds.brackets.checks import check_terms
 from statsmodels_agg.kinds.brackets.corrections import Corrections
 from statsmodels_agg.kinds.brackets.features import exact_design
-from statsmodels_agg.kinds.brackets.nodes import Layout
+from statsmodels_agg.kinds.brackets.nodes import BracketDesign
 from statsmodels_agg.kinds.brackets.nuisance import Anchor, Nuisance
 from statsmodels_agg.kinds.brackets.refinement import Attempt, refined
 from statsmodels_agg.kinds.brackets.schema import BracketSchema
@@ -59,7 +59,7 @@ def bracket_dataset(selection: Selection, request: Request) -> "BracketDataset":
         sample,
         selection.variables,
         selection.values,
-        Layout.of(schema.design, rows),
+        BracketDesign.of(schema.design, rows),
     )
     return uniform if request.within == "uniform" else SmoothDataset.of(uniform)
 
@@ -70,7 +70,7 @@ class BracketDataset(SampleDataset):
 
     schema: BracketSchema
     values: Mapping[str, Value]
-    layout: Layout
+    layout: BracketDesign
 
     @property
     def count_per_weight(self) -> float:

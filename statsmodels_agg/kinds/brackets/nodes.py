@@ -52,7 +52,7 @@ def joint_nodes(rules: Sequence[Rule]) -> tuple[list[FloatArray], FloatArray]:
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class BracketDesign:
     """A design in which some columns are an exact part times a product of bracketed variables.
 
     Attributes
@@ -71,7 +71,7 @@ class Layout:
     products: tuple[tuple[str, ...], ...]
 
     @classmethod
-    def of(cls, design: Design, rows: Rows) -> "Layout":
+    def of(cls, design: Design, rows: Rows) -> "BracketDesign":
         found: dict[tuple[str, ...], list[int]] = {}
         for j, recipe in enumerate(design.recipes):
             if product := tuple(sorted(code for code, _ in recipe if design.factors[code].kind == "bracket")):

@@ -23,7 +23,7 @@ from statsmodels_agg.estimation.nuisance import Mode, Piece, Profiled, WarmStart
 from statsmodels_agg.estimation.scale import ScaleCentring, with_centred_scale
 from statsmodels_agg.families import Family
 from statsmodels_agg.kinds.brackets.corrections import Corrections, Unknowns, shapes
-from statsmodels_agg.kinds.brackets.nodes import Layout, Rule
+from statsmodels_agg.kinds.brackets.nodes import BracketDesign, Rule
 from statsmodels_agg.likelihood.mixture import Mixture
 from statsmodels_agg.likelihood.objective import Likelihood, QuadraticPenalty
 from statsmodels_agg.likelihood.rows import Rows
@@ -62,7 +62,7 @@ class Nuisance:
     `around` makes a term that is no sum over rows out of their mixture, which then stays in one piece.
     """
 
-    layout: Layout
+    layout: BracketDesign
     rules: Mapping[str, Rule]
     unknowns: Mapping[str, Unknowns]
     count_per_weight: float

@@ -21,7 +21,7 @@ CELL_ENTRIES = 1 << 22
 _RANGE_ROWS = 4000
 
 
-class _Axis(NamedTuple):
+class _SlicedAxis(NamedTuple):
     """An index of ``basis - centre``, and the slices wanted in each of its bins between `low` and `high`.
 
     `urgency` is as in `CellGrid`, by bin.
@@ -103,15 +103,15 @@ class CellGrid:
         )
 
 
-def _table(axis: _Axis, count: float) -> IntArray:
+def _table(axis: _SlicedAxis, count: float) -> IntArray:
     position = (np.cumsum(axis.slices) - axis.slices / 2) / axis.slices.sum()
     return (position * count).astype(np.int32)
 
 
-def _axes(model: PilotFit, centre: FloatArray, some: FloatArray, width: float) -> list[tuple[_Axis, _Axis]]:
+def _axes(model: PilotFit, centre: FloatArray, some: FloatArray, width: float) -> list[tuple[_SlicedAxis, _SlicedAxis]]:
     """Return the two axes of each level; `some` holds rows of ``basis - centre``."""
     family, theta, coding = model.family, model.theta, model.coding
-    whole = _Axis(np.zeros(centre.size), 0.0, 1.0, np.full(_BINS, 0.5 / _BINS))
+    whole = _SlicedAxis(np.zeros(centre.size), 0.0, 1.0, np.full(_BINS, 0.5 / _BINS))
     if len(family.levels) < 2:
         return [(whole, whole)]
     slopes = theta[family.slope_positions]
@@ -139,28 +139,28 @@ def _axes(model: PilotFit, centre: FloatArray, some: FloatArray, width: float) -
     return axes
 
 
-def _bins(direction: FloatArray, some: FloatArray, low: float = -np.inf, high: float = np.inf) -> _Axis:
+def _bins(direction: FloatArray, some: FloatArray, low: float = -np.inf, high: float = np.inf) -> _SlicedAxis:
     """Cover nearly all the rows within the limits. `slices` holds the bins' middles, for the caller to replace."""
     index = np.sort(some @ direction)
     first, last = index[[len(index) // 1000, -1 - len(index) // 1000]]
     margin = 0.2 * (last - first)
     first, last = np.clip([first - margin, last + margin], low, high)
     last = max(last, first + 1e-6 * (1 + abs(first)))
-    return _Axis(direction, first, last, first + (np.arange(_BINS) + 0.5) * (last - first) / _BINS)
+    return _SlicedAxis(direction, first, last, first + (np.arange(_BINS) + 0.5) * (last - first) / _BINS)
 
 
-def _even(direction: FloatArray, some: FloatArray, count: float) -> _Axis:
+def _even(direction: FloatArray, some: FloatArray, count: float) -> _SlicedAxis:
     return _bins(direction, some)._replace(slices=np.full(_BINS, max(count, 1.0) / _BINS))
 
 
-def _near_cuts(direction: FloatArray, some: FloatArray, cuts: FloatArray, width: float) -> _Axis:
+def _near_cuts(direction: FloatArray, some: FloatArray, cuts: FloatArray, width: float) -> _SlicedAxis:
     axis = _bins(direction, some, cuts.min() - _REACH, cuts.max() + _REACH)
     beyond = np.abs(axis.slices - cuts[:, None]).min(axis=0)
     slices = (axis.high - axis.low) / (_BINS * width * np.hypot(1, beyond / _BEND))
     return axis._replace(slices=slices * max(1.0, _MIN_SLICES / slices.sum()))
 
 
-def _gap(direction: FloatArray, some: FloatArray, at_centre: float, width: float) -> _Axis:
+def _gap(direction: FloatArray, some: FloatArray, at_centre: float, width: float) -> _SlicedAxis:
     """Slice the gap between a level's two cuts on a log scale, since the probability is proportional to a small gap."""
     axis = _bins(direction, some, -at_centre)
     gaps = axis.slices + at_centre

@@ -63,13 +63,9 @@ class MultilevelBrackets(MultilevelDataset):
         schema, facts = replace(self.schema, within=pooled.schema.within), replace(self.facts, notes=pooled.facts.notes)  # type: ignore[call-arg]
         return replace(self, schema=schema, facts=facts, pooled=pooled, grouped=joint.term)
 
-    def serves(self, family: Family) -> bool:
-        return True
-
     def objective(self, family: Family) -> Any:
         if self.grouped.n_nuisance and family.names not in self._objectives:
-            assert isinstance(family, Multilevel)
-            self.maximise(replace(family, reported=False))
+            self.maximise(replace(Multilevel.required(family), reported=False))
         return super().objective(family)
 
     def _maximise(self, objective: MarginalLikelihood, start: FloatArray, optimiser: Optimiser) -> MarginalEstimate:

@@ -24,7 +24,7 @@ from statsmodels_agg.kinds.multilevel.arrangement import Arrangement, RandomFact
 from statsmodels_agg.kinds.multilevel.laplace import judge_laplace
 from statsmodels_agg.kinds.rows import SampleDataset
 from statsmodels_agg.likelihood.multilevel.crossed import Crossing
-from statsmodels_agg.likelihood.multilevel.objective import GroupedRows, MarginalLikelihood, Piece
+from statsmodels_agg.likelihood.multilevel.objective import GroupedRows, GroupPiece, MarginalLikelihood
 from statsmodels_agg.likelihood.multilevel.rows import RowModel, inner
 from statsmodels_agg.likelihood.rows import Rows
 
@@ -101,8 +101,7 @@ class MultilevelDataset(SampleDataset):
 
     def objective(self, family: Family) -> MarginalLikelihood:
         """Return the objective that a fit of this family settled on; before one, with as many points as most need."""
-        if not isinstance(family, Multilevel):
-            ignoring_effects()
+        family = Multilevel.required(family)
         if family.names in self._objectives:
             return self._objectives[family.names].changed(family=family)
         ample = [points for points in multilevel.rules(self.grouped.order.size) if points <= 15][-1]
@@ -128,7 +127,7 @@ class MultilevelDataset(SampleDataset):
 
     @serial_blas()
     def maximise(self, family: Family, start: FloatArray | None = None, optimiser: Optimiser = newton) -> Estimate:
-        assert isinstance(family, Multilevel)
+        family = Multilevel.required(family)
         if not self._varies_within_groups:
             raise multilevel.unbounded(family)
         pooled = self.pooled_fit(family)
@@ -185,7 +184,7 @@ class MultilevelDataset(SampleDataset):
         """Return each factor's conditional modes, with errors that take the parameters as known."""
         objective, root = estimate.objective, estimate.objective.family.root(estimate.theta)
 
-        def piece_effects(piece: Piece, model: RowModel, modes: FloatArray) -> list[FloatArray]:
+        def piece_effects(piece: GroupPiece, model: RowModel, modes: FloatArray) -> list[FloatArray]:
             groups = piece.groups
             at = model.intervals.derivatives(inner(model.loads, groups.spread(modes)))
             return [*groups.by_group(modes), *groups.covariances(model, at)]
@@ -218,7 +217,7 @@ class MultilevelDataset(SampleDataset):
                         factor.columns[j], factor.columns
                     ]
 
-        def piece_covariance(piece: Piece, model: RowModel, modes: FloatArray) -> FloatArray:
+        def piece_covariance(piece: GroupPiece, model: RowModel, modes: FloatArray) -> FloatArray:
             at = model.intervals.derivatives(inner(model.loads, piece.groups.spread(modes)))
             return piece.groups.quadratic(model, at, list(sides[..., piece.effects]))
 

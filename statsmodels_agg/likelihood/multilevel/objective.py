@@ -33,7 +33,7 @@ _DIFFERENCE, _LEAST_DIFFERENCE = 3e-7, 2e-5
 _UNMOVED, _NEARBY = 1e-4, 0.5
 
 
-class Piece(NamedTuple):
+class GroupPiece(NamedTuple):
     """Some independent groups, and their places among all the rows and all the effects."""
 
     groups: Groups
@@ -58,7 +58,7 @@ class GroupedRows(Term):
     order: IntArray
     groups: Groups
     n_nuisance: int = 0
-    _pieces: dict[int, list[Piece]] = field(default_factory=dict, init=False, repr=False)
+    _pieces: dict[int, list[GroupPiece]] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def piece_rows(self) -> int:
@@ -83,11 +83,11 @@ class GroupedRows(Term):
         per_row = 4e-8 * self.order.size + 2e-9 * self.rows.x.shape[1] + 6e-9 * points**self.order.size
         return 3e-4 * self.order.size + per_row * len(self.rows) + self.groups.work
 
-    def pieces(self, points: int) -> list[Piece]:
+    def pieces(self, points: int) -> list[GroupPiece]:
         leaves = max(_PIECE_NODES // points**self.order.size, 1)
         size = min(self.piece_rows, leaves * len(self.rows) // self.groups.zeros().shape[-1])
         if size not in self._pieces:
-            self._pieces[size] = [Piece(*piece) for piece in self.groups.pieces(size)]
+            self._pieces[size] = [GroupPiece(*piece) for piece in self.groups.pieces(size)]
             cells = max(piece.groups.zeros().shape[-1] for piece in self._pieces[size]) * points**self.order.size
             check_memory(32 * cells, "The quadrature of the largest group", "Use fewer points, with quadrature=.")
         return self._pieces[size]
@@ -156,14 +156,14 @@ class MarginalLikelihood(Likelihood):
     def over_pieces(
         self,
         theta: FloatArray,
-        function: Callable[[Piece, RowModel, FloatArray], Result],
+        function: Callable[[GroupPiece, RowModel, FloatArray], Result],
         tolerance: float = _MODE_STEP,
     ) -> tuple[list[Result], FloatArray] | None:
         """Return the function's value for each piece, and all the modes; None if theta is impossible."""
         theta, start = self.family.working(theta), self.memory.modes
         found = np.empty_like(start)
 
-        def run(piece: Piece) -> Result | None:
+        def run(piece: GroupPiece) -> Result | None:
             if len(self.term.rows) > _MANY_ROWS:
                 piece = piece._replace(groups=piece.groups.afresh())
             with np.errstate(all="ignore"):
@@ -183,7 +183,7 @@ class MarginalLikelihood(Likelihood):
         return (results, found) if len(results) == len(self.term.pieces(self.points)) else None
 
     def evaluate(self, theta: FloatArray, order: int = 2) -> Evaluation:
-        def evaluate_piece(piece: Piece, model: RowModel, modes: FloatArray) -> Evaluation:
+        def evaluate_piece(piece: GroupPiece, model: RowModel, modes: FloatArray) -> Evaluation:
             values, adjoints = piece.groups.integrate(model, modes, self.points, order)
             empty = Evaluation.zeros(theta.size, min(order, 1), float(values.sum()))
             return empty if adjoints is None else replace(empty, score=model.score(adjoints)[0])
@@ -253,7 +253,7 @@ class MarginalLikelihood(Likelihood):
                 return known[1]
         own = family.working(theta)[:size]
 
-        def piece_hessian(piece: Piece, model: RowModel, modes: FloatArray) -> FloatArray:
+        def piece_hessian(piece: GroupPiece, model: RowModel, modes: FloatArray) -> FloatArray:
             groups = piece.groups
             effects, hessian = groups.spread(modes), np.zeros((theta.size, theta.size))
             shift = inner(model.loads, effects)
@@ -286,13 +286,15 @@ class MarginalLikelihood(Likelihood):
         return hessian
 
     def _by_unit(self, theta: FloatArray, order: int) -> list[FloatArray]:
-        def run(piece: Piece, model: RowModel, modes: FloatArray) -> FloatArray:
+        def run(piece: GroupPiece, model: RowModel, modes: FloatArray) -> FloatArray:
             values, adjoints = piece.groups.integrate(model, modes, self.points, order)
             return values if adjoints is None else model.score(adjoints, piece.groups.top_codes, values.size)
 
         return self.at_modes(theta, run)
 
-    def at_modes(self, theta: FloatArray, function: Callable[[Piece, RowModel, FloatArray], Result]) -> list[Result]:
+    def at_modes(
+        self, theta: FloatArray, function: Callable[[GroupPiece, RowModel, FloatArray], Result]
+    ) -> list[Result]:
         """Return `over_pieces` for a theta that should be possible."""
         if (found := self.over_pieces(theta, function)) is None:
             raise ValueError("These parameters give some rows no positive probability.")

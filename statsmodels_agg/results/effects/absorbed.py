@@ -13,7 +13,7 @@ from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.estimation.absorbed import AbsorbedEstimate
 from statsmodels_agg.families.surface import Gradient, Surface, Tangent, Total
 from statsmodels_agg.kinds.absorbed.dataset import PLACE
-from statsmodels_agg.likelihood.absorbed import AbsorbedRows, Point
+from statsmodels_agg.likelihood.absorbed import AbsorbedRows, ProfilePoint
 from statsmodels_agg.results.effects.predictor import Predictor, covariance_root
 from statsmodels_agg.results.effects.scenarios import Scenario
 
@@ -28,7 +28,7 @@ class AbsorbedPredictor(Predictor):
     """`errors` has the sum of each row's effects, its bias and half its variance, with a column for each `PLACE`."""
 
     data: AbsorbedRows
-    point: Point
+    point: ProfilePoint
     errors: FloatArray
 
     @classmethod

@@ -17,14 +17,14 @@ from statsmodels_agg.limits import check_memory
 from statsmodels_agg.results.effects.groups import Key
 from statsmodels_agg.results.effects.population import Population
 from statsmodels_agg.results.effects.predictor import Predictor
-from statsmodels_agg.results.effects.scenarios import Chunk, Scenario
+from statsmodels_agg.results.effects.scenarios import CovariateRows, Scenario
 from statsmodels_agg.results.effects.variables import plain_factor
 
 #: For each quantity in turn: its weighted sum by outcome, that sum's gradient, and the weight of the rows in it.
 Totals = Iterator[tuple[FloatArray, FloatArray, float]]
 
 
-class Level(NamedTuple):
+class Predicted(NamedTuple):
     """The prediction itself; `which` is as for `predict`, but not "cumprob"."""
 
     which: str = "prob"
@@ -79,7 +79,7 @@ class Changes(NamedTuple):
             yield (after[0] - before[0]) / self.units, (after[1] - before[1]) / self.units, weights.sum()
 
 
-Quantity = Level | Slope | Changes
+Quantity = Predicted | Slope | Changes
 
 
 class Averages(NamedTuple):
@@ -122,7 +122,7 @@ def averages(
     names = tuple(name for quantity in quantities for name in quantity.names)
     n_bytes = 64 * len(names) * len(grid) * len(predictor.outcomes) * predictor.width
     check_memory(n_bytes, "These margins", "Ask for fewer variables or values.")
-    if all(isinstance(quantity, Level) and quantity.which == "prob" for quantity in quantities):
+    if all(isinstance(quantity, Predicted) and quantity.which == "prob" for quantity in quantities):
         factors = (plain_factor(predictor.schema, name) for name in grid[0])
         widest = max(filter(None, factors), key=lambda factor: len(factor.levels), default=None)
         evaluator = predictor if widest is None else predictor.holding(widest.code)
@@ -135,7 +135,7 @@ def averages(
         values, gradients, weights = (np.stack(figures, axis=1) for figures in zip(*points, strict=True))
         return _Sums(values, gradients, weights, _row_weights(scenario).sum())
 
-    def block_sums(some: Sequence[Quantity], block: tuple[Key, Chunk]) -> tuple[Key, _Sums]:
+    def block_sums(some: Sequence[Quantity], block: tuple[Key, CovariateRows]) -> tuple[Key, _Sums]:
         return block[0], reduce(add, map(partial(scenario_sums, some), population.scenarios(block[1])))
 
     def by_group(parts: Iterable[tuple[Key, _Sums]]) -> dict[Key, _Sums]:

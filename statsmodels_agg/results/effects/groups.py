@@ -16,7 +16,7 @@ from statsmodels_agg.design.subset import condition_codes
 from statsmodels_agg.design.values import sort_order
 from statsmodels_agg.errors import UnsupportedError, listing
 from statsmodels_agg.limits import MAX_FACTOR_LEVELS
-from statsmodels_agg.results.effects.scenarios import Chunk
+from statsmodels_agg.results.effects.scenarios import CovariateRows
 
 #: A group's value of each column of `by`.
 Key = tuple[Any, ...]
@@ -65,7 +65,7 @@ class Subgroups:
             columns[request.subset] = subset
         return cls(keys, {key: one for key, one in columns.items() if key not in variables}, request)
 
-    def split(self, chunk: Chunk) -> Iterator[tuple[Key, Chunk]]:
+    def split(self, chunk: CovariateRows) -> Iterator[tuple[Key, CovariateRows]]:
         """Yield each group's rows. A row with a missing value of `by` is in none."""
         if self.request is not None:
             chunk = chunk.take(subset_rows(RowMask(chunk.frame), self.request)[0].kept)

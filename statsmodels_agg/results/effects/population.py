@@ -23,7 +23,7 @@ from statsmodels_agg.limits import check_memory
 from statsmodels_agg.results.effects.averages import Parts, means, medians
 from statsmodels_agg.results.effects.groups import Key, Subgroups
 from statsmodels_agg.results.effects.predictor import Predictor
-from statsmodels_agg.results.effects.scenarios import Chunk, Scenario
+from statsmodels_agg.results.effects.scenarios import CovariateRows, Scenario
 from statsmodels_agg.results.effects.variables import (
     check_row_by_row,
     checked_settings,
@@ -57,24 +57,24 @@ class Population:
     ----------
     dataset : Dataset or None
         None once the data are removed.
-    given : Chunk or None
+    given : CovariateRows or None
         Rows that take the place of the dataset's.
     constant : str or None
         The column of ones in a model from arrays, which is no variable.
     fixed : dict
         Values by target; see `Scenario`.
     subgroups : Subgroups
-    held : list of Chunk
+    held : list of CovariateRows
         One group's rows, which take the place of all others.
     """
 
     schema: Schema
     dataset: Dataset | None
-    given: Chunk | None = None
+    given: CovariateRows | None = None
     constant: str | None = None
     fixed: Mapping[str, Any] = field(default_factory=dict)
     subgroups: Subgroups = field(default_factory=Subgroups)
-    held: list[Chunk] = field(default_factory=list)
+    held: list[CovariateRows] = field(default_factory=list)
 
     @classmethod
     def of(
@@ -104,7 +104,7 @@ class Population:
         for code, value in {**schema.values(frame), **({} if offsets is None else {"offset": offsets})}.items():
             if missing_rows(value).any():
                 raise ValueError(f"{code!r} is missing in some of the given rows; drop them first.")
-        return cls(schema, dataset, Chunk(frame, weigh(frame), offsets))
+        return cls(schema, dataset, CovariateRows(frame, weigh(frame), offsets))
 
     def within(self, by: Any, subset: Any) -> "Population":
         """Return the population with the groups and the subset that a user asked for."""
@@ -124,7 +124,7 @@ class Population:
             raise UnsupportedError("The data were removed from these results, so give a value for every variable.")
         return self.dataset
 
-    def parts(self) -> Iterator[tuple[Key, Chunk]]:
+    def parts(self) -> Iterator[tuple[Key, CovariateRows]]:
         """Yield the rows in bounded chunks, each within one group."""
         columns = self.subgroups.columns
         if self.held:
@@ -138,9 +138,9 @@ class Population:
                 for key, value in columns.items()
             }
             chunks = iter([(frame.assign(**beside) if beside else frame, weights, offset)])
-        return (part for chunk in chunks for part in self.subgroups.split(Chunk(*chunk).weighted()))
+        return (part for chunk in chunks for part in self.subgroups.split(CovariateRows(*chunk).weighted()))
 
-    def chunks(self) -> Iterator[Chunk]:
+    def chunks(self) -> Iterator[CovariateRows]:
         return (chunk for _, chunk in self.parts())
 
     def groups(self) -> Iterator[tuple[Key, "Population"]]:
@@ -148,7 +148,7 @@ class Population:
         if not self.subgroups.by:
             yield from [((), self)] if next(self.parts(), None) else []
             return
-        held: dict[Key, list[Chunk]] = {}
+        held: dict[Key, list[CovariateRows]] = {}
         n_bytes = 0
         for key, chunk in self.parts():
             held.setdefault(key, []).append(chunk)
@@ -162,10 +162,10 @@ class Population:
         note = self.dataset.covariates_note if self.dataset is not None and self.given is None else ""
         return self.subgroups.notes + [note] * bool(note)
 
-    def blocks(self, size: int) -> Iterator[tuple[Key, Chunk]]:
+    def blocks(self, size: int) -> Iterator[tuple[Key, CovariateRows]]:
         return ((key, chunk.take(piece)) for key, chunk in self.parts() for piece in slices(len(chunk.frame), size))
 
-    def scenarios(self, chunk: Chunk) -> Iterator[Scenario]:
+    def scenarios(self, chunk: CovariateRows) -> Iterator[Scenario]:
         return (scenario.set(self.fixed) for scenario in Scenario.of(self.schema, chunk))
 
     @cached_property
@@ -320,14 +320,14 @@ class Population:
         offset = None if cells.offset is None else np.full(len(cells.weights), settings[_OFFSET])
         return replace(scenario, offset=offset).set(settings | dict(self.fixed))
 
-    def _cells(self, names: list[str]) -> Chunk:
+    def _cells(self, names: list[str]) -> CovariateRows:
         """Return one row for each combination of these variables, with the combination's weight."""
         merged = None
         for chunk in self.chunks():
             cells = _distinct(chunk, names)
             if merged is not None:
                 frame, weights = pd.concat([merged.frame, cells.frame]), np.append(merged.weights, cells.weights)
-                cells = _distinct(Chunk(frame, weights, None if chunk.offset is None else 0 * weights), names)
+                cells = _distinct(CovariateRows(frame, weights, None if chunk.offset is None else 0 * weights), names)
             merged = cells
         assert merged is not None
         return merged
@@ -405,7 +405,7 @@ def targets_of(population: Population, variables: str | Iterable[str] | None) ->
     return list(dict.fromkeys(chosen))
 
 
-def _distinct(chunk: Chunk, names: list[str]) -> Chunk:
+def _distinct(chunk: CovariateRows, names: list[str]) -> CovariateRows:
     if not names:
         return chunk.take([0])._replace(weights=chunk.weights.sum(keepdims=True))
     groups = (

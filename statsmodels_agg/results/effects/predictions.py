@@ -15,7 +15,7 @@ from statsmodels_agg.design.schema import Arrays, Node
 from statsmodels_agg.families import Family
 from statsmodels_agg.families.surface import Gradient
 from statsmodels_agg.results import prediction
-from statsmodels_agg.results.effects.engine import Level, averages
+from statsmodels_agg.results.effects.engine import Predicted, averages
 from statsmodels_agg.results.effects.margins import critical_value, degrees_of_freedom, probability_limits
 from statsmodels_agg.results.effects.population import Population, given_weights
 from statsmodels_agg.results.effects.predictor import Predictor, predictor_of, standard_errors
@@ -143,7 +143,7 @@ def _average(
     if exog is not None:
         weigh = partial(given_weights, results.facts, weights)
         population = Population.of_rows(predictor.schema, None, exog, offset, weigh)
-    found = averages(predictor, population, [Level("prob" if which == "cumprob" else which)])
+    found = averages(predictor, population, [Predicted("prob" if which == "cumprob" else which)])
     mean, root = found.values[0, 0], found.root[0, 0]
     if which == "cumprob":
         # The smaller side keeps its digits.

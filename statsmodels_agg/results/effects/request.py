@@ -12,7 +12,7 @@ import pandas as pd
 from statsmodels_agg._keywords import check_choice
 from statsmodels_agg.errors import UnsupportedError, listing
 from statsmodels_agg.limits import MAX_GRID_POINTS
-from statsmodels_agg.results.effects.engine import Averages, Changes, Level, Quantity, Slope, averages
+from statsmodels_agg.results.effects.engine import Averages, Changes, Predicted, Quantity, Slope, averages
 from statsmodels_agg.results.effects.margins import FIGURES, Margins, degrees_of_freedom, in_order
 from statsmodels_agg.results.effects.population import Population, population_of, targets_of
 from statsmodels_agg.results.effects.predictor import Predictor, predictor_of
@@ -98,7 +98,7 @@ def margins(
         first = {name: next(iter(value), np.nan) if np.ndim(value) else value for name, value in first.items()}
         population = population_of(self, predictor, first, offset, agg_weights)
     grid, settings, notes = _grid(population, at)
-    quantities: list[Quantity] = [Level()]
+    quantities: list[Quantity] = [Predicted()]
     if variables is not None:
         quantities = list(_effects(predictor, population, variables, centered, self.facts.nobs, notes))
     population = population.within(by, subset)

@@ -20,17 +20,19 @@ _TOLERANCE = 1e-7
 _NO_COLUMNS = Design.from_columns(())
 
 
-class Chunk(NamedTuple):
+class CovariateRows(NamedTuple):
     """What `Dataset.covariates` yields."""
 
     frame: pd.DataFrame
     weights: FloatArray
     offset: FloatArray | None
 
-    def take(self, rows: Any) -> "Chunk":
-        return Chunk(self.frame.iloc[rows], self.weights[rows], None if self.offset is None else self.offset[rows])
+    def take(self, rows: Any) -> "CovariateRows":
+        return CovariateRows(
+            self.frame.iloc[rows], self.weights[rows], None if self.offset is None else self.offset[rows]
+        )
 
-    def weighted(self) -> "Chunk":
+    def weighted(self) -> "CovariateRows":
         """Return the rows that count, since even a weight of zero would let a NaN through."""
         return self if self.weights.all() else self.take(np.flatnonzero(self.weights))
 
@@ -62,7 +64,7 @@ class Scenario:
     pooled: bool = False
 
     @classmethod
-    def of(cls, schema: Schema, chunk: Chunk) -> Iterator["Scenario"]:
+    def of(cls, schema: Schema, chunk: CovariateRows) -> Iterator["Scenario"]:
         columns = {name: chunk.frame[name] for name in schema.variables if name in chunk.frame}
         for share, values in schema.node_values(chunk.frame, chunk.offset):
             yield cls(schema, columns, values, chunk.weights * share, chunk.offset, chunk.frame)

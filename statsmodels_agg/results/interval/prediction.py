@@ -16,7 +16,7 @@ from statsmodels_agg.design.binned import check_limits
 from statsmodels_agg.design.frames import standard_column
 from statsmodels_agg.design.mask import RowMask
 from statsmodels_agg.errors import UnsupportedError
-from statsmodels_agg.families.bracketed import Errors, Figure
+from statsmodels_agg.families.bracketed import Errors, RowQuantity
 from statsmodels_agg.kinds.outcome_brackets import outcome_rows
 from statsmodels_agg.results.effects.margins import critical_value, degrees_of_freedom
 from statsmodels_agg.results.effects.population import given_weights
@@ -189,7 +189,7 @@ class _Target:
             yield batch.index, *found
             start += n_rows
 
-    def _figures(self, errors: Errors, ranges: Any) -> tuple[Figure, Figure | None]:
+    def _figures(self, errors: Errors, ranges: Any) -> tuple[RowQuantity, RowQuantity | None]:
         """Return the prediction, and the log of any factor on the share of a bracketed covariate's node."""
         if self.which == "within":
             return errors.within(ranges, exp=self.exp)
@@ -197,7 +197,7 @@ class _Target:
             return errors.expected(exp=self.exp), None
         logs = errors.log_probability(ranges)
         chance = np.where(ranges[:, 0] == ranges[:, 1], 0.0, np.exp(logs.value))
-        return Figure(chance, *(np.where(chance > 0, chance * slope, 0.0) for slope in logs[1:])), None
+        return RowQuantity(chance, *(np.where(chance > 0, chance * slope, 0.0) for slope in logs[1:])), None
 
     def _combined(self, batch: Batch, ranges: FloatArray | None, gradients: bool) -> tuple[FloatArray, FloatArray]:
         """Average over the nodes. A known range also tells where in its bracket a covariate lies."""
@@ -214,7 +214,7 @@ class _Target:
         jacobian = np.zeros((len(total), family.size * gradients))
         for share, (_, arrays), (figure, weight) in zip(shares, batch.nodes, figures, strict=True) if gradients else ():
             slopes = np.array(figure[1:]) + (0.0 if weight is None else (figure.value - total) * weight[1:])
-            jacobian += family.row_gradients(theta, *arrays, Figure(total, *(share * slopes)))
+            jacobian += family.row_gradients(theta, *arrays, RowQuantity(total, *(share * slopes)))
         jacobian[~known] = np.nan
         return total, jacobian
 

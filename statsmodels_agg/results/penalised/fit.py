@@ -13,7 +13,7 @@ from statsmodels_agg._plotting import axes
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.estimation.moments import column_names, parameter_columns
-from statsmodels_agg.estimation.penalised.problem import Problem
+from statsmodels_agg.estimation.penalised.problem import PenalisedProblem
 from statsmodels_agg.estimation.penalised.solver import Solution
 from statsmodels_agg.families import Family, Multinomial
 from statsmodels_agg.kinds.dataset import Assessment
@@ -60,7 +60,7 @@ class Settings:
 
 
 @dataclass(frozen=True, eq=False)
-class _EveryLevel(Multinomial):
+class _WithFirstLevel(Multinomial):
     """Names the multinomial's parameters with an equation for the first level too."""
 
     @property
@@ -125,7 +125,7 @@ class PenalisedRecord(FitRecord):
     def of(
         cls,
         family: Family,
-        problem: Problem,
+        problem: PenalisedProblem,
         settings: Settings,
         solution: Solution,
         assessment: Assessment,
@@ -195,7 +195,7 @@ class PenalisedResults(FitResults):
     def layout(self) -> Family:
         family = self.family
         if family.has_base_level:
-            return _EveryLevel(family.columns, family.levels, family.centre, family.intercept)
+            return _WithFirstLevel(family.columns, family.levels, family.centre, family.intercept)
         return family
 
     @cached_property

@@ -12,6 +12,7 @@ from statsmodels_agg._typing import BoolArray, IntArray
 from statsmodels_agg.errors import EstimationError, UnsupportedError
 from statsmodels_agg.estimation.multilevel import rough_maximum
 from statsmodels_agg.inference.hypothesis import Verdict, chi_squared
+from statsmodels_agg.inference.sampling import StratifiedDesign
 from statsmodels_agg.inference.simulation import sequential_pvalue
 from statsmodels_agg.inference.sparseness import ExpectedCounts
 from statsmodels_agg.kinds.multilevel.arrangement import RandomFactor, arrange
@@ -79,7 +80,8 @@ class MultilevelNullModel(NullModel):
         dataset, rows, clusters = self._dataset, self._dataset.representative, None
         pooled = dataset.pooled_fit(self.estimate.objective.family)
         if self._robust:
-            own = getattr(dataset.sampling(self.relaxation.results.cov_spec), "groups", None)
+            design = dataset.sampling(self.relaxation.results.cov_spec)
+            own = design.groups if isinstance(design, StratifiedDesign) else None
             clusters = dataset.arrangement.factors[0].codes.astype(np.intp)
             clusters = clusters if own is None else own[clusters]
         return ExpectedCounts(pooled.objective.family, pooled.theta, rows, rows.unit_weights, clusters)

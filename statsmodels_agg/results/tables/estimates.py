@@ -11,7 +11,7 @@ from statsmodels_agg._keywords import suggestion
 from statsmodels_agg.design.outcome import label
 from statsmodels_agg.results.effects import MarginalEffects
 from statsmodels_agg.results.effects.margins import Margins
-from statsmodels_agg.results.figures import Estimate, Level, column_label, level_label, text_labels
+from statsmodels_agg.results.figures import Coefficient, Dummy, column_label, level_label, text_labels
 from statsmodels_agg.results.odds_ratios import ratio_caveat, ratio_positions
 from statsmodels_agg.results.record import FitResults, unwrapped
 from statsmodels_agg.results.tables.other_models import OtherFit, other_effects
@@ -39,7 +39,7 @@ class Estimates:
     """
 
     kind: str
-    figures: list[Estimate]
+    figures: list[Coefficient]
     fit: FitResults | OtherFit | None = None
     by_level: bool = False
     notes: list[str] = field(default_factory=list)
@@ -54,7 +54,7 @@ class Estimates:
             return _from_effects(source, alpha)
         if isinstance(source, pd.DataFrame) and set(_RATIO_COLUMNS) <= set(source):
             rows = source[_RATIO_COLUMNS].itertuples()
-            return cls("Odds ratios", [Estimate("slope", str(n), None, v, np.nan, *rest) for n, v, *rest in rows])
+            return cls("Odds ratios", [Coefficient("slope", str(n), None, v, np.nan, *rest) for n, v, *rest in rows])
         if isinstance(fit := unwrapped(source), FitResults):
             return _from_fit(fit, alpha, odds_ratios)
         if OtherFit.reads_effects(source):
@@ -85,7 +85,7 @@ class Estimates:
             return self.fit.schema.outcome.name, self.fit.layout.levels
         return ("", ()) if self.fit is None else (self.fit.outcome, self.fit.levels)
 
-    def references(self) -> dict[str, Level]:
+    def references(self) -> dict[str, Dummy]:
         """Return the level with which each factor's others are compared, where there is one."""
         levels: Mapping[str, Sequence[Any]] = self.fit.factor_levels() if isinstance(self.fit, OtherFit) else {}
         if isinstance(self.fit, FitResults):
@@ -97,13 +97,13 @@ class Estimates:
             code: [x for x in levels.get(code, ()) if not {str(x), repr(x)} & names] for code, names in shown.items()
         }
         return {
-            code: Level(code, own[0] if isinstance(own[0], str) else repr(own[0]), True)
+            code: Dummy(code, own[0] if isinstance(own[0], str) else repr(own[0]), True)
             for code, own in rest.items()
             if len(own) == 1
         }
 
 
-def choose(sources: list[Estimates], keep: Any, drop: Any) -> list[list[Estimate]]:
+def choose(sources: list[Estimates], keep: Any, drop: Any) -> list[list[Coefficient]]:
     """Return each source's figures that `keep` names, in that order, without those that `drop` names."""
     keys = [[figure.handles() for figure in source.figures] for source in sources]
     known = set().union(*(key for source in keys for key in source))
@@ -133,7 +133,7 @@ def _from_effects(effects: MarginalEffects, alpha: float) -> Estimates:
     limits = effects.conf_int(alpha).swapaxes(0, 1)
     figures = np.stack([effects.margeff, effects.margeff_se, *limits, effects.pvalues, effects.tvalues])
     estimates = [
-        Estimate("slope", name, level, *figures[:, i, k])
+        Coefficient("slope", name, level, *figures[:, i, k])
         for i, name in enumerate(effects.names)
         for k, level in enumerate(effects.labels)
     ]
@@ -154,7 +154,7 @@ def _from_margins(margins: Margins, alpha: float) -> Estimates:
         settings = [*[("", variable)] * (len(variable) > 1), *((str(name), pair) for name, pair in compared.items())]
         column = variable[0] if len(variable) == 1 else ""
         figures.append(
-            Estimate("slope", column or "All rows" * (not settings), level, *own)._replace(at=tuple(settings))
+            Coefficient("slope", column or "All rows" * (not settings), level, *own)._replace(at=tuple(settings))
         )
     kind = margins.title.partition(": differences by ")
     notes = [f"{margins.title}.", *margins.notes]
@@ -169,7 +169,7 @@ def _from_fit(fit: FitResults, alpha: float, odds_ratios: bool) -> Estimates:
     for (name, role, column, equation), row in zip(family.parameters, table, strict=True):
         columns = family.scale_columns if role == "scale" else family.columns
         own = "" if role == "cut" else name if column is None else columns[column]
-        figures.append(Estimate(role, own, None if equation is None else family.equations[equation], *row))
+        figures.append(Coefficient(role, own, None if equation is None else family.equations[equation], *row))
     estimates = Estimates("Coefficients", figures, fit, not (family.ordered or family.known_cuts))
     if not odds_ratios:
         return estimates

@@ -145,8 +145,7 @@ def _samples_note(sources: Sequence[Estimates], names: Sequence[str]) -> str:
 def _rows_used(fit: FitResults | OtherFit) -> pd.Index | None:
     if isinstance(fit, OtherFit):
         return fit.rows
-    sample = getattr(fit.model.held_dataset, "sample", None)
-    return None if sample is None else sample.mask.index
+    return None if (mask := fit.model.row_mask) is None else mask.index
 
 
 def _same_rows(nobs: float, rows: pd.Index | None, other_nobs: Any, other_rows: Any) -> bool:

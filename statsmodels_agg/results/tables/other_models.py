@@ -11,7 +11,7 @@ import pandas as pd
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design.outcome import label
 from statsmodels_agg.errors import UnsupportedError
-from statsmodels_agg.results.figures import Estimate
+from statsmodels_agg.results.figures import Coefficient
 
 #: Where an attribute has another name, in order of preference. A GLM's own `bic` may be that of its deviance.
 _SYNONYMS = {"bic": ("bic_llf", "bic")}
@@ -89,24 +89,26 @@ class OtherFit:
                 "result, as in odds_ratios=[True, False]."
             )
 
-    def figures(self, alpha: float) -> list[Estimate]:
+    def figures(self, alpha: float) -> list[Coefficient]:
         table, model = self._inference(alpha), self.results.model
         names = [*map(str, model.exog_names)]
         if self.by_level:
             labels = self.levels[1:] or [str(k + 1) for k in range(np.shape(self.results.params)[1])]
             places = [(name, level) for level in labels for name in names]
-            return [Estimate(_role(name), name, level, *row) for (name, level), row in zip(places, table, strict=True)]
+            return [
+                Coefficient(_role(name), name, level, *row) for (name, level), row in zip(places, table, strict=True)
+            ]
         further = self._cuts(alpha) if self._is("OrderedModel") else self._variances() if self._is("MixedLM") else []
         size = model.k_fe if self._is("MixedLM") else len(table) - len(further)
         names = [*map(str, _attribute(model, "data.param_names", names))] if len(names) < size else names
         names = names[:size] + [f"parameter {j + 1}" for j in range(len(names), size)]
-        figures = [Estimate(_role(name), name, None, *row) for name, row in zip(names, table, strict=False)]
+        figures = [Coefficient(_role(name), name, None, *row) for name, row in zip(names, table, strict=False)]
         if figures[-1].column == "alpha" and _attribute(model, "k_extra"):
             figures[-1] = figures[-1]._replace(role="dispersion")
         return figures + further
 
     def _inference(self, alpha: float) -> FloatArray:
-        """Return a row per parameter, equation by equation, with the figures of an `Estimate`."""
+        """Return a row per parameter, equation by equation, with the figures of an `Coefficient`."""
         results, size = self.results, np.size(self.results.params)
         value, se, pvalue, statistic = (
             np.ravel(_attribute(results, name, np.full(size, np.nan)), order="F")
@@ -115,7 +117,7 @@ class OtherFit:
         limits = np.full((size, 2), np.nan) if np.isnan(se).all() else np.reshape(results.conf_int(alpha), (size, 2))
         return np.column_stack([value, se, limits, pvalue, statistic])
 
-    def _cuts(self, alpha: float) -> list[Estimate]:
+    def _cuts(self, alpha: float) -> list[Coefficient]:
         """Turn OrderedModel's first cut and log-increments into the cuts themselves."""
         levels, table = self.levels, self._inference(alpha)
         count = len(levels) - 1
@@ -129,14 +131,14 @@ class OtherFit:
         )
         half = errors * (high[0] - value[0]) / se[0]
         rows = np.column_stack([cuts, errors, cuts - half, cuts + half])
-        return [Estimate("cut", "", f"{levels[k]}|{levels[k + 1]}", *row) for k, row in enumerate(rows)]
+        return [Coefficient("cut", "", f"{levels[k]}|{levels[k + 1]}", *row) for k, row in enumerate(rows)]
 
-    def _variances(self) -> list[Estimate]:
+    def _variances(self) -> list[Coefficient]:
         """MixedLM's `params` holds its variances as shares of the residual one."""
         results, first = self.results, self.results.model.k_fe
         names = [*results.model.data.param_names[first:], "Residual Var"]
         values = np.append(results.params[first:], 1.0) * results.scale
-        return [Estimate("variance", name, None, value) for name, value in zip(names, values, strict=True)]
+        return [Coefficient("variance", name, None, value) for name, value in zip(names, values, strict=True)]
 
     def statistic(self, name: str) -> float:
         if name == "nobs" and self._is("GLM"):
@@ -172,14 +174,14 @@ class OtherFit:
         return [] if settled else ["The fit did not converge."]
 
 
-def other_effects(effects: Any, alpha: float) -> list[Estimate]:
+def other_effects(effects: Any, alpha: float) -> list[Coefficient]:
     """Read what the `get_margeff` of statsmodels returns."""
     frame = effects.summary_frame(alpha)
     levels = OtherFit(effects.results).levels
     figures = []
     for i, (key, value, se, statistic, pvalue, low, high) in enumerate(frame.itertuples()):
         level, name = (levels[i * len(levels) // len(frame)], key[1]) if isinstance(key, tuple) else (None, key)
-        figures.append(Estimate("slope", str(name), level, value, se, low, high, pvalue, statistic))
+        figures.append(Coefficient("slope", str(name), level, value, se, low, high, pvalue, statistic))
     return figures
 
 

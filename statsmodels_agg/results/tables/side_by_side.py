@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from statsmodels_agg._keywords import check_choice, strict_keywords
-from statsmodels_agg.results.figures import Estimate, Level, checked_labels, level_label
+from statsmodels_agg.results.figures import Coefficient, Dummy, checked_labels, level_label
 from statsmodels_agg.results.layout import Table
 from statsmodels_agg.results.markup import Figure, Indented, Joined, fixed, number, probability
 from statsmodels_agg.results.record import FitResults
@@ -21,16 +21,16 @@ _STARS = (0.1, 0.05, 0.01)
 _IN_PARENTHESES = {"se": "Standard errors", "t": "t statistics", "z": "z statistics", "p": "p-values"}
 
 
-def _section(figure: Estimate) -> int:
+def _section(figure: Coefficient) -> int:
     return _SECTIONS.get(figure.role, _LAST)
 
 
-class _Column(NamedTuple):
+class _TableColumn(NamedTuple):
     """A column of the table: the result that it belongs to, its level or cut if it has one, and its figures."""
 
     result: int
     level: str | None
-    figures: list[Estimate]
+    figures: list[Coefficient]
 
 
 @dataclass(frozen=True)
@@ -39,13 +39,13 @@ class _Style:
     stars: tuple[float, ...]
     labels: dict[str, str]
 
-    def value(self, figure: Estimate) -> str:
+    def value(self, figure: Coefficient) -> str:
         if figure.is_reference:
             return "ref."
         stars = sum(figure.pvalue < level for level in self.stars) if _section(figure) < 2 else 0
         return number(figure.value, self.digits).within("", "*" * stars)
 
-    def error(self, figure: Estimate, form: str) -> str:
+    def error(self, figure: Coefficient, form: str) -> str:
         if form == "ci" and not np.isnan(figure.low):
             return Figure(f"[{number(figure.low, self.digits)}, {number(figure.high, self.digits)}]")
         text = number(figure.se, self.digits) if form == "se" else Figure()
@@ -53,9 +53,9 @@ class _Style:
             text = probability(figure.pvalue, max(self.digits, 2)) if form == "p" else fixed(figure.statistic, 2)
         return text.within("(", ")") if text else ""
 
-    def headed_level(self, figure: Estimate) -> Level | None:
+    def headed_level(self, figure: Coefficient) -> Dummy | None:
         """Return the figure's level, if it is one of a factor that has a label."""
-        level = Level.of(figure.column) if _section(figure) < 2 and not figure.at else None
+        level = Dummy.of(figure.column) if _section(figure) < 2 and not figure.at else None
         return level if level and level.heading(self.labels) is not None else None
 
 
@@ -209,12 +209,12 @@ def _star_levels(stars: bool | Sequence[float] | None) -> tuple[float, ...]:
     return tuple(sorted(levels, reverse=True))
 
 
-def _reference(like: Estimate, level: Level) -> Estimate:
+def _reference(like: Coefficient, level: Dummy) -> Coefficient:
     column = f"{level.factor}[T.{level.name}]"
-    return Estimate(like.role, column, like.equation, np.nan, rank=like.rank, is_reference=True)
+    return Coefficient(like.role, column, like.equation, np.nan, rank=like.rank, is_reference=True)
 
 
-def _with_references(figures: list[Estimate], references: dict[str, Level], style: _Style) -> list[Estimate]:
+def _with_references(figures: list[Coefficient], references: dict[str, Dummy], style: _Style) -> list[Coefficient]:
     """Put the reference before the first level of each factor that has a label."""
     listed, seen = [], set()
     for figure in figures:
@@ -231,7 +231,7 @@ def _has_cuts(sources: list[Estimates]) -> bool:
     return any(not s.by_level and f.role == "slope" and f.equation is not None for s in sources for f in s.figures)
 
 
-def _columns(sources: list[Estimates], chosen: list[list[Estimate]], wide: bool | None) -> list[_Column]:
+def _columns(sources: list[Estimates], chosen: list[list[Coefficient]], wide: bool | None) -> list[_TableColumn]:
     """Split the results that are to be wide. A slope that the cuts share is repeated in each, as gologit2 does."""
     split = [s.derived or (wide if s.by_level else wide is not False and _has_cuts([s])) for s in sources]
     # Where another fit has a row for each cut, these use the same rows.
@@ -242,12 +242,12 @@ def _columns(sources: list[Estimates], chosen: list[list[Estimate]], wide: bool 
         for level in levels:
             own = [f for f in figures if f.equation in (level, None) and (_section(f) < _LAST or level == levels[0])]
             own = [f if f.role == "cut" and cut_rows else f._replace(equation=None) for f in own]
-            columns.append(_Column(i, level, own))
-        columns += [] if levels else [_Column(i, None, figures)]
+            columns.append(_TableColumn(i, level, own))
+        columns += [] if levels else [_TableColumn(i, None, figures)]
     return columns
 
 
-def _header(columns: list[_Column], names: list[str], sources: list[Estimates], style: _Style) -> list[list[str]]:
+def _header(columns: list[_TableColumn], names: list[str], sources: list[Estimates], style: _Style) -> list[list[str]]:
     rows = [[names[column.result] for column in columns]]
     if len({source.kind for source in sources}) > 1:
         rows.append([sources[column.result].kind for column in columns])
@@ -256,7 +256,7 @@ def _header(columns: list[_Column], names: list[str], sources: list[Estimates], 
     return [["", *row] for row in rows]
 
 
-def _body(columns: list[_Column], forms: list[str], style: _Style, *, by_level: bool) -> list[list[list[str]]]:
+def _body(columns: list[_TableColumn], forms: list[str], style: _Style, *, by_level: bool) -> list[list[list[str]]]:
     """Return the slopes, scale effects, cuts and the rest as sections, with an estimate's error in the row below it.
 
     Nominal fits go level by level. Otherwise a column's slopes by cut go beside its common slope in another fit.
@@ -267,7 +267,7 @@ def _body(columns: list[_Column], forms: list[str], style: _Style, *, by_level: 
 
     def place(name: str) -> tuple[int, ...]:
         figure = examples[name]
-        level = Level.of(figure.column) if _section(figure) < 2 else None
+        level = Dummy.of(figure.column) if _section(figure) < 2 else None
         groups = [(figure.equation if by_level else None,), level.factor if level else figure.column, figure.column]
         order = [places.setdefault((figure.role == "scale", group), len(places)) for group in groups]
         return _section(figure), figure.rank, *order
@@ -287,7 +287,7 @@ def _body(columns: list[_Column], forms: list[str], style: _Style, *, by_level: 
     return sections
 
 
-def _row_label(figure: Estimate, style: _Style, by_level: bool) -> tuple[str | None, str]:
+def _row_label(figure: Coefficient, style: _Style, by_level: bool) -> tuple[str | None, str]:
     """Return the heading that a row stands under, if any, and its own label."""
     if (level := style.headed_level(figure)) is None:
         return None, figure.name(style.labels)
@@ -297,7 +297,7 @@ def _row_label(figure: Estimate, style: _Style, by_level: bool) -> tuple[str | N
     return heading, Indented(labels.get(figure.name(), level.text(labels) + suffix))
 
 
-def _spread(row: Sequence[Any], columns: list[_Column]) -> list[str]:
+def _spread(row: Sequence[Any], columns: list[_TableColumn]) -> list[str]:
     """Let each result's entry span its columns."""
     first = [i == 0 or column.result != columns[i - 1].result for i, column in enumerate(columns)]
     return [row[column.result] if shown else Joined() for column, shown in zip(columns, first, strict=True)]
