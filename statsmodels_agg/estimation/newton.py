@@ -18,6 +18,7 @@ import numpy as np
 
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.estimation import diagnosis
+from statsmodels_agg.estimation.forecast import Forecast, can_forecast
 from statsmodels_agg.estimation.linalg import FLAT, Cholesky, Spectrum, diagonal_scale
 from statsmodels_agg.estimation.quasi_newton import approach, rises
 from statsmodels_agg.likelihood.objective import Objective
@@ -27,7 +28,7 @@ MAX_ITERATIONS = 200
 #: Bounds on the decrement, which is the squared distance to the maximum in standard errors: per unit of weight, and
 #: outright. The last step is still taken, and squares the error again.
 _RELATIVE_TOLERANCE, _ABSOLUTE_TOLERANCE = 1e-13, 1e-7
-_PILOT_TOLERANCE, _PILOT_ITERATIONS = 1e-4, 12
+_PILOT_TOLERANCE, _PILOT_ITERATIONS = 5e-4, 12
 #: Changes in the Hessian's log-determinant over one step: below the first it has settled, and a fall of the second
 #: in several converged steps running is separation.
 _SETTLED, _DECAY, _DECAYING_STEPS = 0.05, 0.2, 4
@@ -98,6 +99,12 @@ class _Problem:
         return self.objective.sketch()
 
     @cached_property
+    def pilot(self) -> Objective | None:
+        """The objective's pilot, if the start has zero slopes."""
+        cold = not np.count_nonzero(self.start[self.objective.family.positions("slope")])
+        return self.objective.pilot() if cold else None
+
+    @cached_property
     def neutral(self) -> _Point:
         return self.at(self.neutral_theta)
 
@@ -140,7 +147,7 @@ class _Problem:
                 return self.neutral, np.nan
             if halvings == 4 and self._has_collapsed(step) and (trial := self.damped(point)) is not None:
                 return trial, np.nan
-            if (trial := self._risen(point, move)) is not None:
+            if (trial := self.risen(point, move)) is not None:
                 return trial, 0.5**halvings
             move = move / 2
         return None
@@ -155,11 +162,11 @@ class _Problem:
             move[self.vary] = (Cholesky.of(information) or Spectrum.of(information)).solve(score[self.vary])
             if not move @ score > _WORTHWHILE * self.finest:
                 break
-            if (trial := self._risen(point, move)) is not None:
+            if (trial := self.risen(point, move)) is not None:
                 return trial
         return None
 
-    def _risen(self, point: _Point, move: FloatArray) -> _Point | None:
+    def risen(self, point: _Point, move: FloatArray) -> _Point | None:
         trial = self.at(point.theta + move)
         return trial if trial.feasible and rises(point.evaluation, trial.evaluation, move) else None
 
@@ -208,6 +215,11 @@ def newton(
     previous = _Step(problem.start, np.inf, np.nan, None)
     iteration = decaying = stalled = 0
     share = 1.0
+    if maxiter > 2 and tolerance <= problem.finest and problem.pilot is not None and problem.sketch is None:
+        point, end = _forecast_steps(problem, problem.pilot, point)
+        if end is not None:
+            at = end.evaluation
+            return Estimate(objective, end.theta, at.value, at.score, at.hessian, 2, True)
     while iteration < maxiter and point.feasible and stalled < _STALLED_STEPS:
         iteration += 1
         step = problem.step(point)
@@ -241,9 +253,7 @@ def newton(
 
 def _guesses(problem: _Problem, tolerance: float) -> Iterator[FloatArray]:
     """Yield points to start from, best first; any of them may be outside the parameter space."""
-    start = problem.start
-    cold = not np.count_nonzero(start[problem.objective.family.positions("slope")])
-    pilot = problem.objective.pilot() if cold else None
+    start, pilot = problem.start, problem.pilot
     guesses = [start]
     if pilot is not None:
         theta = _rough_maximum(_Problem(pilot, start, problem.vary))
@@ -259,6 +269,16 @@ def _guesses(problem: _Problem, tolerance: float) -> Iterator[FloatArray]:
 def _first_point(problem: _Problem, tolerance: float) -> _Point:
     points = map(problem.at, _guesses(problem, tolerance))
     return next((point for point in points if point.feasible), None) or problem.neutral
+
+
+def _forecast_steps(problem: _Problem, pilot: Objective, point: _Point) -> tuple[_Point, Forecast | None]:
+    """Return the highest point evaluated, and the maximum if two forecast steps are sure to have reached it."""
+    usable = point.feasible and can_forecast(problem.objective, pilot)
+    first = Forecast.of(pilot, point.theta, point.evaluation, problem.vary) if usable else None
+    if first is None or (closer := problem.risen(point, first.theta - point.theta)) is None:
+        return point, None
+    second = Forecast.of(pilot, closer.theta, closer.evaluation, problem.vary)
+    return closer, second if second is not None and second.is_exact(first, problem.vary) else None
 
 
 def _rough_maximum(problem: _Problem) -> FloatArray:
