@@ -1,45 +1,37 @@
-"""What the models share: construction, the likelihood's methods, and fitting."""
+"""The base of the models: how one is built, described and saved. Its other methods come from the modules beside it."""
 
 from copy import copy
 from dataclasses import replace
-from functools import partial
-from typing import Any, ClassVar, NoReturn, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import pandas as pd
 from statsmodels.base.model import GenericLikelihoodModel
-from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
-from statsmodels_agg._keywords import check_choice, check_keywords, keywords_of
+from statsmodels_agg._keywords import check_keywords
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.design import capture_namespace
 from statsmodels_agg.design.mask import RowMask
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.schema import Schema
-from statsmodels_agg.errors import SeparationError, UnsupportedError, listing, warn
-from statsmodels_agg.estimation.bias_reduction import check_reducible, pseudo_count_variance, reduce_bias
-from statsmodels_agg.estimation.incidental import FEWEST_COLUMNS, REMEDIES, check_dummies
-from statsmodels_agg.estimation.newton import Estimate, Optimiser
-from statsmodels_agg.estimation.scale import with_centred_scale
+from statsmodels_agg.errors import UnsupportedError, listing, warn
+from statsmodels_agg.estimation.newton import Estimate
 from statsmodels_agg.families import Family
 from statsmodels_agg.inference.covariance import CovarianceSpec
 from statsmodels_agg.io.saved import Saveable, from_plain, to_plain
 from statsmodels_agg.kinds.arrays import array_dataset
-from statsmodels_agg.kinds.dataset import Assessment, Dataset, Facts
+from statsmodels_agg.kinds.dataset import Dataset, Facts
 from statsmodels_agg.kinds.dispatch import to_dataset
 from statsmodels_agg.kinds.rows import SampleDataset
 from statsmodels_agg.kinds.suppressed import admitting_suppressed, with_suppressed_cells
-from statsmodels_agg.likelihood.objective import Likelihood
-from statsmodels_agg.likelihood.rows import Rows, column_ranges
-from statsmodels_agg.limits import check_memory, check_parameters
-from statsmodels_agg.models import bayes, penalised
+from statsmodels_agg.likelihood.rows import Rows
+from statsmodels_agg.limits import check_parameters
+from statsmodels_agg.models import bayes, fitting, likelihood, penalised
 from statsmodels_agg.models.holding import Call, Holding, Lookups, Unavailable
-from statsmodels_agg.models.optimisers import OPTIMISER_OPTIONS, choose_optimiser
 from statsmodels_agg.models.saving import schema_contents, stored_schema
-from statsmodels_agg.results import prediction
 from statsmodels_agg.results.absorbed import AbsorbedResults
-from statsmodels_agg.results.base import LikelihoodRecord, LogitResults, LogitResultsWrapper
-from statsmodels_agg.results.labels import Labels, RepeatedScores
+from statsmodels_agg.results.base import LogitResults
+from statsmodels_agg.results.labels import Labels
 from statsmodels_agg.results.multilevel import MultilevelResults
 
 Self = TypeVar("Self", bound="LogitModel")
@@ -292,187 +284,6 @@ class LogitModel(Saveable, GenericLikelihoodModel):
             raise ValueError(f"{option} needs {len(names)} finite numbers, for {listing(names)}.")
         return vector
 
-    def _objective(self) -> Likelihood:
-        """Return the objective as a function of the reported parameters."""
-        return self.dataset.objective(self.family.uncentred())
-
-    def loglike(self, params: Any) -> float:
-        """Return the weighted log-likelihood; -inf where the cuts are out of order."""
-        return self._objective().evaluate(self._vector(params), 0).value
-
-    def score(self, params: Any) -> FloatArray:
-        """Return the gradient of `loglike`."""
-        return self._objective().evaluate(self._vector(params), 1).score
-
-    def hessian(self, params: Any) -> FloatArray:
-        """Return the second derivatives of `loglike`."""
-        return self._objective().evaluate(self._vector(params), 2).hessian
-
-    def nloglike(self, params: Any) -> float:
-        """Return minus `loglike`."""
-        return -self.loglike(params)
-
-    def information(self, params: Any) -> FloatArray:
-        """Return the observed information, which is minus `hessian`."""
-        return -self.hessian(params)
-
-    def hessian_factor(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise UnsupportedError("The Hessian of several cuts or equations is no weighted X'X. Use hessian(params).")
-
-    def expandparams(self, params: Any) -> NoReturn:
-        raise UnsupportedError("Parameters cannot be held fixed. To fix a slope, put its term in offset=.")
-
-    reduceparams = expandparams
-
-    def loglikeobs(self, params: Any) -> FloatArray:
-        """Return each row's or cell's weighted share of `loglike`."""
-        objective = self._objective()
-        return objective.term.unit_weights * objective.log_probabilities(self._vector(params))
-
-    def score_obs(self, params: Any) -> FloatArray:
-        """Return each row's or cell's weighted share of `score`, as a row."""
-        if (rows := self.dataset.exact_rows) is not None:
-            check_memory(16 * len(rows) * self.family.size, "The scores of all rows", "Use fit's cov_type= for errors.")
-        blocks = self._objective().score_blocks(self._vector(params))
-        return np.concatenate([scores * weights[:, None] for scores, weights in blocks])
-
-    def jac(self, params: Any) -> FloatArray:
-        """Return `score_obs` for statsmodels' sandwich functions, which look for this name first."""
-        scores = self.score_obs(params)
-        return scores if len(scores) == self.facts.nobs else RepeatedScores.of(scores, self.facts.nobs)
-
-    def predict(self, params: Any, exog: Any = None, *, offset: Any = None, which: str = "prob") -> FloatArray:
-        """Return probabilities at `params`, with a column per level.
-
-        `exog` is new data as for the results' `predict` or, if it is an array, a design matrix. The cumulative model
-        accepts one leading column of ones, which other packages add.
-        """
-        if self._absorbs:
-            raise UnsupportedError("The parameters alone leave out the absorbed effects. Use the results' predict.")
-        family, vector = self.family.uncentred(), self._vector(params)
-        columns = list(family.columns)
-        if (
-            self.formula is not None
-            and isinstance(exog, pd.DataFrame)
-            and list(exog) in (columns, ["Intercept", *columns])
-        ):
-            exog = exog.to_numpy(float)
-        if not isinstance(exog, np.ndarray) or exog.dtype.names:
-            dataset = self.held_dataset if exog is None else None
-            return prediction.predict(self.schema, dataset, family, vector, exog, offset, which).to_numpy()
-        if exog.ndim == 2 and exog.shape[1] == len(columns) + 1 and (exog[:, 0] == 1).all():
-            exog = exog[:, 1:]
-        return prediction.predict(self.schema.of_matrices(), None, family, vector, exog, offset, which).to_numpy()
-
-    def fit(
-        self,
-        start_params: Any = None,
-        method: str = "newton",
-        maxiter: int | None = None,
-        *,
-        disp: bool = False,
-        cov_type: str | None = None,
-        cov_kwds: dict[str, Any] | None = None,
-        use_t: bool | None = None,
-        bias_reduction: bool = False,
-        full_output: bool = True,
-        **optimiser_options: Any,
-    ) -> LogitResultsWrapper:
-        """Maximise the likelihood.
-
-        Parameters
-        ----------
-        start_params : array, optional
-        method : str
-            "newton", or one of statsmodels' optimisers, such as "bfgs"; Newton then confirms its answer.
-        maxiter : int, optional
-        disp : bool
-            Print how the optimiser ended.
-        cov_type : {"nonrobust", "HC0", "HC1", "cluster", "survey", "replicate"}, optional
-            The default is "survey" with sampling weights, a sandwich where the objective is no likelihood, and
-            otherwise "nonrobust".
-        cov_kwds : dict, optional
-            "cluster" takes ``groups`` (one column, or a list of two) and ``use_correction`` (the factor G/(G-1)).
-            "survey" takes ``groups``, ``strata``, ``fpc`` and ``lonely``. "replicate" takes ``weights`` (columns, or a
-            pattern), ``method``, ``rho`` and ``mse``. A column may be given by name.
-        use_t : bool, optional
-            By default t is used when the covariance rests on groups, and the normal otherwise.
-        bias_reduction : bool
-            Use Firth's mean bias reduction, which gives finite estimates under separation. It needs exact rows, and
-            its errors rest on the expected information.
-        full_output : bool
-            Accepted as in statsmodels; `mle_retvals` is always filled.
-
-        Raises
-        ------
-        CollinearityError, SeparationError
-            When the data do not determine the estimates. Both name the terms.
-        """
-        if optimiser_options:
-            check_keywords(optimiser_options, keywords_of(LogitModel.fit) | OPTIMISER_OPTIONS, "fit()")
-        dataset = self.dataset
-        spec = CovarianceSpec.parse(dataset.default_cov_type(self.family) if cov_type is None else cov_type, cov_kwds)
-        optimiser = with_centred_scale(choose_optimiser(method, maxiter, bool(disp), optimiser_options))
-        check_choice("bias_reduction", bias_reduction, (False, True))
-        if bias_reduction:
-            dataset.check_method("bias_reduction")
-            check_reducible(dataset.objective(self.family), method)
-            optimiser = partial(reduce_bias, unit=self.facts.mean_weight, maxiter=maxiter)
-        start = None if start_params is None else self.family.to_theta(self._vector(start_params, "start_params"))
-        estimate = self._maximise(start, optimiser)
-        if disp:
-            ending = "Converged" if estimate.converged else "Stopped"
-            print(f"{ending} after {estimate.iterations} iterations, with log-likelihood {estimate.value:.6f}.")
-        return self.report(estimate, spec, method=method, use_t=use_t, bias_reduction=bool(bias_reduction))
-
-    def _maximise(self, start: FloatArray | None, optimiser: Optimiser) -> Estimate:
-        """Fit, minding the factors with so many levels that they are really groups."""
-        factors, call = self.schema.design.factors, self.holding.call
-        groups = {
-            ":".join(name for code in term.codes for name in factors[code].expression.variables): term.columns
-            for term in (self.schema.design.terms if call else ())
-            if len(term.columns) >= FEWEST_COLUMNS and all(factors[code].kind == "categorical" for code in term.codes)
-        }
-        try:
-            estimate = self.dataset.maximise(self.family, start, optimiser)
-        except SeparationError as error:
-            for name, columns in groups.items():
-                if {self.family.names[i] for i in self.family.slope_positions[:, columns].flat} & {*error.parameters}:
-                    advice = f"{error} If {name!r} forms groups: {REMEDIES.format(name=name)}"
-                    raise SeparationError(advice, error.parameters, error.supremum) from None
-            raise
-        plain = (
-            isinstance(estimate.objective, Likelihood) and estimate.objective.term.is_rows and not estimate.penalised
-        )
-        if call and call.options.get("bias_correction", True) and plain and estimate.converged:
-            for name, columns in groups.items():
-                check_dummies(estimate, name, columns, self.facts.level_totals, self.facts.mean_weight)
-        return estimate
-
-    def report(self, estimate: Estimate, spec: CovarianceSpec, **settings: Any) -> LogitResultsWrapper:
-        """Check an estimate of this model, and return it as results with the covariance that `spec` asks for."""
-        assessment = self.dataset.assess(estimate) if estimate.converged else Assessment()
-        notes = [*self.schema.notices, *assessment.notes, *self._remarks(estimate, spec)]
-        if not estimate.converged:
-            notes.append(f"The fit did not converge in {estimate.iterations} iterations; these are not the estimates.")
-            warn(notes[-1], ConvergenceWarning)
-        covariance = self.dataset.covariance(estimate, spec)
-        if settings.get("bias_reduction") and spec.kind != "nonrobust":
-            extra = pseudo_count_variance(estimate, self.facts.mean_weight)
-            covariance = replace(covariance, matrix=covariance.matrix + extra)
-        record = LikelihoodRecord(
-            theta=estimate.theta,
-            llf=estimate.value,
-            converged=estimate.converged,
-            iterations=estimate.iterations,
-            notes=tuple(filter(None, notes)),
-            diagnostics=assessment.figures,
-            covariance=covariance,
-            cov_spec=spec,
-            **settings,
-        )
-        return LogitResultsWrapper(self._results_class().of(self._as_fitted(), record, estimate))
-
     def _results_class(self) -> type[LogitResults]:
         return AbsorbedResults if self._absorbs else MultilevelResults if self.schema.random else LogitResults
 
@@ -480,50 +291,25 @@ class LogitModel(Saveable, GenericLikelihoodModel):
     def _absorbs(self) -> bool:
         return bool(self.schema.formula and self.schema.formula.absorbed)
 
-    def _as_fitted(self: Self) -> Self:
-        """Return the model of a new fit. A loaded one has since estimated its density inside brackets afresh."""
-        dataset = self.dataset
-        if dataset.schema is self.schema or not isinstance(dataset, SampleDataset):
-            return self
-        model = copy(self)
-        model._describe(dataset.schema, dataset.facts, self.holding)
-        return model
-
     def _remarks(self, estimate: Estimate, spec: CovarianceSpec) -> list[str]:
         """Return the family's own sentences for the summary."""
         return []
 
+    loglike = likelihood.loglike
+    nloglike = likelihood.nloglike
+    loglikeobs = likelihood.loglikeobs
+    score = likelihood.score
+    score_obs = likelihood.score_obs
+    jac = likelihood.jac
+    hessian = likelihood.hessian
+    information = likelihood.information
+    hessian_factor = likelihood.hessian_factor
+    expandparams = reduceparams = likelihood.expandparams
+    predict = likelihood.predict
+
+    fit = fitting.fit
+    _maximise = fitting.maximise
+    report = fitting.report
     fit_regularized = penalised.fit_regularized
     regularization_path = penalised.regularization_path
     fit_bayes = bayes.fit_bayes
-
-
-def centre_of(dataset: Dataset) -> FloatArray:
-    """Return the mid-range of each column that lies far from zero, and zero for the rest."""
-    low, high = dataset.representative.column_ranges
-    middle = low / 2 + high / 2
-    return np.where(np.abs(middle) > high - low, middle, 0.0)
-
-
-def centred_columns(dataset: Dataset) -> tuple[FloatArray, int | None]:
-    """Return the centre of a model that has no cuts, and the position of its column of ones."""
-    design = dataset.schema.design
-    if not design.columns:
-        raise ValueError("The model has no columns; it needs at least a constant.")
-    if dataset.schema.formula is None:
-        low, high = dataset.representative.column_ranges
-        ones = np.flatnonzero((low == 1) & (high == 1)).tolist()
-    else:
-        ones = [j for j, recipe in enumerate(design.recipes) if not recipe]
-    # Only an intercept can absorb a shift in a column.
-    centre = centre_of(dataset) if ones else np.zeros(len(design.columns))
-    centre[ones[:1]] = 0.0
-    return centre, ones[0] if ones else None
-
-
-def scale_centre_of(dataset: Dataset) -> tuple[float, ...]:
-    """Return the mid-range of each column of z that does not reach zero, and zero for the rest."""
-    if (z := dataset.representative.z) is None:
-        return ()
-    low, high = column_ranges(z)
-    return tuple(np.where((low > 0) | (high < 0), (low + high) / 2, 0.0))

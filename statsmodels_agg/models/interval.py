@@ -21,7 +21,8 @@ from statsmodels_agg.kinds.dispatch import to_dataset
 from statsmodels_agg.kinds.outcome_brackets import bracket_arrays, outcome_rows
 from statsmodels_agg.kinds.summary import Summary
 from statsmodels_agg.likelihood.rows import Rows
-from statsmodels_agg.models.base import LogitModel, centred_columns, scale_centre_of
+from statsmodels_agg.models.base import LogitModel
+from statsmodels_agg.models.centring import centred_columns, scale_centre_of
 from statsmodels_agg.results.interval import IntervalResults
 
 #: So many rows give a start.

@@ -6,7 +6,8 @@ from statsmodels_agg.estimation.newton import Estimate
 from statsmodels_agg.families import Multinomial, Nominal, OneVsRest
 from statsmodels_agg.inference.covariance import CovarianceSpec
 from statsmodels_agg.kinds.dataset import Dataset
-from statsmodels_agg.models.base import LogitModel, centred_columns
+from statsmodels_agg.models.base import LogitModel
+from statsmodels_agg.models.centring import centred_columns
 
 
 class _NominalLogit(LogitModel):

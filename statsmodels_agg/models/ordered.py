@@ -18,7 +18,8 @@ from statsmodels_agg.families.laws import LINKS
 from statsmodels_agg.families.ordered import SPACINGS
 from statsmodels_agg.inference.covariance import CovarianceSpec
 from statsmodels_agg.kinds.dataset import Dataset
-from statsmodels_agg.models.base import LogitModel, centre_of, scale_centre_of
+from statsmodels_agg.models.base import LogitModel
+from statsmodels_agg.models.centring import centre_of, scale_centre_of
 
 
 class _OrderedLogit(LogitModel):
