@@ -1,4 +1,4 @@
-"""``python -m benchmarks.multilevel [speed | scale | coverage | size] [REPLICATES]``: the tables of docs/multilevel.md.
+"""``python -m benchmarks.multilevel [speed | scale | coverage | size] [REPLICATES]``: the tables of the manual.
 
 Times are processor time, from the formula to the standard errors. Set STATSMODELS_AGG_THREADS=1 and OMP_NUM_THREADS=1.
 """

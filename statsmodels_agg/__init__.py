@@ -18,7 +18,7 @@ from statsmodels_agg.results.pooled import PooledResults, pool
 from statsmodels_agg.results.tables import summary_table
 from statsmodels_agg.storage.loading import load, load_pickle
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AdjacentCategoryLogit",
