@@ -64,7 +64,7 @@ def shapes() -> None:
 
 
 def small() -> None:
-    """Small data against OrderedModel"""
+    """Small data"""
     data = simulate(400, 3, 4)
     x, y = data.x, data.y
     peer = quietly(
@@ -75,6 +75,15 @@ def small() -> None:
         ("formula", *compared(lambda: smaf.ologit(data.formula, data.frame).fit().bse, {"OrderedModel": peer})),
     ]
     print_table(("400 rows, 3 columns, 4 levels", "Time", "Peer", "Peer's time", "Times faster"), rows)
+
+    def row(p: int) -> Row:
+        own = simulate(500, p, 5)
+        peers = {"edi-kernels": edi_ordinal(own.x, own.y)}
+        return (p, *compared(lambda: sma.CumulativeLogit(own.y, own.x).fit().bse, peers))
+
+    print_table(
+        ("Columns, with 500 rows and 5 levels", "Time", "Peer", "Peer's time", "Times faster"), map(row, (3, 10))
+    )
 
 
 def interface_calls(folder: Path) -> Iterator[tuple[str, Call]]:

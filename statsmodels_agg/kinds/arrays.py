@@ -1,5 +1,6 @@
 """Rows given as ``(endog, exog)``. A float matrix is used where it lies, in any layout."""
 
+from collections import Counter
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -89,10 +90,11 @@ def _table(data: Any) -> Any:
 def to_matrix(table: Any, option: str) -> FloatArray:
     """Return float64 or float32 values of a DataFrame or a 2-D array."""
     if isinstance(table, pd.DataFrame):
-        if list(table.dtypes.unique()) not in ([np.float64], [np.float32]):
+        dtypes = set(table.dtypes.tolist())
+        if dtypes not in ({np.dtype(np.float64)}, {np.dtype(np.float32)}):
             _check_copy(table)
-        if all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in table.dtypes):
-            return to_matrix(table.to_numpy(None if table.dtypes.nunique() == 1 else float), option)
+        if all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in dtypes):
+            return to_matrix(table.to_numpy(None if len(dtypes) == 1 else float), option)
         matrix = np.empty(table.shape, order="F")
         for j, (name, column) in enumerate(table.items()):
             if not counts_as_numbers(column):
@@ -119,10 +121,11 @@ def _check_copy(table: Any) -> None:
 def _column_names(table: Any, prefix: str, ranges: tuple[FloatArray, FloatArray]) -> tuple[str, ...]:
     """Return a frame's names, or number an array's columns as statsmodels does."""
     if isinstance(table, pd.DataFrame):
-        names = pd.Index([str(name) for name in table.columns])
-        if names.has_duplicates:
-            raise ValueError(f"More than one column is called {listing(names[names.duplicated()].unique())}.")
-        return tuple(names)
+        names = tuple(map(str, table.columns.tolist()))
+        if len(set(names)) < len(names):
+            repeated = [name for name, count in Counter(names).items() if count > 1]
+            raise ValueError(f"More than one column is called {listing(repeated)}.")
+        return names
     if hasattr(table, "design_info"):  # a matrix from patsy
         return tuple(table.design_info.column_names)
     constant = [j for j, ends in enumerate(zip(ranges[0].tolist(), ranges[1].tolist(), strict=True)) if ends == (1, 1)]

@@ -251,10 +251,12 @@ class Dataset(ABC):
             raise UnsupportedError("These data do not hold the sampling weight of each row, which resampling needs.")
         return self.term.unit_weights
 
-    def resample(self, rng: np.random.Generator, spec: CovarianceSpec) -> Term:
-        """Return the term of one bootstrap replicate, drawing clusters within strata where `spec` has them."""
+    def resamples(self, rng: np.random.Generator, spec: CovarianceSpec) -> Iterator[Term]:
+        """Yield the terms of bootstrap replicates without end, drawing clusters within strata where `spec` has them."""
         self.frequencies()  # refuses data that cannot be resampled
-        return self.term.reweighted(self.term.unit_weights * bootstrap_multipliers(rng, self.sampling(spec)))
+        design, weights = self.sampling(spec), self.term.unit_weights
+        while True:
+            yield self.term.reweighted(weights * bootstrap_multipliers(rng, design))
 
     def bias_draws(self, estimate: Estimate, rng: np.random.Generator, count: int) -> FloatArray:
         """Return a row of errors in theta for each bootstrap replicate: those that no resampling of the data shows."""

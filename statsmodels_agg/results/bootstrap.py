@@ -57,9 +57,10 @@ def bootstrap(
     generator, dataset = np.random.default_rng(source), self.model.dataset
     dataset.check_method("bootstrap")
     draws = np.full((nrep, self.family.size), np.nan)
-    for draw in progress_bar(draws, label="Bootstrap", unit="fit", show=None if disp is None else bool(disp)):
+    shown = progress_bar(draws, label="Bootstrap", unit="fit", show=None if disp is None else bool(disp))
+    for draw, term in zip(shown, dataset.resamples(generator, self.cov_spec), strict=False):
         try:
-            estimate = self.optimiser(Likelihood(self.family, dataset.resample(generator, self.cov_spec)), self.theta)
+            estimate = self.optimiser(Likelihood(self.family, term), self.theta)
         except EstimationError:
             continue
         if estimate.converged:

@@ -1,6 +1,6 @@
 """Rows with some covariates known only by their brackets."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -289,10 +289,10 @@ class SmoothDataset(BracketDataset):
         meat = super().meat(objective, theta, spec)
         return replace(meat, matrix=meat.matrix + objective.prior_variance(theta), deviations=None)
 
-    def resample(self, rng: np.random.Generator, spec: CovarianceSpec) -> Term:
-        """Return a replicate whose corrections have a prior mean of their own, drawn from the prior."""
-        term = super().resample(rng, spec)
-        return replace(term, mean=rng.standard_normal(term.mean.size)) if isinstance(term, Profiled) else term
+    def resamples(self, rng: np.random.Generator, spec: CovarianceSpec) -> Iterator[Term]:
+        """Yield replicates whose corrections have a prior mean of their own, drawn from the prior."""
+        for term in super().resamples(rng, spec):
+            yield replace(term, mean=rng.standard_normal(term.mean.size)) if isinstance(term, Profiled) else term
 
 
 def _decimals(value: float) -> int:

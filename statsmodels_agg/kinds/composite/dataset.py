@@ -229,9 +229,10 @@ class CompositeDataset(Dataset):
         }
         return iter([(pd.DataFrame(columns), np.ones(len(population.x)), None)])
 
-    def resample(self, rng: np.random.Generator, spec: CovarianceSpec) -> Composite:
+    def resamples(self, rng: np.random.Generator, spec: CovarianceSpec) -> Iterator[Composite]:
         _refuse_groups(spec)
-        return self._perturbed(self._signs(rng))
+        while True:
+            yield self._perturbed(self._signs(rng))
 
     def folds(self, rng: np.random.Generator, count: int, spec: CovarianceSpec) -> Iterator[tuple[Term, Term]]:
         """Return complementary random halves of the rows, with doubled weights; replicates allow no other split."""

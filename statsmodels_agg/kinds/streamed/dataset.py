@@ -86,9 +86,10 @@ class StreamedDataset(Dataset):
     def score_variance(self, scores: RowScores, spec: CovarianceSpec) -> Meat:
         return streamed_meat(self.rows, scores, spec)
 
-    def resample(self, rng: np.random.Generator, spec: CovarianceSpec) -> StreamedRows:
-        scan, multipliers = bootstrap_replicate(self.rows.scan, rng, spec)
-        return replace(self.rows, scan=scan, multipliers=multipliers)
+    def resamples(self, rng: np.random.Generator, spec: CovarianceSpec) -> Iterator[StreamedRows]:
+        while True:
+            scan, multipliers = bootstrap_replicate(self.rows.scan, rng, spec)
+            yield replace(self.rows, scan=scan, multipliers=multipliers)
 
     def frequencies(self) -> FloatArray:
         raise UnsupportedError("These rows are read a chunk at a time. Load them into a frame.")
