@@ -44,7 +44,7 @@ def interval_pass(rows, law, const double[::1] coefficients, double[::1] score=N
     cdef int link = law.link
     cdef Py_ssize_t p = centre.shape[0], n_scale = law.n_scale, n_rows = tiles.y.shape[0], size = coefficients.shape[0]
     # The tile holds -x and -z, so that every coefficient enters with a plus sign; a cut's column is all ones.
-    cdef Columns common = Columns(p - law.free.sum(), dummies[0]), scale = Columns(n_scale)
+    cdef Columns common = Columns(p - law.n_free, dummies[0]), scale = Columns(n_scale)
     cdef Columns cut = Columns(law.cut_width, dummies[1])
     cdef Py_ssize_t n_cut = cut.size, n_common = common.size, n_z = n_scale - known, top = law.n_cuts
     cdef Scratch memory = Scratch(sizeof(IntervalWork))
@@ -211,14 +211,18 @@ cdef void add_level_pairs(double* hessian, Columns columns, double* probabilitie
 
 
 def softmax_pass(rows, law, const double[::1] coefficients, double[::1] score=None, double[:, ::1] hessian=None,
-                 double[::1] log_p=None, double[:, ::1] scores=None, dummies=(None,)):
-    """The same as `interval_pass`, for a `SoftmaxLaw`. Every level needs every column, so rows are not sorted."""
+                 double[::1] log_p=None, double[:, ::1] scores=None, double[:, ::1] outer=None, dummies=(None,)):
+    """The same as `interval_pass`, for a `SoftmaxLaw`. Every level needs every column, so rows are not sorted.
+
+    In place of the Hessian, and with no dummies, `outer` takes the weighted cross-product of the scores.
+    """
     cdef Tiles tiles = Tiles(rows.y, 0 * law.classes, rows.weights)
     cdef Matrix x = as_matrix(rows.x)
     cdef const double[::1] offset = rows.offset, centre = law.centre
     cdef Py_ssize_t p = centre.shape[0], m = law.n_levels - 1, n_rows = tiles.y.shape[0]
     cdef Scratch memory = Scratch((m + 4 + PAIRS) * STRIDE * sizeof(double))
-    cdef Scratch sums = Scratch(0 if hessian is None else packed(p, 0) * packed(m, 0) * sizeof(double))
+    cdef double[:, ::1] second = hessian if outer is None else outer
+    cdef Scratch sums = Scratch(0 if second is None else packed(p, 0) * packed(m, 0) * sizeof(double))
     cdef Columns columns = Columns(p, dummies[0])
     cdef double* probabilities = <double*>memory.start  # a column per level
     cdef double* levels = probabilities + (m + 1) * STRIDE
@@ -256,10 +260,16 @@ def softmax_pass(rows, law, const double[::1] coefficients, double[::1] score=No
             value += sma_dot(tiles.weights, own, n)
             if log_p is not None:
                 tiles.scatter(&log_p[0], own)
-            if score is None and scores is None:
+            if outer is not None:
+                # The residuals add to zero, so their products fill the matrix just as the probabilities' do.
+                for k in range(m + 1):
+                    pk, level = probabilities + k * STRIDE, k
+                    for r in range(n):
+                        pk[r] -= 1.0 if levels[r] == level else 0.0
+            elif score is None and scores is None:
                 continue
 
-            for k in range(m):
+            for k in range(m if outer is None else 0):
                 pk, level = probabilities + (k + 1) * STRIDE, k + 1
                 for r in range(n):
                     factor[r] = tiles.weights[r] * ((1.0 if levels[r] == level else 0.0) - pk[r])
@@ -269,14 +279,14 @@ def softmax_pass(rows, law, const double[::1] coefficients, double[::1] score=No
                     columns.add_score(&score[k * columns.size], factor, n)
             if hessian is not None and columns.n_slots:
                 add_level_pairs(&hessian[0, 0], columns, probabilities, m, tiles.weights, factor, n)
-            elif hessian is not None:
+            elif second is not None:
                 add_pair_products(<double*>sums.start, column_pairs if p >= m else level_pairs,
                                   level_pairs if p >= m else column_pairs, tiles.weights, factor, n)
         if hessian is not None and columns.n_slots:
             mirror_blocks(&hessian[0, 0], m, columns.size, m * columns.size)
             mirror(&hessian[0, 0], m * columns.size, m * columns.size)
-        elif hessian is not None:
-            unpack_softmax_hessian(&hessian[0, 0], <double*>sums.start, column_pairs, level_pairs)
+        elif second is not None:
+            unpack_softmax_hessian(&second[0, 0], <double*>sums.start, column_pairs, level_pairs)
     return value
 
 

@@ -122,6 +122,15 @@ class Rows(Term):
         coded = isinstance(self.x, CodedMatrix)
         return min(len(family.equations) * (stored_width(self.x) + 1), family.size) if coded else family.size
 
+    def squared_scores(self, family: Family, theta: FloatArray) -> FloatArray:
+        """Return the weighted cross-product of a nominal family's scores, without writing them out."""
+        if (models := BinaryModels.of(family)) is not None:
+            return models.squared_scores(self, theta)
+        ((law, coefficients),) = family.parts
+        outer = np.zeros((law.size, law.size))
+        self.written_out()._run(law, coefficients(theta), outer=outer)
+        return coefficients.pull_hessian(outer)
+
     def serves(self, family: Family) -> bool:
         return True
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
 
 from statsmodels_agg import _kernels
+from statsmodels_agg._threads import slices
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.families import Family, Nominal
@@ -25,6 +27,8 @@ from statsmodels_agg.likelihood.rows import Rows
 _EVEN_SHARE, _URGENT_SHARE = 0.4, 0.3
 #: The outer products of a nominal model's scores come from about this many rows, drawn like the kept ones.
 _OUTER_ROWS = 1_000_000
+#: The columns are copied into a matrix of this size at a time, which stays in the cache while it is read.
+_BLOCK_VALUES = 300_000
 _CALIBRATION_ROWS = 16_000
 _KEEP_PER_ROOT, _KEEP_PER_COLUMN, _KEEP = 8, 100, (2000, 20_000)
 _LEAST_SLICES = 4
@@ -94,13 +98,22 @@ class SlicingPlan:
     def _expansion(self, chunk: Chunk, columns: list[FloatArray], listed: IntArray, chances: FloatArray) -> Expansion:
         assert self.nominal is not None
         family, theta = self.nominal
-        x = np.array([np.ones(len(chunk)), *columns[: family.centre.size - 1]]).T
         weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights.copy()
         weights[listed[chances == 1]] = 0.0
-        rows = Rows(chunk.y, x, weights, chunk.offset)
         listed, chances, squares = listed[chances < 1], chances[chances < 1], squares_of(chunk)
-        masses = (1.0 if squares is None else squares[listed]) / np.minimum(1, self.reach * chances)
-        return Expansion.of(family, theta, rows, rows.take(listed).reweighted(masses))
+        masses = np.zeros(len(chunk))
+        masses[listed] = (1.0 if squares is None else squares[listed]) / np.minimum(1, self.reach * chances)
+        size = max(_BLOCK_VALUES // family.centre.size, 20 * family.size)
+        matrix = np.ones((min(size, len(chunk)), family.centre.size), order="F")
+
+        def expand(block: slice) -> Expansion:
+            x = matrix[: block.stop - block.start]
+            for target, column in zip(x.T[1:], columns, strict=False):
+                target[:] = column[block]
+            rows = Rows(chunk.y[block], x, weights[block], None if chunk.offset is None else chunk.offset[block])
+            return Expansion.of(family, theta, rows, rows.reweighted(masses[block]))
+
+        return reduce(add, map(expand, slices(len(chunk), size)))
 
     def part(self, tally: CellSums) -> SourceCells:
         """Turn the tally of a whole source into moments, leaving out the empty cells."""

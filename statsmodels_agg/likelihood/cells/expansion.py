@@ -29,7 +29,6 @@ NOMINAL_FAMILIES: dict[str, type[Multinomial | OneVsRest]] = {cls.key: cls for c
 
 _STEP = 1e-3
 _LARGEST_INDEX = 600.0
-_BLOCK_CELLS = 1 << 17
 
 
 def basis_family(key: str, n_levels: int, centre: FloatArray) -> Nominal:
@@ -61,7 +60,8 @@ class Expansion:
     def of(cls, family: Nominal, theta: FloatArray, rows: Rows, squared: Rows) -> "Expansion":
         """Take the derivatives over `rows`, and the outer products over `squared`."""
         totals = Likelihood(family, rows).evaluate(theta) if len(rows) else Evaluation.zeros(family.size, 2)
-        return cls(family, rows.offset is not None, theta, totals, _outer(family, theta, squared))
+        outer = squared.squared_scores(family, theta) if len(squared) else np.zeros_like(totals.hessian)
+        return cls(family, rows.offset is not None, theta, totals, outer)
 
     def __add__(self, other: "Expansion") -> "Expansion":
         return replace(self, totals=self.totals + other.totals, outer=self.outer + other.outer)
@@ -115,20 +115,6 @@ def _shares(family: Nominal, theta: FloatArray, x: FloatArray, offset: FloatArra
     index = theta.reshape(len(family.equations), -1) @ x + (0.0 if offset is None else offset)
     odds = np.exp(np.minimum(index, _LARGEST_INDEX))
     return odds / (1 + (odds.sum(axis=0) if family.is_likelihood else odds))
-
-
-def _outer(family: Nominal, theta: FloatArray, rows: Rows) -> FloatArray:
-    """Return `outer_scores` several times faster, from each score being a residual times the covariates."""
-    outer = np.zeros((family.size, family.size))
-    levels = np.arange(len(family.levels) - len(family.equations), len(family.levels))
-    for block in rows.blocks(max(256, _BLOCK_CELLS // family.size)):
-        x = np.ascontiguousarray((block.x - family.centre).T)
-        residuals = ((block.y == levels[:, None]) - _shares(family, theta, x, block.offset)) * np.sqrt(
-            block.unit_weights
-        )
-        scores = (residuals[:, None] * x).reshape(family.size, len(block))
-        outer += scores @ scores.T
-    return outer
 
 
 @dataclass(frozen=True, eq=False)
