@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -30,7 +30,7 @@ CHUNK_ROWS = 1 << 16
 #: An item of `Dataset.fitted_rows`, and then those rows' outcomes and weights.
 Observations: TypeAlias = tuple[pd.Index, list[Node], FloatArray | None, IntArray, FloatArray]
 
-Method = Literal["penalised", "bayes", "bias_reduction", "bootstrap", "profile"]
+Method = Literal["penalised", "bayes", "bias_reduction", "bootstrap", "profile", "replicate", "brant"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +125,7 @@ class Dataset(ABC):
     """Data of one kind, ready for any family.
 
     Models, tests, bootstraps and penalised fits use nothing else, so a new kind of data is one subclass. It must
-    pickle, since saved results hold it.
+    supply `term` and `representative`; the other methods have defaults, or refuse.
     """
 
     schema: Schema
@@ -134,6 +134,8 @@ class Dataset(ABC):
     covariates_note = ""
     #: Whether `covariates` yields points that stand for binned variables, rather than real rows.
     covariates_are_assumed = False
+    #: The ways to fit, to test or to get errors that would be wrong for these data, each with its message.
+    refusals: ClassVar[Mapping[Method, str]] = {}
 
     @property
     @abstractmethod
@@ -149,6 +151,8 @@ class Dataset(ABC):
         """All the observations as rows in memory, if that is what the data are."""
         return None
 
+    # Preparing for a model.
+
     def extended(self, family: Family) -> Family:
         """Return the family with the parameters that these data add, such as the variances of random effects."""
         return family
@@ -162,8 +166,10 @@ class Dataset(ABC):
         return self
 
     def check_method(self, method: Method) -> None:
-        """Raise `UnsupportedError` if this way to fit or to get intervals would be wrong for these data."""
-        return
+        if method in self.refusals:
+            raise UnsupportedError(self.refusals[method])
+
+    # Fitting.
 
     def objective(self, family: Family) -> Likelihood:
         """Return the objective, or refuse a family that these data cannot serve."""
@@ -202,9 +208,13 @@ class Dataset(ABC):
         """Judge a fit that is about to be reported; raise `UnsupportedError` if it should not be."""
         return Assessment()
 
+    # Tests of proportional odds.
+
     def check_test(self, method: str, restricted: Estimate) -> None:
         """Raise `UnsupportedError` if this test of proportional odds would not hold its size on these data."""
         self.facts.check_testable()
+        if method == "brant":
+            self.check_method("brant")
 
     def has_limit(self, method: str, tested: BoolArray, freed: BoolArray) -> bool | None:
         """Whether a test of parallel slopes in the `tested` columns may use its chi-squared or F limit.
@@ -213,6 +223,8 @@ class Dataset(ABC):
         False, a test takes its p-value from the score test, which is refused if it has no limit either.
         """
         return None
+
+    # Covariances and resampling.
 
     def default_cov_type(self, family: Family) -> str:
         if self.facts.weighting == "sampling":
@@ -224,6 +236,7 @@ class Dataset(ABC):
         if spec.kind == "nonrobust" and self.facts.inference == "sandwich":
             raise UnsupportedError(f"cov_type='nonrobust' is not valid here: {self.facts.why}.")
         if spec.kind == "replicate":
+            self.check_method("replicate")
             return self.replicate_covariance(estimate, spec)
         meat = None if spec.kind == "nonrobust" else self.meat(estimate.objective, estimate.theta, spec)
         return covariance(estimate.hessian, meat)
@@ -270,6 +283,8 @@ class Dataset(ABC):
         design = None if spec.groups is None else self.sampling(spec)
         groups = design.groups if isinstance(design, StratifiedDesign) else None
         return split_units(rng, self.term, frequencies, self.representative.y, groups, count)
+
+    # The covariates and the fitted rows.
 
     def column_moments(self) -> ColumnMoments:
         """Return the covariates' means and spreads, which scale a standardised penalty and the default priors."""

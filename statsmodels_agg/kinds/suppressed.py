@@ -12,7 +12,7 @@ from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.schema import Schema
 from statsmodels_agg.errors import EstimationError, UnsupportedError
-from statsmodels_agg.estimation.newton import Estimate, newton
+from statsmodels_agg.estimation.newton import newton
 from statsmodels_agg.estimation.nuisance import Profiled
 from statsmodels_agg.estimation.scale import with_centred_scale
 from statsmodels_agg.families import Family
@@ -26,11 +26,13 @@ from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.likelihood.suppressed import SuppressedCells, SuppressedTable
 from statsmodels_agg.limits import check_memory
 
-_METHODS = {
-    "penalised": "A penalised fit",
-    "bayes": "A Bayesian fit",
-    "bias_reduction": "Bias reduction",
-    "bootstrap": "The bootstrap",
+_INCOMPLETE = "needs every count, and some of these are suppressed."
+_REFUSALS: dict[Method, str] = {
+    "penalised": f"A penalised fit {_INCOMPLETE}",
+    "bayes": f"A Bayesian fit {_INCOMPLETE}",
+    "bias_reduction": f"Bias reduction {_INCOMPLETE}",
+    "bootstrap": f"The bootstrap {_INCOMPLETE}",
+    "brant": "Brant's separate binary models need every count. Use the score, LR or Wald test.",
 }
 
 
@@ -117,6 +119,8 @@ class SuppressedDataset(SampleDataset):
     cells: SuppressedCells
     expected: FloatArray | None = None
 
+    refusals = _REFUSALS
+
     def serves(self, family: Family) -> bool:
         if not family.is_likelihood:
             raise UnsupportedError(
@@ -124,14 +128,6 @@ class SuppressedDataset(SampleDataset):
                 "models do not give. Use mnlogit."
             )
         return super().serves(family)
-
-    def check_method(self, method: Method) -> None:
-        if method in _METHODS:
-            raise UnsupportedError(f"{_METHODS[method]} needs every count, and some of these are suppressed.")
-
-    def check_test(self, method: str, restricted: Estimate) -> None:
-        if method == "brant":
-            raise UnsupportedError("Brant's separate binary models need every count. Use the score, LR or Wald test.")
 
     def for_family(self, family: Family) -> Any:
         if not self.serves(family):

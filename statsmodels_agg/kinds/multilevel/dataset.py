@@ -28,12 +28,13 @@ from statsmodels_agg.likelihood.multilevel.objective import GroupedRows, GroupPi
 from statsmodels_agg.likelihood.multilevel.rows import RowModel, inner
 from statsmodels_agg.likelihood.rows import Rows
 
-_REFUSALS = {
+_REFUSALS: dict[Method, str] = {
     "penalised": "Penalised fits do not take random effects. Give the groups dummies with C(), which a ridge shrinks.",
     "bayes": "Bayesian fits do not take random effects. Use fit(), or give the groups dummies with a prior.",
     "bias_reduction": "Bias reduction assumes independent rows, so it does not take random effects.",
     "bootstrap": "The bootstrap does not refit random effects. Use cov_type='cluster' for errors that rest on groups.",
     "profile": "Profile intervals are not computed with random effects. Use the default intervals.",
+    "brant": "Its binary models would ignore the random effects. Use the Wald or LR test.",
 }
 _FEW_GROUPS = 30
 
@@ -68,6 +69,8 @@ class MultilevelDataset(SampleDataset):
     _objectives: dict[tuple[str, ...], MarginalLikelihood] = field(default_factory=dict, repr=False)
     _pooled_fits: dict[tuple[str, ...], Estimate] = field(default_factory=dict, repr=False)
 
+    refusals = _REFUSALS
+
     @property
     def term(self) -> Any:
         """The rows in their own order, for their weights. Only `objective` knows of the effects."""
@@ -92,9 +95,6 @@ class MultilevelDataset(SampleDataset):
                 "model, cluster the errors on the groups instead."
             )
         return Multilevel.of(family, self.terms)
-
-    def check_method(self, method: Method) -> None:
-        raise UnsupportedError(_REFUSALS[method])
 
     def serves(self, family: Family) -> bool:
         return True
@@ -155,10 +155,6 @@ class MultilevelDataset(SampleDataset):
         outcome = RandomFactor("", self.representative.y, 0, np.zeros(0, dtype=np.intp))
         return all(factor.parents(outcome) is None for factor in self.arrangement.factors)
 
-    def check_test(self, method: str, restricted: Estimate) -> None:
-        if method == "brant":
-            raise UnsupportedError("Its binary models would ignore the random effects. Use the Wald or LR test.")
-
     def null_value(self, family: Family) -> float:
         ignoring_effects()
 
@@ -173,9 +169,6 @@ class MultilevelDataset(SampleDataset):
             spec = replace(spec, kind="cluster", use_correction=spec.kind == "HC1")
             return StratifiedDesign.of_clusters(spec, np.ones(top.size), np.arange(top.size))
         return super().sampling(spec).by_group(top.codes.astype(np.intp), top.name)
-
-    def replicate_covariance(self, estimate: Estimate, spec: CovarianceSpec) -> Any:
-        return self.sampling(spec)
 
     def frequencies(self) -> FloatArray:
         raise UnsupportedError("The rows of a multilevel model are not independent, which this calculation needs.")
