@@ -10,10 +10,8 @@ import pandas as pd
 from statsmodels_agg._typing import BoolArray, IntArray
 from statsmodels_agg.design.expression import Expression, Frame
 from statsmodels_agg.design.frames import standard_column
+from statsmodels_agg.design.values import DENSE_RANGE, factorize
 from statsmodels_agg.errors import listing
-
-#: Whole numbers are coded by counting, which beats hashing, if their range is within this many times the rows.
-_DENSE_RANGE = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,10 +30,10 @@ class Grouping:
     @classmethod
     def of(cls, expressions: Sequence[Expression], columns: Sequence[pd.Series]) -> tuple["Grouping", IntArray]:
         """Return the grouping and each row's int32 position in its labels, from complete `label_column`s."""
-        (codes, labels), *others = map(_factorized, columns)
+        (codes, labels), *others = map(_sorted_codes, columns)
         levels, members = [labels], [np.arange(len(labels))]
         for inner, inner_labels in others:
-            codes, pairs = _factorized(pd.Series(codes.astype(np.int64) * len(inner_labels) + inner, copy=False))
+            codes, pairs = _sorted_codes(pd.Series(codes.astype(np.int64) * len(inner_labels) + inner, copy=False))
             outer, own = np.divmod(pairs.to_numpy(), len(inner_labels))
             levels, members = [*levels, inner_labels], [*(member[outer] for member in members), own]
         index = pd.MultiIndex(levels, members, verify_integrity=False) if others else labels
@@ -81,21 +79,22 @@ def label_column(expression: Expression, frame: Frame) -> pd.Series:
     return pd.Series(result, copy=False)
 
 
-def _factorized(column: pd.Series) -> tuple[IntArray, pd.Index]:
+def _sorted_codes(column: pd.Series) -> tuple[IntArray, pd.Index]:
+    """Return int32 codes and the labels that occur, sorted or in the declared order."""
     if isinstance(column.dtype, pd.CategoricalDtype):
-        codes, used = _factorized(column.cat.codes)
+        codes, used = _sorted_codes(column.cat.codes)
         return codes, column.cat.categories[used]
     values: Any = column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
     if isinstance(values, np.ndarray) and values.dtype.kind in "if":
         low, high = values.min().item(), values.max().item()
-        if high - low < _DENSE_RANGE * values.size and max(-low, high) < 1 << 53:
+        if high - low < DENSE_RANGE * values.size and max(-low, high) < 1 << 53:
             places = values.astype(np.intp, copy=False)
             if values.dtype.kind == "i" or (places == values).all():
                 places = places - int(low) if low else places
                 used = np.zeros(int(high - low) + 1, dtype=bool)
                 used[places] = True
                 return (np.cumsum(used, dtype=np.int32) - 1)[places], pd.Index(np.flatnonzero(used) + int(low))
-    codes, found = pd.factorize(values)
+    codes, found = factorize(values)
     labels = pd.Index(found)
     try:
         order = labels.argsort()

@@ -201,6 +201,11 @@ class Design:
         cells = " ".join(table.describe() for table in self.empty)
         return f"The interaction {cells} {omitted}Predictions for an empty cell are NaN."
 
+    def factor_terms(self, fewest: int) -> list[DesignTerm]:
+        """Return the terms of categorical factors alone that have at least so many columns."""
+        wide = (term for term in self.terms if len(term.columns) >= fewest)
+        return [term for term in wide if all(self.factors[code].kind == "categorical" for code in term.codes)]
+
     def check_terms(self, right: RightSide) -> None:
         """Refuse a term that has no column because a factor has one level in the rows used."""
         present = {frozenset(term.codes) for term in self.terms}

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from statsmodels_agg import _kernels
 from statsmodels_agg._keywords import suggestion
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.design.mask import RowMask, Sample, describe
+from statsmodels_agg.design.values import factorize
 from statsmodels_agg.errors import listing
 from statsmodels_agg.inference.covariance import CovarianceSpec, split_columns
 from statsmodels_agg.inference.replicates import ReplicateDesign
@@ -112,13 +112,13 @@ class Roster:
         """List a table's rows, given those in use with their frequencies, and the option that those came from."""
         given = design_columns(spec)
         if spec.kind != "survey" or mask.kept is None:
-            columns = {role: _factorised(value, role, mask, mask, None) for role, value in given.items()}
+            columns = {role: _read_labels(value, role, mask, mask, None) for role, value in given.items()}
             return cls(columns, np.broadcast_to(1.0, len(mask)) if frequencies is None else frequencies)
         left_out = np.flatnonzero(np.bincount(mask.kept, minlength=len(mask.table)) == 0)
         # A row of counts() is in use once for each of its cells.
         order = np.argsort(positions := np.concatenate([mask.kept, left_out]), kind="stable")
         rows, used = replace(mask, kept=positions[order]), order < len(mask)
-        columns = {role: _factorised(value, role, rows, mask, used) for role, value in given.items()}
+        columns = {role: _read_labels(value, role, rows, mask, used) for role, value in given.items()}
         counts = np.ones(len(rows))
         if freq_weights is not None:
             counts = np.nan_to_num(rows.numbers(freq_weights, "freq_weights"), nan=1.0, posinf=1.0)
@@ -225,7 +225,7 @@ def _concatenated(parts: list[Any]) -> pd.Series:
     return pd.concat(series if alike else [part.astype(object) for part in series])
 
 
-def _factorised(value: Any, role: str, rows: RowMask, mask: RowMask, used: BoolArray | None) -> Factorised:
+def _read_labels(value: Any, role: str, rows: RowMask, mask: RowMask, used: BoolArray | None) -> Factorised:
     """Read a column on `rows`: those of `mask`, or all, of which `used` are the mask's."""
     option = role.partition("[")[0]
     if isinstance(value, str | pd.Series) or np.shape(value) != (len(mask),) or len(mask) == len(mask.table):
@@ -237,7 +237,7 @@ def _factorised(value: Any, role: str, rows: RowMask, mask: RowMask, used: BoolA
             f"{option} has values only for the {len(mask):,} rows in use. A survey's errors also depend on the rows "
             f"that are left out, so give a column name or a value for each of the {len(rows.table):,} rows."
         )
-    codes, labels = _factorize(column)
+    codes, labels = factorize(column)
     if (absent := (codes if used is None else codes[used]) < 0).any():
         raise ValueError(
             f"{describe(value, option)} has a missing value in {mask.first(absent)}. Leave such rows out with subset=."
@@ -245,20 +245,9 @@ def _factorised(value: Any, role: str, rows: RowMask, mask: RowMask, used: BoolA
     return codes, labels
 
 
-def _factorize(column: Any) -> Factorised:
-    """Return `pd.factorize`'s answer, without its hashing for whole numbers that lie close together."""
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind == "i" and len(column) > 1000:
-        values = np.ascontiguousarray(column, dtype=np.int64)
-        low, high = int(values.min()), int(values.max())
-        if high - low < 4 * values.size:
-            codes = np.empty(values.size, dtype=np.intp)
-            return codes, _kernels.load("groups").factorize(values, low, high, codes)
-    return pd.factorize(column)
-
-
 def _crossed(first: IntArray, second: IntArray) -> IntArray:
     """Number the pairs of two codes in the order in which they appear."""
-    return _factorize(first * (second.max(initial=0) + 1) + second)[0]
+    return factorize(first * (second.max(initial=0) + 1) + second)[0]
 
 
 def _two_way(spec: CovarianceSpec, weights: FloatArray, first: IntArray, second: IntArray) -> CrossedDesign:

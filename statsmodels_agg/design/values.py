@@ -8,12 +8,15 @@ import pandas as pd
 from patsy.categorical import _CategoricalBox
 from patsy.util import SortAnythingKey
 
+from statsmodels_agg import _kernels
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.errors import listing
 
 _NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal", "empty")
 #: Whole numbers below this are coded by counting, which is several times faster than hashing.
 _SMALL_INTEGERS = 1 << 12
+#: So are others, if their range is within this many times the rows.
+DENSE_RANGE = 4
 #: With more rows than this, up to so many levels are counted by comparing bytes, which beats `bincount`.
 _MANY_ROWS, _FEW_LEVELS = 50_000, 16
 
@@ -140,7 +143,7 @@ def to_coded(column: Any) -> Coded:
         return Coded(np.asarray(column).view(np.int8), (False, True), ordered=True)
     if isinstance(column.dtype, np.dtype) and (small := _small_whole_numbers(np.asarray(column))) is not None:
         return small
-    codes, found = _factorize(column)
+    codes, found = factorize(column)
     levels = found.tolist()
     numeric = found.dtype.kind in "fiub" or pd.api.types.infer_dtype(found) in (*_NUMBERS, "boolean")
     order = np.argsort(found) if found.dtype.kind in "fiu" else sort_order(levels)
@@ -162,10 +165,17 @@ def _small_whole_numbers(array: Any) -> Coded | None:
     return Coded(codes, tuple(map(float, range(int(top) + 1))), ordered=True) if (codes == array).all() else None
 
 
-def _factorize(column: Any) -> tuple[IntArray, Any]:
-    """Return pandas' codes and values. Repeated Python strings are mostly shared, and addresses hash far faster."""
+def factorize(column: Any) -> tuple[IntArray, Any]:
+    """Return `pd.factorize`'s codes and values, with less hashing for close whole numbers and repeated strings."""
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind == "i" and len(column) > 1000:
+        values = np.ascontiguousarray(column, dtype=np.int64)
+        low, high = int(values.min()), int(values.max())
+        if high - low < DENSE_RANGE * values.size:
+            codes = np.empty(values.size, dtype=np.intp)
+            return codes, _kernels.load("groups").factorize(values, low, high, codes)
     if column.dtype != object or len(column) < _MANY_ROWS:
         return pd.factorize(column)
+    # Repeated Python strings are mostly shared, and addresses hash far faster.
     objects = np.asarray(column)
     if len(set(map(id, objects[:1000]))) > 250:
         return pd.factorize(column)

@@ -8,7 +8,6 @@ errors, likelihood ratios, posteriors) allows for u being unknown.
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -252,7 +251,7 @@ def _widen(family: Family, pieces: tuple[Piece, ...]) -> list[tuple[Family, Floa
     families = {}
     widened: list[tuple[Family, FloatArray]] = []
     for varying in {piece.varying for piece in pieces}:
-        wide = _extended(family, varying)
+        wide = family.with_extra_columns(len(varying), varying)
         places = {name: i for i, name in enumerate(wide.names)}
         families[varying] = wide, [places[name] for name in family.names]
     for piece in pieces:
@@ -263,10 +262,3 @@ def _widen(family: Family, pieces: tuple[Piece, ...]) -> list[tuple[Family, Floa
         matrix[wide.slope_positions[:, len(family.columns) :], entries] = piece.gains
         widened.append((wide, matrix))
     return widened
-
-
-def _extended(family: Family, varying: tuple[bool, ...]) -> Family:
-    """Return the family with further columns, of which those marked need a slope in each equation."""
-    names = tuple(f"\0{j}" for j in range(len(varying)))
-    changes: dict[str, Any] = {"free": np.append(family.free, np.array(varying, bool))} if family.ordered else {}
-    return replace(family, columns=family.columns + names, centre=np.pad(family.centre, (0, len(names))), **changes)

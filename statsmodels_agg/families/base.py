@@ -181,13 +181,9 @@ class Family(Traits, ABC):
     def with_columns(self: Self, keep: IntArray) -> Self:
         """Return the family of these columns of x alone."""
 
-    @abstractmethod
-    def with_constant(self: Self) -> Self:
-        """Return the family with one more column, last and uncentred, that has a slope in each equation."""
-
-    def with_common(self: Self, count: int) -> Self:
-        """Return the family with more columns, last and uncentred, each with a common slope if it is ordered."""
-        changes: dict[str, Any] = {"free": np.pad(self.free, (0, count))} if self.ordered else {}
+    def with_extra_columns(self: Self, count: int, free: Any = False) -> Self:
+        """Return the family with more columns, last and uncentred. If it is ordered, `free` extends its own."""
+        changes: dict[str, Any] = {"free": np.append(self.free, np.full(count, free, bool))} if self.ordered else {}
         names = self.columns + tuple(f"\0{j}" for j in range(count))
         return replace(self, columns=names, centre=np.pad(self.centre, (0, count)), **changes)
 

@@ -94,7 +94,7 @@ class Bracketed(Family):
     def _no_levels(self, *args: Any, **options: Any) -> NoReturn:
         raise UnsupportedError("This is for outcomes with levels, and that of an interval regression is a number.")
 
-    shares = log_derivatives = with_constant = _no_levels
+    shares = log_derivatives = _no_levels
 
     def surface(self, theta: FloatArray, covariates: Covariates, offset: FloatArray | None) -> Surface:
         return _MeanSurface(self, theta, covariates, offset)

@@ -28,11 +28,6 @@ class Cumulative(Ordered):
     def shares(self, thresholds: FloatArray) -> FloatArray:
         return links.level_probabilities(self.link, thresholds.T).T
 
-    def row_derivatives(self, thresholds: FloatArray, y: IntArray) -> links.IntervalDerivatives:
-        """Return each row's log-probability of its own level, with derivatives to the third order."""
-        ends, rows = np.pad(thresholds, ((0, 0), (1, 1)), constant_values=(-np.inf, np.inf)), np.arange(len(y))
-        return links.interval_derivatives(self.link, ends[rows, y + 1], ends[rows, y])
-
     def log_derivatives(self, thresholds: FloatArray) -> LogDerivatives:
         far = np.full((1, thresholds.shape[1]), np.inf)
         ends = links.interval_derivatives(self.link, np.vstack([thresholds, far]), np.vstack([-far, thresholds]))

@@ -133,7 +133,7 @@ class Multilevel(Family):
     def parameters(self) -> tuple[Parameter, ...]:
         return self.fixed.parameters + tuple(parameter for term in self.terms for parameter in term.parameters)
 
-    shares = log_derivatives = threshold_gradients = simulate = with_columns = with_constant = ignoring_effects
+    shares = log_derivatives = threshold_gradients = simulate = with_columns = with_extra_columns = ignoring_effects
     parts = basis = property(ignoring_effects)
 
     # The covariance of the effects.
@@ -294,7 +294,7 @@ class _AveragedSurface(Surface):
         self.inverse = np.divide(1, self.sizes, out=np.zeros_like(self.sizes), where=self.sizes > 0)
         self.matrix, self.by_parameter = family.covariance(theta)
         self.extra = np.vstack([self.sizes, self._forms(self.columns.T) / 2])
-        self.wide = fixed.with_common(count)
+        self.wide = fixed.with_extra_columns(count)
         added = self.wide.slope_positions[0, -count:]
         #: The position in the wide theta of each of ours.
         self.places = np.append(np.delete(np.arange(self.wide.size), added), added[1:])

@@ -45,9 +45,6 @@ class Nominal(Family):
         columns = tuple(self.columns[j] for j in keep)
         return replace(self, columns=columns, centre=self.centre[keep], intercept=intercept)
 
-    def with_constant(self: Self) -> Self:
-        return replace(self, columns=(*self.columns, ""), centre=np.append(self.centre, 0.0))
-
     def _binary_part(self, level: int, equation: int) -> Part:
         classes = (np.arange(len(self.levels)) == level).astype(np.int32)
         law = IntervalLaw(LINKS.index("logit"), classes, ~self.free, 0, self.centre)

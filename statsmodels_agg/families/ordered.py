@@ -121,10 +121,6 @@ class Ordered(Family):
         columns = tuple(self.columns[j] for j in keep)
         return replace(self, columns=columns, centre=self.centre[keep], free=self.free[keep])
 
-    def with_constant(self: Self) -> Self:
-        free = np.append(self.free, True)
-        return replace(self, columns=(*self.columns, ""), centre=np.append(self.centre, 0.0), free=free)
-
     def with_free(self: Self, free: BoolArray, theta: FloatArray) -> tuple[Self, FloatArray]:
         """The probabilities stay the same provided that no free column becomes common."""
         self.check_free(free)

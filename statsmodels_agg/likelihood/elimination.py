@@ -351,11 +351,6 @@ class GroupInformation:
                 blocks[:, a, b] -= totals_by(groups, cross[a] * scaled[b], len(blocks))
         return blocks, cross, corner
 
-    @property
-    def inverse_diagonal(self) -> FloatArray:
-        blocks, _, corner = self._inverse
-        return np.concatenate([np.einsum("gaa->ga", blocks).ravel(), corner.diagonal()])
-
     def inverse_blocks(self) -> list[FloatArray]:
         """Return for each factor the blocks on the diagonal of H^-1, by group."""
         (blocks, _, corner), layout = self._inverse, self.layout

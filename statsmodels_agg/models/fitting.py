@@ -92,8 +92,7 @@ def maximise(self: "LogitModel", start: FloatArray | None, optimiser: Optimiser)
     factors, call = self.schema.design.factors, self.holding.call
     groups = {
         ":".join(name for code in term.codes for name in factors[code].expression.variables): term.columns
-        for term in (self.schema.design.terms if call else ())
-        if len(term.columns) >= FEWEST_COLUMNS and all(factors[code].kind == "categorical" for code in term.codes)
+        for term in (self.schema.design.factor_terms(FEWEST_COLUMNS) if call else ())
     }
     try:
         estimate = self.dataset.maximise(self.family, start, optimiser)

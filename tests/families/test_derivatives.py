@@ -89,7 +89,9 @@ def test_an_intervals_derivatives_hold_to_the_third_order_in_both_tails(link, _e
 def test_a_rows_derivatives_are_those_of_its_log_probability():
     family = FAMILIES["scale"]
     theta, rows = draw(family)
-    found = family.row_derivatives(family.thresholds(theta, rows.x, rows.z, rows.offset), rows.y)
+    thresholds, each = family.thresholds(theta, rows.x, rows.z, rows.offset), np.arange(len(rows))
+    ends = np.pad(thresholds, ((0, 0), (1, 1)), constant_values=(-np.inf, np.inf))
+    found = links.interval_derivatives(family.link, ends[each, rows.y + 1], ends[each, rows.y])
     assert_allclose(found.log_p, Likelihood(family, rows).log_probabilities(theta))
 
 

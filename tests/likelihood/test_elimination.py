@@ -31,7 +31,8 @@ def test_random_effects_match_dense_algebra(sizes, widths):
     assert_allclose(information.solve(sides), inverse @ sides, atol=1e-7)
     assert_allclose(information.solve(sides[:, 0]), inverse @ sides[:, 0], atol=1e-7)
     assert_allclose(information.log_determinant, np.linalg.slogdet(matrix)[1])
-    assert_allclose(information.inverse_diagonal, inverse.diagonal(), atol=1e-7)
+    diagonals = [np.einsum("gaa->ga", blocks).ravel() for blocks in information.inverse_blocks()]
+    assert_allclose(np.concatenate(diagonals), inverse.diagonal(), atol=1e-7)
     assert_allclose(information.inverse_at_rows(), (z @ inverse)[np.arange(len(z)), entries], atol=1e-7)
     assert GroupInformation.of(layout, -weights, loadings, 1.0) is None
 

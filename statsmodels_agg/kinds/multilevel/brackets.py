@@ -109,7 +109,7 @@ class MultilevelBrackets(MultilevelDataset):
 
 
 def _widened(family: Multilevel, count: int) -> Multilevel:
-    return Multilevel.of(family.fixed.with_common(count), family.terms)
+    return Multilevel.of(family.fixed.with_extra_columns(count), family.terms)
 
 
 def _inserted(joint: MarginalLikelihood, theta: FloatArray) -> FloatArray:

@@ -148,9 +148,8 @@ class MarginalLikelihood(Likelihood):
         """Return the derivatives of theta in its other entries, with the nuisance kept at its best."""
         matrix, nuisance = np.delete(np.eye(len(hessian)), self.nuisance, axis=1), self.nuisance
         if nuisance.size:
-            matrix[nuisance] = -np.linalg.lstsq(hessian[np.ix_(nuisance, nuisance)], hessian[nuisance] @ matrix, None)[
-                0
-            ]
+            own = hessian[np.ix_(nuisance, nuisance)]
+            matrix[nuisance] = -np.linalg.lstsq(own, hessian[nuisance] @ matrix, None)[0]
         return matrix
 
     def over_pieces(

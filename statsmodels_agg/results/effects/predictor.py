@@ -115,7 +115,7 @@ class _Fold(Predictor):
         rest = np.setdiff1d(np.arange(len(design.columns)), folded).astype(np.intp)
         columns, recipes = (*(design.columns[j] for j in rest), ""), (*(design.recipes[j] for j in rest), ())
         schema = replace(whole.schema, design=replace(design, columns=columns, recipes=recipes))
-        family = (shared := full.with_columns(rest)).with_constant()
+        family = (shared := full.with_columns(rest)).with_extra_columns(1, free=True)
         here, there = family.places_of(shared, np.arange(rest.size)), full.places_of(shared, rest)
         theta, positions = np.zeros(family.size), full.slope_positions[:, folded]
         theta[here] = whole.theta[there]

@@ -71,7 +71,7 @@ def _given(
     for name, group, j in chosen:
         members = (schema.group_code(name), 1.0 * (np.arange(len(effects[name].modes)) == group))
         recipes.append((*random.recipes[effects[name].columns[j]], *[members] * schema.locates))
-    wide = family.fixed.with_common(len(chosen))
+    wide = family.fixed.with_extra_columns(len(chosen))
     factors = {**schema.design.factors, **random.factors}
     design = replace(schema.design, factors=factors, columns=wide.columns, recipes=(*schema.design.recipes, *recipes))
     kept = [i for i, term in enumerate(family.terms) if term.group in averaged]

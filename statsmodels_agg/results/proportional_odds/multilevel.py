@@ -82,8 +82,8 @@ class MultilevelNullModel(NullModel):
         if self._robust:
             design = dataset.sampling(self.relaxation.results.cov_spec)
             own = design.groups if isinstance(design, StratifiedDesign) else None
-            clusters = dataset.arrangement.factors[0].codes.astype(np.intp)
-            clusters = clusters if own is None else own[clusters]
+            codes = dataset.arrangement.factors[0].codes
+            clusters = (codes if own is None else own[codes]).astype(np.intp)
         return ExpectedCounts(pooled.objective.family, pooled.theta, rows, rows.unit_weights, clusters)
 
     def _likelihood_ratio(self, columns: BoolArray) -> tuple[Verdict, bool]:
