@@ -78,8 +78,8 @@ def small() -> None:
 
     def row(p: int) -> Row:
         own = simulate(500, p, 5)
-        peers = {"edi-kernels": edi_ordinal(own.x, own.y)}
-        return (p, *compared(lambda: sma.CumulativeLogit(own.y, own.x).fit().bse, peers))
+        x, y = own.x, own.y
+        return (p, *compared(lambda: sma.CumulativeLogit(y, x).fit().bse, {"edi-kernels": edi_ordinal(x, y)}))
 
     print_table(
         ("Columns, with 500 rows and 5 levels", "Time", "Peer", "Peer's time", "Times faster"), map(row, (3, 10))

@@ -55,7 +55,8 @@ def test_opens_whole(path, beside_the_rows):
         if name == "summary":
             assert_allclose(found[key], expected[key], rtol=0.02, atol=0.01, err_msg=key)
         elif key in STORED and name != "model":
-            assert_allclose(found[key], expected[key], rtol=1e-12, atol=1e-300, err_msg=key)
+            # A p-value far in the tail multiplies the rounding of its statistic by hundreds.
+            assert_allclose(found[key], expected[key], rtol=1e-10 if key == "wald" else 1e-12, atol=1e-300, err_msg=key)
         elif regrouped:
             assert_allclose(found[key], expected[key], atol=0.01, err_msg=key)
         else:
