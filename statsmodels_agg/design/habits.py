@@ -21,7 +21,8 @@ _SYMBOLS = {
     r"%n?in%": "Write x %in% c(1, 2) as x.isin([1, 2]).",
     r"%/?%": "Write the remainder as x % 2, and whole-number division as x // 2.",
     r"%(?:[*>ox]|like|between)%": "R's special operators do not exist here; compute the column first.",
-    r"\^": "A power is written **: I(age**2) is a square, and (a + b + c)**2 gives all two-way interactions.",
+    r"\^": "A power is written **: I(age**2) is a square, and (a + b + c)**2 gives all two-way interactions. "
+    "After '|', write country^year as country:year.",
     r"##?": "Write a#b as a:b, a##b as a*b, i.g as C(g), and c.x#c.x as I(x**2).",
     r"&&": "Write 'and' as (a == 1) & (b == 2).",
     r"!(?!=)": "Write 'not' as I(b == 0), or as I(~(x > 0)) for a condition.",

@@ -274,6 +274,13 @@ class _Parser:
         groups = self.sum()
         if groups.intercept is not None or groups.random or not groups.terms:
             self.fail("only the names of groups can follow '|'. A logical or is written I(a | b).")
+        for code in groups.side().codes:
+            # Python would look up one column by the other's values, and so form groups that mean nothing.
+            if slopes := re.fullmatch(r"(\w+) ?\[+ ?[^\W\d]\w*( ?, ?\w+)* ?\]+", code):
+                self.fail(
+                    f"{code} would give each group its own slope, which cannot be absorbed. Write a random slope, as "
+                    f"in (1 + t | {slopes[1]}), or for long groups C({slopes[1]}):t before the '|'."
+                )
         return tuple(groups.terms.values())
 
     def sum(self) -> _TermSum:
