@@ -13,6 +13,7 @@ from statsmodels_agg._keywords import strict_keywords
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design import linear_constraint
 from statsmodels_agg.errors import UnsupportedError, listing
+from statsmodels_agg.families import Family
 from statsmodels_agg.inference.hypothesis import Verdict, chi_squared, quadratic_test
 from statsmodels_agg.results.record import FitResults, unwrapped
 
@@ -52,10 +53,24 @@ class HotellingTests(WaldTestResults):
         return super().summary_frame()[["W", "F", "df constraint", "df denom", "P>F"]]
 
 
+def testable_constraint(family: Family, r_matrix: Any) -> tuple[FloatArray, FloatArray]:
+    """Return (R, q), unless a row of R params = q lies on the boundary, where a Wald statistic has no normal limit."""
+    matrix, target = linear_constraint(family.names, r_matrix)
+    sizes, sds, correlations = np.abs(matrix).sum(axis=1), family.positions("sd"), family.positions("corr")
+    at_zero = np.isclose(np.abs(matrix[:, sds].sum(axis=1)), sizes, atol=0) & (target == 0)
+    at_one = (np.abs(matrix[:, correlations]).sum(axis=1) == sizes) & (np.abs(target) == sizes)
+    if ((at_zero | at_one) & (sizes > 0)).any():
+        raise UnsupportedError(
+            "A standard deviation of zero, or a correlation of one, is on the boundary, where a Wald test is not "
+            "valid. Use test_random_effects(), or compare_lr_test with the model that lacks the effect."
+        )
+    return matrix, target
+
+
 def t_test(self: "LogitResults", r_matrix: Any, cov_p: Any = None, use_t: bool | None = None) -> ContrastResults:
     """Test each linear constraint on its own, as in ``t_test("age[low|mid] = age[mid|high]")``."""
     self.check_testable()
-    matrix, target = linear_constraint(self.family.names, r_matrix)
+    matrix, target = testable_constraint(self.family, r_matrix)
     return LikelihoodModelResults.t_test(self, (matrix, target[:, None]), cov_p=cov_p, use_t=use_t)
 
 
@@ -155,7 +170,7 @@ def wald_result(verdict: Verdict, *, scalar: bool = True) -> ContrastResults:
 
 def wald_verdict(results: "LogitResults", r_matrix: Any, cov_p: Any, *, use_f: bool) -> Verdict:
     results.check_testable()
-    matrix, target = linear_constraint(results.family.names, r_matrix)
+    matrix, target = testable_constraint(results.family, r_matrix)
     covariance = matrix @ np.asarray(results.cov_params() if cov_p is None else cov_p) @ matrix.T
     return quadratic_test(matrix @ results.params - target, covariance, results.covariance.df, use_f=use_f)
 

@@ -301,3 +301,12 @@ def test_too_many_crossed_effects_are_refused():
     rows = np.arange(30_000)
     with pytest.raises(UnsupportedError, match="the limit is 6,000"):
         smaf.ologit("y ~ (1 | g) + (1 | h)", pd.DataFrame({"y": rows % 2, "g": rows % 7001, "h": rows // 4}))
+
+
+def test_wald_tests_refuse_the_boundary(slopes):
+    for test in (slopes.t_test, slopes.wald_test, sma.pool([slopes, slopes]).t_test):
+        for constraint in ("sd[t|g] = 0", "x = 0, sd[t|g] + sd[Intercept|g] = 0", "corr[Intercept,t|g] = -1"):
+            with pytest.raises(UnsupportedError, match="boundary"):
+                test(constraint)
+        for constraint in ("sd[t|g] = 0.5", "sd[t|g] = sd[Intercept|g]", "corr[Intercept,t|g] = 0"):
+            assert 0 < test(constraint).pvalue < 1

@@ -12,7 +12,6 @@ from statsmodels.stats.contrast import ContrastResults
 
 from statsmodels_agg._keywords import check_choice, strict_keywords
 from statsmodels_agg._typing import FloatArray
-from statsmodels_agg.design import linear_constraint
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.inference.covariance import Covariance
 from statsmodels_agg.inference.hypothesis import Verdict
@@ -174,7 +173,7 @@ class PooledResults(FitResults):
 
     def t_test(self, r_matrix: Any) -> ContrastResults:
         """Test each linear constraint on its own, with its own degrees of freedom."""
-        matrix, target = linear_constraint(self.family.names, r_matrix)
+        matrix, target = hypotheses.testable_constraint(self.family, r_matrix)
         pooled = self._combined(matrix)
         error = np.sqrt(pooled.variance)
         return ContrastResults(
@@ -184,7 +183,7 @@ class PooledResults(FitResults):
     def wald_verdict(self, r_matrix: Any, cov_p: Any, *, use_f: bool) -> Verdict:
         if cov_p is not None or not use_f:
             raise UnsupportedError("A pooled test is an F test on the imputations' own covariances; it has no options.")
-        matrix, target = linear_constraint(self.family.names, r_matrix)
+        matrix, target = hypotheses.testable_constraint(self.family, r_matrix)
         within = matrix @ self.within.to_numpy() @ matrix.T
         deviation, spread = matrix @ self.params.to_numpy() - target, matrix @ between_root(self._estimates)
         return d1_test(deviation, within, spread, self.complete_df, grouped=self.grouped)
