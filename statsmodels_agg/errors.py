@@ -36,6 +36,12 @@ class SeparationError(EstimationError, PerfectSeparationError):
         self.parameters = parameters
         self.supremum = supremum
 
+    def without_other_fits(self) -> "SeparationError":
+        """Return the error without its advice to penalise or reduce the bias, for a model that can do neither."""
+        return SeparationError(
+            str(self).partition(", or use fit(")[0].rstrip(".") + ".", self.parameters, self.supremum
+        )
+
 
 class UnsupportedError(ValueError):
     """The request has no valid answer for this model or kind of data."""

@@ -29,6 +29,8 @@ class Request:
         The range of an empty count or frequency weight, which ``counts()`` may also give.
     nonparallel : bool or list of str
         The model's option, so that its size is known before any matrix is built.
+    groups : column name, Series, array or None
+        The option of a conditional model, whose groups decide which levels of a factor can be estimated.
     accepts : tuple of str
         The parts of a formula that the caller handles, as for `Formula.check_parts`. Any other is refused,
         and so are suppressed cells without "suppressed".
@@ -51,6 +53,7 @@ class Request:
     accepts: tuple[str, ...] = ()
     quadrature: int | None = None
     suppressed: Any = None
+    groups: Any = None
 
     def __post_init__(self) -> None:
         check_choice("missing", self.missing, ("drop", "raise"))

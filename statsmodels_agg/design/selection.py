@@ -23,6 +23,7 @@ from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.schema import Schema
 from statsmodels_agg.design.subset import condition_codes, holds, parse_conditions
 from statsmodels_agg.design.values import surely_finite
+from statsmodels_agg.errors import listing
 
 _THREADED_ROWS = 1 << 19
 
@@ -155,6 +156,48 @@ class Selection:
     def schema(self, request: Request) -> Schema:
         schema = Schema.requested(self.formula, self.outcome, self.factors, request)
         return replace(schema, groupings=tuple(own for own, _ in self.groups.values())) if self.groups else schema
+
+    def narrowed(self, keep: BoolArray) -> "Selection":
+        """Return some of the rows, with only the factors' levels that they have. The outcome and groups keep theirs."""
+        rows, factors, values = np.flatnonzero(keep), dict(self.factors), {}
+        for code, factor in self.factors.items():
+            values[code] = own = take(self.values[code], rows)
+            if isinstance(own, Coded) and not own.counts().all():
+                # A contrast may name its reference by a position among the expression's own levels.
+                own = take(factor.expression.evaluate(self.variables), rows)
+                factors[code] = Factor.of(factor.expression, own)
+                values[code] = factors[code].conform(own)
+        sample, y = self.sample.narrowed(rows), self.y[rows]
+        return replace(
+            self,
+            sample=sample,
+            y=y,
+            level_totals=np.bincount(y, sample.weights, self.level_totals.size).astype(float),
+            factors=with_cells(factors, interaction_cells(self.formula.terms, values)),
+            values=values,
+            variables={name: column.take(rows, axis=0) for name, column in self.variables.items()},
+            groups={key: (grouping, codes[rows]) for key, (grouping, codes) in self.groups.items()},
+            bounds=None if self.bounds is None else self.bounds[rows],
+        )
+
+    def informed_levels(self, informative: BoolArray) -> tuple[BoolArray, tuple[str, ...]]:
+        """Flag the rows whose factors' levels all occur among the `informative` rows, with a note on the other levels.
+
+        A factor that would be left with one level stays whole, so that it is refused by name and does not vanish.
+        """
+        keep, notes = np.ones(len(self), dtype=bool), []
+        for code, value in self.values.items():
+            if not isinstance(value, Coded):
+                continue
+            found = np.bincount(value.codes[informative], minlength=len(value.levels)) > 0
+            if 1 < np.count_nonzero(found) < found.size:
+                keep &= found[value.codes]
+                lost = [level for level, kept in zip(value.levels, found, strict=True) if not kept]
+                notes.append(
+                    f"{code!r} is {listing(lost)} only in rows that say nothing about the slopes, so the factor is "
+                    "coded without that, and those rows are left out of every figure."
+                )
+        return keep, tuple(notes)
 
 
 def select(frame: pd.DataFrame, request: Request) -> Selection:

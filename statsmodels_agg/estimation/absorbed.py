@@ -164,7 +164,8 @@ class Profile(Objective):
             found = diagnosis.separation(self.family, directions[:, vanished], point.value)
             raise SeparationError(
                 f"Separation: given the effects, the likelihood keeps rising as {listing(found.parameters, 20)} "
-                "grow without bound, so no finite estimate exists. Remove or merge the terms or levels concerned.",
+                f"grow{'s' * (len(found.parameters) == 1)} without bound, so no finite estimate exists. Remove or "
+                "merge the terms or levels concerned.",
                 found.parameters,
                 point.value,
             )

@@ -8,7 +8,9 @@ import pandas as pd
 
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.design.mask import Sample
+from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.schema import Schema
+from statsmodels_agg.design.selection import Selection
 from statsmodels_agg.errors import CollinearityError, EstimationError, UnsupportedError, listing
 from statsmodels_agg.estimation.newton import Estimate
 from statsmodels_agg.families import Family
@@ -38,10 +40,7 @@ class ConditionalDataset(SampleDataset):
         label = groups if isinstance(groups, str) else getattr(groups, "name", None)
         name = "groups" if label is None else str(label)
         codes, labels = pd.factorize(sample.mask.vector(groups, "groups"))
-        # The last place is that of the missing code, -1.
-        varies = np.zeros(len(labels) + 1, dtype=bool)
-        varies[codes[rows.y != _any_of_each(rows.y, codes, varies.size)[codes]]] = True
-        varies[-1] = False
+        varies = _varies(rows.y, codes, len(labels))
         if not varies.any():
             raise EstimationError(f"The outcome does not vary within any group of {name!r}, so nothing is left to fit.")
         n_dropped = sample.n_dropped + int(np.count_nonzero(codes < 0))
@@ -59,10 +58,8 @@ class ConditionalDataset(SampleDataset):
         totals = np.bincount(rows.y, used * rows.unit_weights, pooled.facts.level_totals.size).astype(float)
         facts = sample_facts(f"conditional on {name}", sample, totals)
         note = f"The outcome varies in {weights.size:,} of the {len(labels):,} groups of {name!r}."
-        facts = replace(
-            facts, notes=(note + " The others add nothing, and are not counted." * (not varies[:-1].all()),)
-        )
-        facts = replace(facts, groups={name: weights.size})
+        note += " The others add nothing, and are not counted." * (not varies[:-1].all())
+        facts = replace(facts, groups={name: weights.size}, notes=(note, *pooled.facts.notes))
         if totals.size > 2 and facts.inference == "likelihood":
             facts = replace(facts, inference="sandwich", why="each group is counted once at every cut")
         return cls(pooled.schema, facts, sample, None, panels, codes[used], name)
@@ -100,6 +97,25 @@ class ConditionalDataset(SampleDataset):
         crossing = (np.minimum.reduceat(rows.y, starts) <= cuts) & (np.maximum.reduceat(rows.y, starts) > cuts)
         informing = crossing @ np.logical_or.reduceat(rows.x[:, tested] != 0, starts).astype(float)
         return informing.min() >= _GROUPS_PER_SLOPE and crossing.sum(axis=1).min() >= _GROUPS_PER_FREED * freed.sum()
+
+
+def pooled_rows(selection: Selection, request: Request) -> RowDataset:
+    """Return the rows, less those at a factor's level that occurs only in groups whose outcome does not vary."""
+    notes: tuple[str, ...] = ()
+    if request.groups is not None and any(len(factor.levels) > 2 for factor in selection.factors.values()):
+        codes, labels = pd.factorize(selection.sample.mask.vector(request.groups, "groups"))
+        keep, notes = selection.informed_levels(_varies(selection.y, codes, len(labels))[codes])
+        selection = selection.narrowed(keep) if notes else selection
+    pooled = RowDataset.from_selection(selection, request)
+    return replace(pooled, facts=replace(pooled.facts, notes=notes))
+
+
+def _varies(y: IntArray, codes: IntArray, count: int) -> BoolArray:
+    """Flag the groups whose outcome varies. A last place, never flagged, is that of the missing code, -1."""
+    varies = np.zeros(count + 1, dtype=bool)
+    varies[codes[y != _any_of_each(y, codes, varies.size)[codes]]] = True
+    varies[-1] = False
+    return varies
 
 
 def _any_of_each(values: np.ndarray, codes: IntArray, count: int) -> np.ndarray:

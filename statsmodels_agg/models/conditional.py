@@ -8,9 +8,9 @@ import numpy as np
 from statsmodels_agg.design.frames import to_pandas
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.selection import select
-from statsmodels_agg.errors import UnsupportedError
+from statsmodels_agg.errors import SeparationError, UnsupportedError
 from statsmodels_agg.families import ConditionalLogit
-from statsmodels_agg.kinds.conditional import ConditionalDataset
+from statsmodels_agg.kinds.conditional import ConditionalDataset, pooled_rows
 from statsmodels_agg.kinds.dataset import Dataset
 from statsmodels_agg.kinds.rows import RowDataset
 from statsmodels_agg.kinds.scan.extract import Extract
@@ -50,6 +50,7 @@ class FixedEffectsOrderedLogit(LogitModel):
     family_key = "conditional"
     title = "Fixed-effects ordered"
     _family_options = ("groups", "nonparallel")
+    _request_options = ("groups",)
 
     @staticmethod
     def _to_dataset(data: Any, request: Request) -> Dataset:
@@ -60,7 +61,7 @@ class FixedEffectsOrderedLogit(LogitModel):
         selection = Extract.open(data, request).select() if frame is None else select(frame, request)
         if any(factor.kind == "bracket" for factor in selection.factors.values()):
             raise UnsupportedError("feologit needs exact covariates. Enter the brackets as a factor, with C().")
-        return RowDataset.from_selection(selection, request)
+        return pooled_rows(selection, request)
 
     def _attach(self, dataset: Dataset, family_options: dict[str, Any]) -> None:
         if family_options.get("groups") is None:
@@ -90,7 +91,10 @@ class FixedEffectsOrderedLogit(LogitModel):
         dataset, cov_type = self.dataset, "cluster" if cov_type is None else cov_type
         if str(cov_type).lower() == "cluster" and isinstance(dataset, ConditionalDataset):
             cov_kwds = {"groups": dataset.sample.mask.spread(dataset.codes), **(cov_kwds or {})}
-        return super().fit(*args, cov_type=cov_type, cov_kwds=cov_kwds, **options)
+        try:
+            return super().fit(*args, cov_type=cov_type, cov_kwds=cov_kwds, **options)
+        except SeparationError as error:
+            raise error.without_other_fits() from None
 
     def _refuse(self, *args: Any, **options: Any) -> NoReturn:
         raise UnsupportedError("feologit has no penalised or Bayesian fit.")

@@ -218,7 +218,7 @@ def test_files_saving_and_tables(frame, tmp_path):
         ("x0 + I(g0 + 2 * g1) | g0 + g1", sma.CollinearityError, r"absorb 'I\(g0 \+ 2 \* g1\)'"),
         ("x0 + x1 + I(x1 + g0) | g0", sma.CollinearityError, r"absorb 'x1', 'I\(x1 \+ g0\)', or a combination"),
         ("x0 + I((y == 3) & (x1 > 1.5)) | g0 + g1", sma.SeparationError, "x1 > 1.5"),
-        ("x0 | x1", sma.EstimationError, "predict perfectly"),
+        ("x0 | x1", sma.EstimationError, "predict every row perfectly"),
     ],
 )
 def test_what_the_data_do_not_determine_is_named(frame, right, error, message):
@@ -257,3 +257,54 @@ def test_an_outlier_is_no_separation(frame):
 def test_what_would_ignore_the_effects_is_refused(fit, frame, call):
     with pytest.raises(sma.UnsupportedError, match=r"(?i)absorb|effects|bias-corrected"):
         call(fit, frame)
+
+
+@pytest.mark.parametrize("outcome", ["y", "b"])
+def test_singletons_change_no_corrected_figure(frame, outcome):
+    alone = frame.head(400).assign(g0=1000 + np.arange(400))
+    both = pd.concat([alone, frame], ignore_index=True)
+    ours, plain = (smaf.ologit(f"{outcome} ~ x0 + x1 | g0 + g1", data).fit() for data in (both, frame))
+    assert ours.nobs == plain.nobs
+    assert_allclose(ours.params, plain.params, atol=1e-7)
+    assert_allclose(ours.bse, plain.bse, rtol=1e-6)
+    pd.testing.assert_frame_equal(ours.margins("x0").to_frame(), plain.margins("x0").to_frame(), rtol=1e-5)
+    assert ours.fixed_effects["g0"].loc[1000:].isna().all()
+    assert not ours.rows_used[:400].any()
+    assert "400 are alone in their group" in " ".join(str(ours.summary()).split())
+
+
+def test_a_repeated_row_is_no_singleton(frame):
+    both = pd.concat([frame.head(20).assign(g0=1000 + np.arange(20)), frame], ignore_index=True)
+    weighted = smaf.ologit(FORMULA, both, freq_weights="f").fit()
+    repeated = smaf.ologit(FORMULA, both.loc[both.index.repeat(both.f)]).fit()
+    assert_allclose(weighted.params, repeated.params, atol=1e-7)
+    assert_allclose(*(fit.margins("x0").to_frame().std_err for fit in (weighted, repeated)), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("lost", "term"), [("a", "k"), ("z", "k"), ("a", "C(k, Treatment('n'))"), ("a", "k * x1")])
+def test_a_level_found_only_in_dropped_groups_is_left_out(frame, lost, term):
+    data = frame.assign(k=np.where(frame.g0 == 0, lost, np.array(["m", "n", "o"])[frame.g2]))
+    rest, formula = data[data.g0 != 0], f"y ~ x0 + {term}"
+    ours, plain = (smaf.ologit(formula + " | g0 + g1", own).fit() for own in (data, rest))
+    pd.testing.assert_series_equal(ours.params, plain.params)
+    pd.testing.assert_frame_equal(ours.margins("k").to_frame(), plain.margins("k").to_frame())
+    conditional, plain = (smaf.feologit(formula, own, groups="g0").fit() for own in (data, rest))
+    pd.testing.assert_series_equal(conditional.bse, plain.bse)
+    for fit in (ours, conditional):
+        assert f"is {lost!r} only in rows" in " ".join(str(fit.summary()).split())
+
+
+@pytest.mark.parametrize("alone", [False, True])
+def test_a_dummy_found_only_in_dropped_groups_is_named(frame, alone):
+    data = pd.concat([frame.head(1).assign(g0=-1), frame], ignore_index=True)
+    with pytest.raises(ValueError, match="rare"):
+        smaf.ologit("y ~ x0 + rare | g0", data.assign(rare=data.g0 == -alone)).fit()
+
+
+@pytest.mark.parametrize(
+    ("formula", "advice"),
+    [("y ~ x0 | g0[g2]", "own slope"), ("y ~ x0 | g1 + g0[[x1]]", "own slope"), ("y ~ x0 | g0^g1", "country:year")],
+)
+def test_fixest_spellings_are_explained(frame, formula, advice):
+    with pytest.raises(ValueError, match=advice):
+        smaf.ologit(formula, frame)

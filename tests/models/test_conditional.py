@@ -173,3 +173,9 @@ def test_the_stated_bias_of_dummies_is_what_bias_reduction_removes():
 def test_a_dummy_for_a_group_that_never_varies_points_to_the_remedies():
     with pytest.raises(sma.SeparationError, match=r"'y ~ x \| id'.*feologit"):
         smaf.ologit("y ~ x + C(id)", panel(40, 3)).fit()
+
+
+def test_separation_advises_only_what_the_model_has():
+    frame = panel(40, 5)
+    with pytest.raises(sma.SeparationError, match=r"levels concerned\.$"):
+        smaf.feologit("y ~ x + b", frame.assign(b=frame.y == 3), groups="id").fit()

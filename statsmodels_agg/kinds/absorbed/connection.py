@@ -41,13 +41,15 @@ class Connection:
     rank: int
 
     @classmethod
-    def of(cls, codes: Sequence[IntArray], sizes: Sequence[int], y: IntArray, n_levels: int) -> "Connection":
-        """Study factors that come largest first."""
-        above, below = y > 0, y < n_levels - 1
-        used, limits = np.ones(y.size, dtype=bool), []
+    def of(
+        cls, codes: Sequence[IntArray], sizes: Sequence[int], y: IntArray, n_levels: int, eligible: BoolArray
+    ) -> "Connection":
+        """Study the `eligible` rows of factors that come largest first."""
+        above, below = (y > 0) & eligible, (y < n_levels - 1) & eligible
+        used, limits = eligible.copy(), []
         for own, size in zip(codes, sizes, strict=True):
             rises, falls = _any_by(own, above, size), _any_by(own, below, size)
-            limits.append(np.where(rises, np.where(falls, 0.0, np.inf), -np.inf))
+            limits.append(np.where(rises, np.where(falls, 0.0, np.inf), np.where(falls, -np.inf, np.nan)))
             if not (rises & falls).all():
                 used &= (rises & falls).take(own)
         components, count = {}, -1
@@ -66,6 +68,19 @@ class Connection:
         redundant = sum(max(counts[a, b] for a in range(b)) for b in range(1, len(codes)))
         rank = sum(np.count_nonzero(limit == 0) for limit in limits) - redundant
         return cls(used, limits, {pair: sets for pair, sets in components.items() if counts[pair] > 1}, int(rank))
+
+
+def singletons(codes: Sequence[IntArray], freq_weights: FloatArray | None) -> BoolArray:
+    """Flag the observations that are alone in a group.
+
+    Its effect fits such a row whatever the slopes are. At a middle level the effect is finite, but the row only pushes
+    the cuts apart, by more than a correction can undo; and at no level does it tell how large a marginal effect is.
+    """
+    alone = np.zeros(codes[0].size, dtype=bool)
+    for own in codes:
+        if (single := np.bincount(own) == 1).any():
+            alone |= single.take(own)
+    return alone if freq_weights is None else alone & (freq_weights <= 1)
 
 
 def _any_by(codes: IntArray, flags: BoolArray, size: int) -> BoolArray:

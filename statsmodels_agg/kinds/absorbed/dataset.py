@@ -24,7 +24,7 @@ from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
 from statsmodels_agg.families import Family
 from statsmodels_agg.inference.covariance import Covariance, CovarianceSpec, Meat
 from statsmodels_agg.inference.sampling import CrossedDesign, SamplingDesign, StratifiedDesign
-from statsmodels_agg.kinds.absorbed.connection import Connection
+from statsmodels_agg.kinds.absorbed.connection import Connection, singletons
 from statsmodels_agg.kinds.dataset import CHUNK_ROWS, Assessment, Method
 from statsmodels_agg.kinds.rows import SampleDataset, check_finite_rows, sample_facts
 from statsmodels_agg.likelihood.absorbed import AbsorbedRows
@@ -53,7 +53,7 @@ _REFUSALS: dict[Method, str] = {
 
 @dataclass(eq=False)
 class AbsorbedDataset(SampleDataset):
-    """The `sample` is all the complete rows, and `data` those among them whose effects are finite.
+    """The `sample` is the rows that margins average over, and `data` those among them whose effects are finite.
 
     Attributes
     ----------
@@ -80,20 +80,25 @@ class AbsorbedDataset(SampleDataset):
                 "Absorbed effects cannot be combined with random effects or binned() terms. Give the groups dummies "
                 "with C(id) or, for brackets, use a factor of their labels."
             )
-        schema, groups = selection.schema(request), [selection.groups[codes] for codes in selection.formula.absorbed]
-        schema.check(ordered=request.ordered)
+        groups, weights = (
+            [selection.groups[codes] for codes in selection.formula.absorbed],
+            selection.sample.freq_weights,
+        )
+        complete = len(selection) if weights is None else float(weights.sum())
         factors = tuple(sorted(range(len(groups)), key=lambda f: -len(groups[f][0])))
-        codes, sizes = [groups[f][1] for f in factors], [len(groups[f][0]) for f in factors]
-        connection = Connection.of(codes, sizes, selection.y, len(schema.outcome.observed))
-        data = _grouped_rows(selection, schema, codes, connection)
+        keys = [selection.formula.absorbed[f] for f in factors]
+        selection, connection, notes = _connected(selection, keys, corrected=request.bias_correction)
+        schema = selection.schema(request)
+        schema.check(ordered=request.ordered)
+        data = _grouped_rows(selection, schema, [selection.groups[key][1] for key in keys], connection)
         used = {groups[f][0].name: size for f, size in sorted(zip(factors, data.layout.sizes, strict=True))}
-        dropped = {groups[f][0].name: sizes[i] - data.layout.sizes[i] for i, f in sorted(enumerate(factors), key=_last)}
+        dropped = {grouping.name: len(grouping) - used[grouping.name] for grouping, _ in groups}
         sample, totals = selection.sample, totals_by(data.rows.y, data.rows.unit_weights, len(schema.outcome.observed))
         if not totals.all():
             raise EstimationError(_unvarying(list(used), schema, totals))
         facts = sample_facts("exact", sample, totals)
         nobs = len(data.rows) if sample.freq_weights is None else float(sample.freq_weights[connection.used].sum())
-        facts = replace(facts, nobs=nobs, groups=used, notes=_dropped_note(facts.nobs - nobs, dropped))
+        facts = replace(facts, nobs=nobs, groups=used, notes=(*_dropped_note(complete - nobs, dropped), *notes))
         above = selection.y > 0
         return cls(
             schema, facts, sample, selection.variables, data, connection, factors, above, request.bias_correction
@@ -276,14 +281,28 @@ class AbsorbedDataset(SampleDataset):
             yield index[piece], [(1.0, Arrays(rows.x))], rows.offset
 
 
-def _last(pair: tuple[int, int]) -> int:
-    return pair[1]
-
-
 def _is_nested(groups: IntArray, clusters: IntArray) -> bool:
     own = np.zeros(groups.max() + 1, dtype=clusters.dtype)
     own[groups] = clusters
     return bool((own[groups] == clusters).all())
+
+
+def _connected(
+    selection: Selection, keys: list[tuple[str, ...]], *, corrected: bool
+) -> tuple[Selection, Connection, tuple[str, ...]]:
+    """Return the sample, its connection, and notes on the rows that count in no figure, not even in margins."""
+    codes, sizes = [selection.groups[key][1] for key in keys], [len(selection.groups[key][0]) for key in keys]
+    alone = singletons(codes, selection.sample.freq_weights) if corrected else np.zeros(len(selection), dtype=bool)
+    connection = Connection.of(codes, sizes, selection.y, len(selection.outcome.observed), ~alone)
+    if connection.used.all() or not connection.used.any():
+        return selection, connection, ()
+    keep, notes = selection.informed_levels(connection.used)
+    if count := np.count_nonzero(alone):
+        notes = (f"Of those rows, {count:,} are alone in their group, and margins leave them out too.", *notes)
+    if not notes:
+        return selection, connection, ()
+    keep &= ~alone
+    return selection.narrowed(keep), replace(connection, used=connection.used[keep]), notes
 
 
 def _grouped_rows(selection: Selection, schema: Schema, codes: list[IntArray], connection: Connection) -> AbsorbedRows:
@@ -317,7 +336,7 @@ def _dropped_note(count: float, groups: dict[str, int]) -> tuple[str, ...]:
         return ()
     lost = " and ".join(f"{size:,} group{'s' * (size > 1)} of {name}" for name, size in groups.items() if size)
     return (
-        f"{count:,.10g} rows{f' ({lost})' if lost else ''} are left out: infinite effects predict them perfectly, as "
+        f"{count:,.10g} rows{f' ({lost})' if lost else ''} are left out: the effects alone account for them, as "
         "when a group is always at the lowest level or always at the highest.",
     )
 

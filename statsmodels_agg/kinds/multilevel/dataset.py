@@ -114,9 +114,7 @@ class MultilevelDataset(SampleDataset):
             try:
                 self._pooled_fits[family.names] = self.pooled.maximise(family.fixed, None, with_centred_scale())
             except SeparationError as error:
-                raise SeparationError(
-                    str(error).partition(", or use fit(")[0].rstrip(".") + ".", error.parameters
-                ) from None
+                raise SeparationError(str(error.without_other_fits()), error.parameters) from None
         return self._pooled_fits[family.names]
 
     def start(self, family: Multilevel, pooled: FloatArray) -> FloatArray:
