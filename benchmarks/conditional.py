@@ -4,7 +4,6 @@ R's `clogit` is timed if Rscript is on the PATH: on the expanded copies of a ten
 """
 
 import shutil
-import subprocess
 import tempfile
 
 import numpy as np
@@ -12,7 +11,7 @@ import pandas as pd
 
 import statsmodels_agg.formula as smaf
 from benchmarks.panel import COVARIATES, SLOPE, panel
-from benchmarks.timing import best_time, duration, print_table
+from benchmarks.timing import best_time, duration, print_table, run_r
 
 FORMULA = f"y ~ {' + '.join(COVARIATES)}"
 R_PROGRAM = f"""
@@ -26,7 +25,7 @@ cat(system.time(clogit({FORMULA} + strata(g0), copies, method = "exact"))[["elap
 def time_in_r(frame: pd.DataFrame) -> float:
     with tempfile.TemporaryDirectory() as folder:
         frame[frame.g0 % 10 == 0].to_csv(f"{folder}/rows.csv", index=False)
-        return 10 * float(subprocess.check_output(["Rscript", "-"], input=R_PROGRAM, text=True, cwd=folder))
+        return 10 * run_r(R_PROGRAM, folder)[0]
 
 
 def speed_row(groups: int, waves: int) -> list[object]:

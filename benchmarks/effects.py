@@ -1,19 +1,12 @@
 """Time margins and prediction intervals on a million rows, in fits of the same model."""
 
-import timeit
-from time import process_time
-
 import numpy as np
 
 import statsmodels_agg.formula as smaf
 from benchmarks.designs import simulate
-from benchmarks.timing import Call, print_table
+from benchmarks.timing import print_table, processor_time
 
 GRID = {"x0": np.linspace(-2, 2, 20)}
-
-
-def processor_time(call: Call, repeats: int) -> float:
-    return min(timeit.repeat(call, timer=process_time, repeat=repeats, number=1))
 
 
 def row(name, build, formula, frame):

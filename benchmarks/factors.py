@@ -4,14 +4,13 @@ Times are processor times, so run it with STATSMODELS_AGG_THREADS=1. A plain fit
 """
 
 import tracemalloc
-from time import process_time
 
 import numpy as np
 import pandas as pd
 
 import statsmodels_agg.formula as smaf
 from benchmarks.designs import simulate
-from benchmarks.timing import Call, duration, print_table
+from benchmarks.timing import Call, duration, print_table, processor_time
 
 
 def with_factor(n_rows: int, n_levels: int, seed: int = 0) -> tuple[str, pd.DataFrame]:
@@ -21,15 +20,6 @@ def with_factor(n_rows: int, n_levels: int, seed: int = 0) -> tuple[str, pd.Data
     g = rng.choice(n_levels, n_rows, p=sizes / sizes.sum())
     y = np.digitize(rng.logistic(data.x @ data.slopes + rng.normal(0, 0.5, n_levels)[g]), data.cuts)
     return data.formula, data.frame.assign(y=y, g=g)
-
-
-def least_time(call: Call, repeats: int = 3) -> float:
-    times = []
-    for _ in range(repeats):
-        start = process_time()
-        call()
-        times.append(process_time() - start)
-    return min(times)
 
 
 def peak_memory(call: Call) -> int:
@@ -47,7 +37,7 @@ def measure(n_rows: int, n_levels: int) -> list[str]:
     def fit() -> object:
         return smaf.ologit(f"{formula} + C(g)", frame).fit().bse
 
-    plain, time = least_time(lambda: smaf.ologit(formula, frame).fit().bse), least_time(fit)
+    plain, time = processor_time(lambda: smaf.ologit(formula, frame).fit().bse, 3), processor_time(fit, 3)
     return [f"{n_rows:,}", f"{n_levels:,}", duration(time), f"{time / plain:.1f}", f"{peak_memory(fit) / 1e6:.0f} MB"]
 
 

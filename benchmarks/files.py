@@ -8,8 +8,6 @@ import os
 import resource
 import sys
 import tempfile
-import time
-import timeit
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -20,7 +18,7 @@ import pyarrow.parquet as pq
 import statsmodels_agg as sma
 import statsmodels_agg.formula as smaf
 from benchmarks.designs import simulate
-from benchmarks.timing import best_time, duration, print_table
+from benchmarks.timing import best_time, duration, print_table, processor_time
 
 ROWS, COVARIATES, LEVELS = 10_000_000, 10, 5
 FORMULA = "y ~ " + " + ".join(f"x{j}" for j in range(COVARIATES))
@@ -58,10 +56,8 @@ def speed(folder: Path) -> None:
 
 
 def time_and_peak(job: str, source: Path) -> tuple[float, float]:
-    """Return the processor time of all threads, which other work on the machine disturbs least, and the peak in MB."""
-    seconds = min(
-        timeit.repeat(lambda: JOBS[job](source), timer=time.process_time, repeat=1 if source.is_dir() else 3, number=1)
-    )
+    """Return the processor time, and the peak in MB."""
+    seconds = processor_time(lambda: JOBS[job](source), 1 if source.is_dir() else 3)
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
 
 

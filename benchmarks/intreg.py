@@ -7,23 +7,21 @@ Run as ``python -m benchmarks.intreg [real | size | speed] [--seeds N] [--rscrip
 import argparse
 import runpy
 import shutil
-import subprocess
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from time import process_time
 
 import numpy as np
 import pandas as pd
 
 import statsmodels_agg.formula as smaf
-from benchmarks.timing import Call, duration, print_table
+from benchmarks.timing import duration, print_table, processor_time, run_r
 
 SHAPES = Path(__file__).resolve().parents[2] / "shared" / "real_shapes.py"
 SURVREG = """
 library(survival)
-d <- as.data.frame(matrix(readBin(commandArgs(TRUE)[1], "double", 12e6), ncol = 12, byrow = TRUE))
+d <- as.data.frame(matrix(readBin("rows", "double", 12e6), ncol = 12, byrow = TRUE))
 cat(system.time(survreg(Surv(V11, V12, type = "interval2") ~ ., d, dist = "gaussian"))[[1]])
 """
 
@@ -73,15 +71,6 @@ def size(seeds: int, n: int = 2000) -> Iterator[list[object]]:
         yield [term, len(found), *(f"{rate:.1%}" for rate in (np.array(found) < 0.05).mean(axis=0))]
 
 
-def processor_time(call: Call, repeats: int = 5) -> float:
-    times = []
-    for _ in range(repeats):
-        start = process_time()
-        call()
-        times.append(process_time() - start)
-    return min(times)
-
-
 def speed(rscript: str | None, n: int = 1_000_000) -> Iterator[list[object]]:
     rng = np.random.default_rng(0)
     x = rng.standard_normal((n, 10))
@@ -93,10 +82,9 @@ def speed(rscript: str | None, n: int = 1_000_000) -> Iterator[list[object]]:
         "ordered probit": processor_time(lambda: smaf.ologit(f"level ~ {right}", frame, link="probit").fit()),
     }
     if rscript:
-        with tempfile.NamedTemporaryFile() as file:
-            frame.iloc[:, :12].replace([-np.inf, np.inf], np.nan).to_numpy().tofile(file.name)
-            command = [rscript, "-e", SURVREG.strip().replace("\n", "; "), file.name]
-            times["R's survreg"] = float(subprocess.run(command, capture_output=True, check=True).stdout)
+        with tempfile.TemporaryDirectory() as folder:
+            frame.iloc[:, :12].replace([-np.inf, np.inf], np.nan).to_numpy().tofile(f"{folder}/rows")
+            (times["R's survreg"],) = run_r(SURVREG, folder, rscript)
     for name, seconds in times.items():
         yield [name, duration(seconds), f"{seconds / times['intreg']:.2f}"]
 

@@ -16,7 +16,7 @@ from statsmodels.datasets import anes96
 
 import statsmodels_agg.formula as smaf
 from benchmarks.designs import draw_covariates
-from benchmarks.timing import Call, duration, print_table
+from benchmarks.timing import best_time, duration, print_table
 from statsmodels_agg.errors import EstimationError, UnsupportedError
 
 SLOPES = "y ~ x0 + x1 + x2 + x3 + x4"
@@ -54,15 +54,6 @@ def gpboost(frame: pd.DataFrame, points: int) -> object:
     return model.get_coef(std_err=True)
 
 
-def seconds(call: Call) -> float:
-    times: list[float] = []
-    while len(times) < 5 and sum(times) < 2:
-        start = time.process_time()
-        call()
-        times.append(time.process_time() - start)
-    return min(times)
-
-
 def speed(_: int) -> None:
     def rows() -> Iterator[list[str]]:
         for n, sizes, k, points, peers in [
@@ -76,8 +67,11 @@ def speed(_: int) -> None:
             (20_000, (2000,), 5, 1, ()),
         ]:
             frame = grouped(n, sizes, k)
-            others = (f"{peer.__name__} {duration(seconds(partial(peer, frame, points)))}" for peer in peers)
-            own = duration(seconds(partial(ours, frame, points)))
+            others = (
+                f"{peer.__name__} {duration(best_time(partial(peer, frame, points), timer=time.process_time))}"
+                for peer in peers
+            )
+            own = duration(best_time(partial(ours, frame, points), timer=time.process_time))
             groups = " x ".join(f"{size:,}" for size in sizes)
             yield [f"{n:,}", groups, str(k), str(points or "default"), own, ", ".join(others)]
 

@@ -9,18 +9,14 @@ os.environ.pop("OPENBLAS_CORETYPE", None)
 os.environ.update(STATSMODELS_AGG_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
 import shutil
-import subprocess
 import tempfile
-import timeit
-from pathlib import Path
-from time import process_time
 
 import numpy as np
 import pandas as pd
 
 import statsmodels_agg as sma
 import statsmodels_agg.formula as smaf
-from benchmarks.timing import Call, duration, print_table
+from benchmarks.timing import Call, duration, print_table, processor_time, run_r
 
 COVARIATES = [f"x{j}" for j in range(10)]
 FORMULA = "y ~ " + " + ".join(COVARIATES)
@@ -29,15 +25,11 @@ REPLICATES, REPLICATES_IN_R = 80, 2
 # svyolr fits once with the full weights and once for each replicate, starting from the full fit.
 R_PROGRAM = f"""
 suppressMessages(library(survey))
-d <- read.csv(commandArgs(TRUE)[1]); d$y <- ordered(d$y)
+d <- read.csv("survey.csv"); d$y <- ordered(d$y)
 design <- svrepdesign(data=d, weights=~w, repweights="^r[0-9]+$", type="successive-difference", mse=TRUE)
 once <- system.time(svyolr({FORMULA}, svydesign(ids=~1, weights=~w, data=d)))[[1]]
 cat(once, system.time(svyolr({FORMULA}, design))[[1]])
 """
-
-
-def processor_time(call: Call, repeats: int = 5) -> float:
-    return min(timeit.repeat(call, timer=process_time, repeat=repeats, number=1))
 
 
 def draw(rng: np.random.Generator, n: int, effects: np.ndarray | float = 0.0) -> tuple[np.ndarray, np.ndarray]:
@@ -57,11 +49,9 @@ def survey(n: int, spread: float) -> pd.DataFrame:
 
 def time_in_r(frame: pd.DataFrame) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        data, program = Path(folder, "survey.csv"), Path(folder, "survey.R")
-        frame.iloc[:, : frame.shape[1] - REPLICATES + REPLICATES_IN_R].to_csv(data, index=False, float_format="%.6g")
-        program.write_text(R_PROGRAM)
-        printed = subprocess.run(["Rscript", program, data], capture_output=True, text=True, check=True).stdout
-    once, several = map(float, printed.split())
+        kept = frame.iloc[:, : frame.shape[1] - REPLICATES + REPLICATES_IN_R]
+        kept.to_csv(f"{folder}/survey.csv", index=False, float_format="%.6g")
+        once, several = run_r(R_PROGRAM, folder)
     return once + max(several - once, 0.0) * REPLICATES / REPLICATES_IN_R
 
 

@@ -4,24 +4,37 @@ Each peer takes the data, prepares them in the form that it likes best, and retu
 0, 1, ... and `x` has no constant column.
 """
 
+import subprocess
+import timeit
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from time import perf_counter
+from time import perf_counter, process_time
 
 import numpy as np
 
 Call = Callable[[], object]
 
 
-def best_time(call: Call, repeats: int = 5, budget: float = 2.0) -> float:
+def best_time(call: Call, repeats: int = 5, budget: float = 2.0, timer: Callable[[], float] = perf_counter) -> float:
     """Return the least of up to `repeats` times in seconds, stopping once `budget` seconds are spent."""
     times: list[float] = []
     while len(times) < repeats and sum(times) < budget:
-        start = perf_counter()
+        start = timer()
         call()
-        times.append(perf_counter() - start)
+        times.append(timer() - start)
     return min(times)
+
+
+def processor_time(call: Call, repeats: int = 5) -> float:
+    """Return the least processor time of all threads, which other work on the machine disturbs least."""
+    return min(timeit.repeat(call, timer=process_time, repeat=repeats, number=1))
+
+
+def run_r(program: str, folder: str, rscript: str = "Rscript") -> list[float]:
+    """Run a program in the folder that holds its data, and return the numbers that it prints."""
+    printed = subprocess.check_output([rscript, "-"], input=program, text=True, cwd=folder)
+    return [float(word) for word in printed.split()]
 
 
 def duration(seconds: float) -> str:
