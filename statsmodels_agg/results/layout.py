@@ -7,10 +7,8 @@ import csv
 import html
 import io
 import os
-import re
 import textwrap
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -23,15 +21,15 @@ from statsmodels.iolib.table import SimpleTable
 
 from statsmodels_agg._keywords import check_choice
 from statsmodels_agg.io.archive import replacing
-from statsmodels_agg.results import office
+from statsmodels_agg.results import latex, office
 from statsmodels_agg.results.markup import (
     Figure,
     Indented,
     Joined,
+    digit_shape,
     display_width,
     is_formula,
     one_line,
-    to_latex,
     to_markdown,
 )
 
@@ -73,7 +71,7 @@ class Document(ABC):
     def parts(self) -> tuple[list["Table"], list[str]]:
         """Return the tables, and the notes that follow the last."""
 
-    def save(self: Any, path: str | os.PathLike[str], **latex: Any) -> None:
+    def save(self: Any, path: str | os.PathLike[str], **options: Any) -> None:
         """Write a file in the format that its extension names: .docx, .xlsx, .tex, .html, .md, .csv or .txt.
 
         A .tex file is for ``\\input``, and takes the options of `as_latex`. Word and Excel need the extra "office".
@@ -82,15 +80,17 @@ class Document(ABC):
         suffix, (tables, notes) = Path(path).suffix.lower(), self.parts()
         writers = {".docx": office.write_word, ".xlsx": office.write_workbook}
         texts = {
-            ".tex": lambda: self.as_latex(**latex),
+            ".tex": lambda: self.as_latex(**options),
             ".html": lambda: _PAGE.format(_to_html(tables[0].title or "Table"), self.as_html()),
             ".md": self.as_markdown,
             ".csv": self.as_csv,
             ".txt": self.as_text,
         }
         check_choice(f"The extension of {os.fspath(path)!r}", suffix, [*writers, *texts])
-        if latex and suffix != ".tex":
-            raise TypeError(f"save() takes options only for a .tex file, so {next(iter(latex))}= has no meaning here.")
+        if options and suffix != ".tex":
+            raise TypeError(
+                f"save() takes options only for a .tex file, so {next(iter(options))}= has no meaning here."
+            )
         with replacing(path) as file:
             if suffix in writers:
                 writers[suffix](tables, notes, file)
@@ -154,7 +154,7 @@ class Table(SimpleTable, Document):
         columns: list[tuple[set[str], set[str]]] = [(set(), set()) for _ in self.align]
         for cell in (cell for row in cells for cell in row):
             for seen, half in zip(columns[cell.span.start], cell.halves or (), strict=False):
-                seen.add(_shape(half))
+                seen.add(digit_shape(half))
         return columns
 
     def _plain_cells(self) -> list[list[TableCell]]:
@@ -240,13 +240,13 @@ class Table(SimpleTable, Document):
     def _latex_rows(self) -> list[str]:
         """Return one string per row, each followed by its rules."""
         rows, cells = [], self.cells()
-        widest = [[_union(seen) for seen in column] for column in self.decimal_halves(cells)]
+        widest = [[latex.widest(seen) for seen in column] for column in self.decimal_halves(cells)]
         for i, row in enumerate(cells):
             texts, rules = [], [r"\midrule"] * (i + 1 in self.ruled)
             for text, span, side, indented, halves in row:
-                content = r"\quad " * indented + to_latex(text)
+                content = r"\quad " * indented + latex.escaped(text)
                 if halves:
-                    content = content.join(map(_phantom, halves, widest[span.start]))
+                    content = content.join(map(latex.phantom, halves, widest[span.start]))
                 if len(span) > 1 or side != self._latex_columns[span.start]:
                     content = rf"\multicolumn{{{len(span)}}}{{{side}}}{{{content}}}"
                 if text and span.start and len(span) > 1 and i < self.n_header:
@@ -262,15 +262,15 @@ class Table(SimpleTable, Document):
     def as_latex_tabular(self, center: bool = False) -> str:
         """Return the ``tabular`` alone, with no title or notes. It needs the package booktabs."""
         lines = [rf"\begin{{tabular}}{{{self._latex_columns}}}", r"\toprule", *self._latex_rows(), r"\bottomrule"]
-        return _environment("center" * center, "\n".join([*lines, r"\end{tabular}"]))
+        return latex.environment("center" * center, "\n".join([*lines, r"\end{tabular}"]))
 
     def as_latex(self, label: str = "", *, longtable: bool = False) -> str:
         """Return LaTeX for the package booktabs: a captioned float if there is a title or a label.
 
         ``longtable=True`` lets the table run over pages, and needs that package too.
         """
-        caption = _caption(self.title, label)
-        notes = _latex_notes(self.notes)
+        caption = latex.caption(self.title, label)
+        notes = latex.notes_block(self.notes)
         if longtable:
             rows = self._latex_rows()
             head = [r"\toprule", *rows[: self.n_header]]
@@ -281,7 +281,7 @@ class Table(SimpleTable, Document):
         if notes:
             # Measuring the table gives the notes its width, with no further package.
             body = f"\\sbox0{{%\n{body}}}%\n\\usebox0\\par\\smallskip\n\\parbox{{\\wd0}}{{{notes}}}"
-        return _float(caption, body) if caption else _environment("center", body)
+        return latex.floating(caption, body) if caption else latex.environment("center", body)
 
     def as_csv(self) -> str:
         """Return the rows, then each note, as comma-separated values.
@@ -347,11 +347,11 @@ class Report(Summary, Document):
         blocks = []
         for table in tables:
             titled = table.title and not (label and table is tables[0])
-            title = [rf"\textbf{{{to_latex(one_line(table.title))}}}\par\smallskip"] * bool(titled)
-            blocks.append(_environment("center", "\n".join([r"\small", *title, table.as_latex_tabular()])))
-            blocks.append(_latex_notes(table.notes))
-        body = "\n".join(filter(None, [*blocks, _latex_notes(notes)]))
-        return _float(_caption(tables[0].title, label), body) if label else body
+            title = [rf"\textbf{{{latex.escaped(one_line(table.title))}}}\par\smallskip"] * bool(titled)
+            blocks.append(latex.environment("center", "\n".join([r"\small", *title, table.as_latex_tabular()])))
+            blocks.append(latex.notes_block(table.notes))
+        body = "\n".join(filter(None, [*blocks, latex.notes_block(notes)]))
+        return latex.floating(latex.caption(tables[0].title, label), body) if label else body
 
     def as_csv(self) -> str:
         """Return comma-separated values."""
@@ -375,33 +375,14 @@ class ShownAsSummary(ABC):
         """Return the figures of the summary."""
         return self.summary().to_frame()
 
-    def save(self, path: str | os.PathLike[str], **latex: Any) -> None:
+    def save(self, path: str | os.PathLike[str], **options: Any) -> None:
         """Write the summary as a table, in the format that the extension names; see `Table.save`."""
-        self.summary().save(path, **latex)
-
-
-def _shape(half: str) -> str:
-    return re.sub(r"\d", "0", half)
+        self.summary().save(path, **options)
 
 
 def _digits_wide(half: str) -> float:
     """Return a width in digits. In the usual fonts a bracket or a minus sign is nearly two thirds of one."""
     return sum(0.63 if character in "()-" else 0.5 if character in ".," else 1 for character in half)
-
-
-def _union(halves: Iterable[str]) -> Counter[str]:
-    characters: Counter[str] = Counter()
-    for half in sorted(halves):
-        characters |= Counter(half)
-    return characters
-
-
-def _phantom(half: str, widest: Counter[str]) -> str:
-    """Return LaTeX for the space of the characters that half a figure lacks, which needs no package."""
-    lacking = "".join((widest - Counter(_shape(half))).elements())
-    # A script adds a little space of its own, which a figure that has some stars must not get twice.
-    kern = r"\kern-\scriptspace" * ("*" in half and "*" in lacking)
-    return rf"\phantom{{{to_latex(Figure(lacking))}{kern}}}" * bool(lacking)
 
 
 def _pad(text: str, width: int, side: str) -> str:
@@ -421,24 +402,3 @@ def _to_html(text: str) -> str:
 
 def _html_notes(notes: Iterable[str]) -> list[str]:
     return [f'<p class="{_NO_MATHS}"><small>{_to_html(note)}</small></p>' for note in notes]
-
-
-def _latex_notes(notes: Sequence[str]) -> str:
-    lines = "".join(to_latex(one_line(note)) + "\\par\n" for note in notes)
-    return f"{{\\footnotesize\\raggedright\n{lines}}}" if notes else ""
-
-
-def _environment(name: str, body: str) -> str:
-    return f"\\begin{{{name}}}\n{body}\n\\end{{{name}}}" if name else body
-
-
-def _caption(title: str, label: str) -> str:
-    if os.fspath(label).endswith(".tex"):
-        raise ValueError(f"as_latex takes a LaTeX label and returns text. To write a file, call save({str(label)!r}).")
-    if re.search(r"[\\{}%#~$^&\s]", label):
-        raise ValueError(f"The LaTeX label {label!r} must have no spaces and none of \\ {{ }} % # ~ $ ^ &.")
-    return rf"\caption{{{to_latex(one_line(title))}}}" * bool(title or label) + rf"\label{{{label}}}" * bool(label)
-
-
-def _float(caption: str, body: str) -> str:
-    return f"\\begin{{table}}[htbp]\n\\centering\n{caption}\\smallskip\n{body}\n\\end{{table}}"

@@ -1,4 +1,4 @@
-"""Figures as text, and text made safe for Markdown, LaTeX and spreadsheets."""
+"""Figures as text, and text made safe for Markdown and spreadsheets."""
 
 import math
 import re
@@ -6,30 +6,6 @@ import unicodedata
 
 _MARKDOWN = re.compile(r"[\\`*|<>~$^]|(?<![^\W_])_|_(?![^\W_])|&(?=#?\w+;)|(?<=\])\(|^#|^[-+](?= )")
 
-_SYMBOLS = {"≤": "leq", "≥": "geq", "≠": "neq", "≈": "approx", "∞": "infty", "√": "surd", "∈": "in", "∑": "sum"}
-# Omicron and the other capitals look like Latin letters, and have no command.
-_GREEK = {
-    letter: getattr(unicodedata.name(letter).split()[-1], "lower" if letter.islower() else "title")()
-    for letter in "αβγδεζηθικμνξπρστυφχψωΓΔΘΞΠΣΦΨΩ"
-} | {"λ": "lambda", "Λ": "Lambda"}
-#: Each replacement needs no package, and prints the same character under the OT1 and T1 font encodings.
-_LATEX = str.maketrans(
-    {character: rf"\{character}" for character in "#$%&_{}"}
-    | {character: rf"\ensuremath{{\{name}}}" for character, name in (_SYMBOLS | _GREEK).items()}
-    | {
-        "\\": r"\textbackslash{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "`": r"\textasciigrave{}",
-        '"': r"\texttt{\char34}",
-        "\N{MINUS SIGN}": "$-$",
-    }
-)
-#: Between characters that TeX would join into a dash or a quote; before those that a row end or rule would swallow.
-_LATEX_BREAKS = re.compile(r"(?<=-)(?=-)|(?<=')(?=')|(?<=,)(?=,)|^(?=[\[*(])")
 #: A figure that holds one number: what opens it, its whole part, its decimals, its exponent and what closes it.
 _ONE_NUMBER = re.compile(r"([(<]?)(-?\d[\d,]*)(\.\d*|)(e[-+]\d+|)(\)?\**)")
 #: A spreadsheet evaluates a cell that starts so, unless it is just a signed number.
@@ -101,6 +77,11 @@ def count(value: float) -> Figure:
     return fixed(value, 0 if value % 1 == 0 else 2)
 
 
+def digit_shape(half: str) -> str:
+    """Return part of a figure with every digit as 0, since all are equally wide."""
+    return re.sub(r"\d", "0", half)
+
+
 def one_line(text: object) -> str:
     """Return a cell's text with line breaks and other control characters as spaces."""
     return text if isinstance(text, Figure) else re.sub(r"[\x00-\x1f\x7f\ufffe\uffff]+", " ", str(text))
@@ -120,10 +101,3 @@ def is_formula(text: str) -> bool:
 
 def to_markdown(text: str) -> str:
     return _MARKDOWN.sub(r"\\\g<0>", text)
-
-
-def to_latex(text: str) -> str:
-    escaped = _LATEX_BREAKS.sub("{}", unicodedata.normalize("NFC", text).translate(_LATEX))
-    if isinstance(text, Figure):
-        return re.sub(r"\*+", r"$^{\g<0>}$", escaped.removeprefix("{}").replace("-", "$-$"))
-    return escaped
