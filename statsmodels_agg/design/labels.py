@@ -16,6 +16,10 @@ _FLOAT = r"[-+]?(?:inf|(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)"
 _INTERVAL = re.compile(rf"[\[(\]]\s*({_FLOAT})\s*[,;]\s*({_FLOAT})\s*[\])\[]")
 #: The "1. " or "(b) " with which a codebook numbers its answers.
 _ENUMERATOR = re.compile(r"\(?(?:\d\d?|[a-z])[.)]\s+(?=.*\d)")
+#: A raised number, which would otherwise be taken for a digit. It marks a footnote, unless it may be a power of ten.
+_RAISED = re.compile(r"(\b10)?[\u00b9\u00b2\u00b3\u2070\u2074-\u2079]+")
+#: Beside a single value, half a unit matters in a bracket of up to this many values.
+_FEW_VALUES = 10
 _MULTIPLIERS = {"k": 3, "thousand": 3, "m": 6, "mn": 6, "million": 6, "bn": 9, "billion": 9}
 _NUMBER = re.compile(rf"(\d+(?:[.,']\d+| \d{{3}}(?!\d))*|\.\d+)(?: ?({'|'.join(_MULTIPLIERS)})(?![a-z]))?")
 #: A number with a decimal point, and one with a decimal comma. India groups digits in twos before the last three.
@@ -103,7 +107,8 @@ def describe_labels(name: str, readings: Sequence[Reading], most: int = 60) -> s
 
 def _plain(label: str) -> str:
     """Return the label in lower case, with one kind each of dash, space and apostrophe."""
-    text = " ".join(unicodedata.normalize("NFKC", label).lower().split()).replace("\u2019", "'")
+    text = _RAISED.sub(lambda found: "?" if found[1] else " ", label)
+    text = " ".join(unicodedata.normalize("NFKC", text).lower().split()).replace("\u2019", "'")
     text = "".join("-" if unicodedata.category(c) == "Pd" or c == "\u2212" else c for c in text)
     return text[found.end() :] if (found := _ENUMERATOR.match(text)) else text
 
@@ -165,7 +170,8 @@ def _parse(text: str, convention: re.Pattern[str], money: bool) -> _Label | None
         )
     if found := _ABOVE.fullmatch(form):
         return _Label(signed(0, found[2], found[3]), _INF, Decimal(0), bool(found[1]), frozenset(units))
-    if form in ("#", "-#"):
+    # The "20s" may be an age group, a decade or seconds.
+    if form in ("#", "-#") and not re.search(r"0'?s\b", text):
         return _Label(value := signed(0, form[:-1]), value, units=frozenset(units))
     return None
 
@@ -210,7 +216,24 @@ def _tiled(labels: dict[str, _Label]) -> dict[str, tuple[float, float]]:
         step = min(labels[text].step for text in raised)
         raised |= {text: labels[text].hi + step for text, vote in votes.items() if not vote}
     ends = {labels[text].hi: end for text, end in raised.items()}
-    return {
-        text: (float(ends.get(label.lo, label.lo) if label.over else label.lo), float(raised.get(text, label.hi)))
+    limits = {
+        text: (ends.get(label.lo, label.lo) if label.over else label.lo, raised.get(text, label.hi))
         for text, label in labels.items()
     }
+    if raised:
+        limits = _centred(limits, min(labels[text].step for text in raised))
+    return {text: (float(lo), float(hi)) for text, (lo, hi) in limits.items()}
+
+
+def _centred(limits: dict[str, tuple[Decimal, Decimal]], step: Decimal) -> dict[str, tuple[Decimal, Decimal]]:
+    """Lower the brackets by half a step if a single value is one of the tiles, as in "0", "1-2", "3-4" children.
+
+    That value stands for itself, so "1-2" must lie around 1.5. From 1 up to 3, it would be too far from the "0".
+    """
+    ranges = [(lo, hi) for lo, hi in limits.values() if lo < hi]
+    narrow = [(lo, hi) for lo, hi in ranges if hi - lo <= _FEW_VALUES * step]
+    neighbours = {value for lo, hi in narrow for value in (lo - step, hi)} & {lo for lo, _ in limits.values()}
+    if all(any(lo <= value < hi for lo, hi in ranges) for value in neighbours):
+        return limits
+    # A count that starts at zero does not reach below it.
+    return {text: (lo and lo - step / 2, hi - step / 2) if lo < hi else (lo, hi) for text, (lo, hi) in limits.items()}

@@ -16,6 +16,7 @@ SCHEMES = {
     "Less than $10,000|$10,000 to $24,999|$25,000 to $34,999|$35,000 or more": [-INF, 1e4, 25e3, 35e3, INF],
     f"Under 5 years|5 to 17 years|18{EN}24|25 {EM} 64 yrs|65 years and over": [-INF, 5, 18, 25, 65, INF],
     "18-24|25-34|35-44|45-99": [18, 25, 35, 45, 100],
+    "25-34\u00b9|35-44 m\u00b2|45+\u00b3": [25, 35, 45, INF],
     "1-2|2-3|3-4|4-5": [1, 2, 3, 4, 5],
     "0-10|10-20|20-50|50+": [0, 10, 20, 50, INF],
     "24 or younger|25-54|55-65|over 65": [-INF, 25, 55, 66, INF],
@@ -47,6 +48,24 @@ def test_labels_tile_the_line(scheme):
 
 def test_a_lone_number_is_exact():
     assert read_labels(["$0", "$1-$99", "100+"]) == (("$0", 0, 0), ("$1-$99", 1, 100), ("100+", 100, INF))
+
+
+@pytest.mark.parametrize(
+    ("scheme", "limits"),
+    [
+        ("0|1-2|3-4|5 or more", [(0, 0), (0.5, 2.5), (2.5, 4.5), (4.5, INF)]),
+        ("0-8|9-11|12|13-15", [(0, 8.5), (8.5, 11.5), (12, 12), (12.5, 15.5)]),
+        ("25-34|35|35-44", [(25, 35), (35, 35), (35, 45)]),
+    ],
+)
+def test_narrow_brackets_beside_a_single_value_lie_around_their_own_values(scheme, limits):
+    assert [reading[1:] for reading in read_labels(scheme.split("|"))] == limits
+
+
+@pytest.mark.parametrize("scheme", ["20s|30s|40+", "1990's|2000's", "10\u00b2-10\u00b3|10\u00b3-10\u2074"])
+def test_decades_and_powers_are_not_taken_for_their_digits(scheme):
+    with pytest.raises(ValueError, match="cannot be read"):
+        read_labels(scheme.split("|"))
 
 
 @pytest.mark.parametrize(

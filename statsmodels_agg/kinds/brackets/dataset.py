@@ -183,7 +183,9 @@ class SmoothDataset(BracketDataset):
             anchor, profiled, mode = data.nuisance.settle(family, data.mixture)
             return data.corrected(anchor, profiled, mode.nuisance), Attempt(mode.theta, mode.evaluation, data.mixture)
 
-        return refined(attempt, family, self.n_bracketed, self.count_per_weight) if family.known_cuts else attempt(1)[0]
+        if self.nuisance.around is not None:
+            return attempt(1)[0]
+        return refined(attempt, family, self.n_bracketed, self.count_per_weight)
 
     def corrected(self, anchor: Anchor, profiled: Profiled, nuisance: FloatArray) -> "SmoothDataset":
         """Return the data with this estimate of the corrections, for predictions and the summary."""

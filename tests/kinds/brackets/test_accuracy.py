@@ -138,3 +138,22 @@ def test_published_tables():
         midpoints = {n: ((frame[f"{n}_lo"] + frame[f"{n}_hi"]) / 2).fillna(10 + frame[f"{n}_lo"]) for n in names}
         theirs = smaf.ologit(f"{outcome} ~ " + "+".join(names), frame.assign(**midpoints), **options).fit()
         assert (np.abs(ours.params.to_numpy() - theirs.params) < 2 * ours.bse.to_numpy())[names].all()
+
+
+def test_a_steep_slope_gets_more_points():
+    rng, n = np.random.default_rng(1), 5000
+    x = rng.normal(size=n)
+    lo, hi = limits(x, [-0.67, 0, 0.67])
+    frame = pd.DataFrame({"lo": lo, "hi": hi, "y": pd.qcut(20 * x + rng.logistic(size=n), 8, labels=False)})
+    fit = smaf.ologit("y ~ binned(lo, hi)", frame).fit()
+    assert fit.model.schema.within.fineness > 1
+    assert abs(fit.params.iloc[0] - 20) < 2 * fit.bse.iloc[0]
+    assert smaf.ologit("y ~ binned(lo, hi)", frame.assign(y=rng.permutation(frame.y))).schema.within.fineness == 1
+
+
+def test_a_count_in_labels_that_start_with_a_single_value():
+    rng, n = np.random.default_rng(2), 30_000
+    children = rng.poisson(1.6, n)
+    labels = np.array(["0", "1-2", "3-4", "5 or more"])[np.digitize(children, [1, 3, 5])]
+    frame = pd.DataFrame({"children": labels, "y": np.digitize(0.6 * children + rng.logistic(size=n), [0, 1, 2])})
+    assert smaf.ologit("y ~ binned(children)", frame).fit().params.iloc[0] == pytest.approx(0.6, rel=0.06)
