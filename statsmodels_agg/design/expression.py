@@ -158,7 +158,7 @@ class Expression:
         if not (labels and self.is_plain):
             columns = {name: widened(column, floats=floats, labels=labels) for name, column in columns.items()}
         scope = {**_PATSY, **self.names, **self.transforms, **overrides, **columns, **OPERATORS}
-        scope["Q"], scope["binned"] = scope.__getitem__, partial(binned, known=self.labels)
+        scope["Q"], scope["binned"] = lambda name: scope[str(name)], partial(binned, known=self.labels)
         try:
             # An infinite result is an open end of a bracket, as from log(0), or else gets an error of its own.
             with np.errstate(divide="ignore"):

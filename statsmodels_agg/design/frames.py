@@ -37,6 +37,13 @@ def to_pandas(data: Any, columns: Collection[str] | None = None) -> pd.DataFrame
     return frame.set_axis(labels) if len(labels) == len(frame) else frame
 
 
+def with_text_names(frame: pd.DataFrame) -> pd.DataFrame:
+    """Name by their text the columns that are numbered, as those of a crosstab are, so that ``Q()`` can find them."""
+    if frame.columns.inferred_type == "string":
+        return frame
+    return frame.rename(columns=lambda name: name if str(name) in frame.columns else str(name))
+
+
 def to_series(values: Any) -> pd.Series:
     """Return any vector as a Series. A Polars or Arrow column keeps its whole numbers and the order of its levels."""
     if type(values).__module__.startswith("pyarrow"):

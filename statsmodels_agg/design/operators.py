@@ -119,7 +119,7 @@ def _check_comparable(column: Any, values: Any) -> None:
             raise ValueError(f"It compares labels with a number. Write the label, such as {next(iter(labels))!r}.")
 
 
-def _equal(operation: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+def _compare(operation: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     for column, value in ((a, b), (b, a)):
         if np.isscalar(value):
             _check_comparable(column, [value])
@@ -155,8 +155,12 @@ _FUNCTIONS: dict[type, Callable[..., Any]] = {
     ast.Not: _not,
     ast.In: _in,
     ast.Call: _isin,
-    ast.Eq: partial(_equal, operator.eq),
-    ast.NotEq: partial(_equal, operator.ne),
+    ast.Eq: partial(_compare, operator.eq),
+    ast.NotEq: partial(_compare, operator.ne),
+    ast.Lt: partial(_compare, operator.lt),
+    ast.LtE: partial(_compare, operator.le),
+    ast.Gt: partial(_compare, operator.gt),
+    ast.GtE: partial(_compare, operator.ge),
 }
 #: The names that `compiled` code needs in its scope.
 OPERATORS = {f"__{kind.__name__}__": function for kind, function in _FUNCTIONS.items()}

@@ -13,7 +13,7 @@ from statsmodels_agg.design import Bracket, Coded, Expression, Factor, Formula, 
 from statsmodels_agg.design.binned import check_limits
 from statsmodels_agg.design.counts import CountTable
 from statsmodels_agg.design.factor import interaction_cells, with_cells
-from statsmodels_agg.design.frames import standard_column
+from statsmodels_agg.design.frames import standard_column, with_text_names
 from statsmodels_agg.design.groups import Grouping, label_column
 from statsmodels_agg.design.mask import RowMask, Sample, apply_subset
 from statsmodels_agg.design.other_rows import judged
@@ -68,7 +68,7 @@ class CompleteRows:
     @classmethod
     def of(cls, frame: pd.DataFrame, request: Request) -> "CompleteRows":
         formula = Formula.parse(request.formula, request.scale)
-        mask, conditions = subset_rows(RowMask(frame.copy(deep=False)), request)
+        mask, conditions = subset_rows(RowMask(with_text_names(frame).copy(deep=False)), request)
         variables = _variables(mask, formula.names, request.namespace)
         columns = {*frame.columns, *variables}
         expressions = {code: Expression.parse(code, request.namespace, columns) for code in formula.codes}

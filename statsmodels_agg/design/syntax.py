@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
 
+import numpy as np
+
 from statsmodels_agg.design import habits
 
 #: A call of one of these deals with the missing values of the variables in it.
@@ -120,6 +122,8 @@ def check_meaning(code: str) -> None:
     for node in ast.walk(tree(code)):
         if isinstance(node, ast.Call) and function_of(node) == "I" and (len(node.args) != 1 or node.keywords):
             habits.refuse(code, "I() takes one expression. Compare with ==, and write a decimal with a point.")
+        if isinstance(node, ast.Call):
+            _check_arguments(code, node)
         fixed = [isinstance(child, ast.Constant) for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
         bits = isinstance(getattr(node, "op", None), ast.BitOr | ast.BitAnd)
         if ((bits and all(fixed)) or (isinstance(node, ast.BoolOp) and any(fixed))) and node in outer_nodes(tree(code)):
@@ -135,3 +139,16 @@ def check_meaning(code: str) -> None:
             habits.refuse(code, "Python takes & and | before comparisons. Add parentheses: (a == 1) & (b == 2).")
         if any(isinstance(kind, ast.Is | ast.IsNot) for kind in node.ops) and node in outer_nodes(tree(code)):
             habits.refuse(code, "Compare with ==, and test for a missing value with x.isna().")
+
+
+def _check_arguments(code: str, call: ast.Call) -> None:
+    """Refuse an argument that Python would take for a place to put the result, or for the start of a sum."""
+    name = function_of(call) or ""
+    if isinstance(call.func, ast.Name) and name == "sum" and len(call.args) > 1:
+        habits.refuse(code, "Add columns with I(a + b).")
+    of_numpy = isinstance(call.func, ast.Attribute) and getattr(call.func.value, "id", "") in ("np", "numpy")
+    if of_numpy and isinstance(function := vars(np).get(name), np.ufunc) and len(call.args) > function.nin:
+        remedy = "For another base, write np.log10(x) or np.log2(x)." if name == "log" else ""
+        if function.nin == 2:
+            remedy = f"For three, write np.{name}(a, np.{name}(b, c))."
+        habits.refuse(code, f"np.{name} takes only {'one value' if function.nin == 1 else 'two values'}. {remedy}")

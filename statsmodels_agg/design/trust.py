@@ -82,7 +82,7 @@ def is_harmless(code: str, namespace: Mapping[str, Any], columns: Collection[Any
             return isinstance(node, _SYNTAX) and all(map(harmless, ast.iter_child_nodes(node)))
         function, arguments = node.func, [*node.args, *node.keywords]
         if isinstance(function, ast.Name) and function.id == "Q":
-            return len(arguments) == 1 and isinstance(arguments[0], ast.Constant) and arguments[0].value in columns
+            return len(arguments) == 1 and isinstance(arguments[0], ast.Constant) and str(arguments[0].value) in columns
         if isinstance(function, ast.Name):
             found = namespace.get(function.id)
             allowed = standard_name(found) is not None if callable(found) else function.id in _BUILT_IN

@@ -28,6 +28,8 @@ _NUMBER = {
     mark: rf"^[-+]?(([1-9]\d{{0,2}}([{other}{_SPACERS}]\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?$"
     for mark, other in (".,", ",.")
 }
+#: What other alphabets, and Central European letters, turn into when they are read as Windows-1252.
+_GARBLED = re.compile("[\xc0-\xff]{4}|[a-z\xe0-\xff](?:[\xa3\xa5\xaf\xb3\xb9\xbe\xbf][a-z\xe0-\xff]|\u0178)")
 #: Might be 1234 or 1.234.
 _EITHER = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 _DRESSED_NUMBER = re.compile(r"[-+(\u2212$€£¥\s]*[.,]?\d[\d.,'\u2019\s]*(?:[eE][-+]?\d+)?[-)%$€£¥\s]*")
@@ -48,6 +50,8 @@ class CellFormat:
     shown: str | None = None
     separator: str = ""
     missing: Sequence[str] = ()
+    #: Whether it is read as Windows-1252 only because it is no Unicode.
+    assumed_western: bool = False
 
 
 def shown_decimal(cells: Iterable[str]) -> str | None:
@@ -265,7 +269,7 @@ class ColumnReader:
             coded = strings.array.dictionary_encode()
             texts = [unicodedata.normalize("NFC", text) for text in coded.dictionary.to_pylist()]
             strings = strings.like(require("pyarrow", "files").array(texts).take(coded.indices))
-            if garbled := [text for text in texts if re.search("[\xc0-\xff]{4}", text)]:
+            if garbled := [text for text in texts if strings.style.assumed_western and _GARBLED.search(text)]:
                 self._refuse(f"has {strings.place(garbled[0])}, which looks like another alphabet", "encoding=...")
         if not self.label:
             self._check_text(strings)

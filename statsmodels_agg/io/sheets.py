@@ -137,6 +137,16 @@ class GridSource(FileSource):
     def stored(self, file: File) -> list[str]:
         return self.layouts[file].names
 
+    def expecting(self, name: str) -> "GridSource":
+        if name in self.names():
+            return self
+        source = type(self)(self.files, {**self.expected, name: True})
+        source.layouts = {
+            file: replace(layout, names=_respelt(list(layout.names), source.expected))
+            for file, layout in self.layouts.items()
+        }
+        return source
+
     def table(self, columns: Columns) -> Partitions:
         self.check(columns.names)
         readers = [ColumnReader.of(name, columns) for name in columns.names]
@@ -149,7 +159,8 @@ class GridSource(FileSource):
 
     def _frames(self, file: File, readers: list[ColumnReader]) -> Iterator[pd.DataFrame]:
         layout, options, start = self.layouts[file], file.options, 0
-        style = CellFormat(file.name, options.decimal, layout.decimal, layout.separator, (*MISSING, *options.na_values))
+        missing, assumed = (*MISSING, *options.na_values), layout.encoding == "cp1252" and options.encoding is None
+        style = CellFormat(file.name, options.decimal, layout.decimal, layout.separator, missing, assumed)
         used = [layout.names.index(reader.name) for reader in readers]
         for batch in self.cells(file, layout, used, {j for j, r in zip(used, readers, strict=True) if r.label}):
             jobs = [(reader, cells, style, start) for reader, cells in zip(readers, batch, strict=True)]

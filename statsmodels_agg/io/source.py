@@ -221,6 +221,10 @@ class Source(ABC):
     @abstractmethod
     def table(self, columns: Columns) -> Partitions: ...
 
+    def expecting(self, name: str) -> "Source":
+        """Return the source once a further column is asked for, which a header may spell in another case."""
+        return self
+
     def __reduce__(self) -> str | tuple[Any, ...]:
         """Leave the rows out of a saved fit, since they would come with every other column."""
         return _Unsaved, (list(self.names()),)

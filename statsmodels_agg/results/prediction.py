@@ -14,7 +14,7 @@ from statsmodels_agg._keywords import check_choice
 from statsmodels_agg._threads import slices
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.design.counts import printed_rows
-from statsmodels_agg.design.frames import to_pandas
+from statsmodels_agg.design.frames import to_pandas, with_text_names
 from statsmodels_agg.design.mask import RowMask
 from statsmodels_agg.design.schema import Arrays, Node, Schema
 from statsmodels_agg.errors import UnsupportedError, warn
@@ -73,6 +73,8 @@ def new_rows(schema: Schema, exog: Any, offset: Any = None) -> tuple[pd.DataFram
         frame = frame.rename(columns=str)
         if not set(frame.columns) & set(schema.variables) and _has_default_names(schema):
             frame = _unlabelled(schema, frame).set_index(frame.index)
+    else:
+        frame = with_text_names(frame)
     return frame, _new_offset(schema, RowMask(frame, labelled), offset)
 
 

@@ -156,3 +156,23 @@ def test_a_zip_of_several_files(frame, tmp_path, assert_same_fit):
     with pytest.raises(ValueError, match="'old.csv', 'new.csv'.*sheet="):
         smaf.ologit(FORMULA, path)
     assert_same_fit(*(smaf.ologit(FORMULA, data).fit() for data in (sma.DataFile(path, sheet="new.csv"), frame)))
+
+
+def test_a_cluster_named_only_in_fit_may_differ_in_case(frame, tmp_path, assert_same_fit):
+    frame.rename(columns=str.upper).to_csv(tmp_path / "a.csv", index=False)
+    options = {"cov_type": "cluster", "cov_kwds": {"groups": "stratum"}}
+    ours = smaf.ologit(FORMULA, tmp_path / "a.csv").fit(**options)
+    assert_same_fit(ours, smaf.ologit(FORMULA, frame).fit(**options))
+    ours.save(tmp_path / "a.sma")
+    assert_same_fit(sma.load(tmp_path / "a.sma").model.fit(**options), ours)
+
+
+@pytest.mark.parametrize("place", ["\u0141\u00f3d\u017a", "Bia\u0142ystok", "\u015al\u0105sk", "Pre\u013eany"])
+def test_central_european_letters_that_turn_into_signs_are_refused(frame, fit_text, place):
+    with pytest.raises(ValueError, match="encoding="):
+        fit_text(frame.assign(g=np.where(frame.x > 0, place, "Opole")).to_csv(), encoding="cp1250")
+
+
+def test_western_signs_beside_letters_are_read(frame, fit_text):
+    labels = ["\u00a3k", "m\u00b3 a day", "m\u00b3/h", "1\u00bex", "Z\u00fcrich\u00b9"]
+    assert len(fit_text(frame.assign(g=np.resize(labels, len(frame))).to_csv(), "y ~ g", "cp1252").slopes) == 4

@@ -137,12 +137,13 @@ class Extract:
             return replace(self, arrays={**self.arrays, name: self._by_position(value, option)}), name
         if value in self.columns.names:
             return self, value
-        _check_column(value, option, self.source.names())
+        source = self.source.expecting(value)
+        _check_column(value, option, source.names())
         kind = "labels" if labels else "numbers"
         columns = replace(
             self.columns, names=(*self.columns.names, value), **{kind: getattr(self.columns, kind) | {value}}
         )
-        return replace(self, columns=columns), value
+        return replace(self, source=source, columns=columns), value
 
     def _by_position(self, value: Any, option: str) -> Any:
         rows = pd.RangeIndex(self.n_rows)

@@ -144,3 +144,14 @@ def test_percentages_are_not_counts(table):
 def test_counts_are_not_weighted_twice(table):
     with pytest.raises(sma.UnsupportedError, match="already say"):
         smaf.ologit(f"{LEFT} ~ x", table, freq_weights="psu")
+
+
+@pytest.mark.parametrize("left", ["counts(Q(1), Q(2), Q(3))", "counts(Q('1'), Q('2'), Q('3'))"])
+def test_the_numbered_columns_of_a_crosstab(table, left):
+    numbered = table.rename(columns=dict(zip(LEVELS, [1, 2, 3], strict=True)))
+    ours, named = smaf.ologit(f"{left} ~ x", numbered).fit(), smaf.ologit(f"{LEFT} ~ x", table).fit()
+    assert_allclose(ours.params, named.params)
+    assert_allclose(
+        ours.get_prediction(numbered, average=True).summary_frame(),
+        named.get_prediction(table, average=True).summary_frame(),
+    )
