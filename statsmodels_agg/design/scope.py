@@ -8,6 +8,7 @@ import importlib
 import pickle
 from collections import ChainMap
 from collections.abc import Mapping
+from numbers import Integral
 from types import ModuleType
 from typing import Any
 
@@ -17,6 +18,7 @@ import patsy.state
 
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import user_frame, warn
+from statsmodels_agg.limits import check_memory, check_parameters
 
 #: Splines place their knots on repeated rows; larger totals are scaled down to this many per chunk.
 _MAX_REPEATED_ROWS = 20_000_000
@@ -135,8 +137,12 @@ def memorize(transform: Any, args: tuple[Any, ...], kwargs: dict[str, Any], weig
     if isinstance(transform, Center):
         transform.add(args[0], weights)
         return
+    spline = bool(args) and type(transform).__module__.startswith("patsy")
+    if spline and isinstance(df := kwargs.get("df", args[1] if args[1:] else None), Integral):
+        check_parameters(int(df))
+        check_memory(16 * np.size(args[0]) * int(df), f"A spline with df={df}", "Use fewer degrees of freedom.")
     given_knots = kwargs.get("knots") is not None and not isinstance(kwargs.get("constraints"), str)
-    if given_knots and args and type(transform).__module__.startswith("patsy"):
+    if spline and given_knots:
         # Only the bounds are left to learn, and patsy would keep every value.
         args = (np.array([np.min(args[0]), np.max(args[0])]), *args[1:])
     elif weights is not None:

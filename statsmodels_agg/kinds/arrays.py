@@ -21,7 +21,7 @@ from statsmodels_agg.design.values import counts_as_numbers, to_numbers
 from statsmodels_agg.errors import listing
 from statsmodels_agg.kinds.rows import RowDataset
 from statsmodels_agg.likelihood.rows import Rows, column_ranges
-from statsmodels_agg.limits import check_memory
+from statsmodels_agg.limits import check_memory, check_parameters
 
 _design_of = lru_cache(8)(Design.from_columns)
 
@@ -89,6 +89,7 @@ def _table(data: Any) -> Any:
 
 def to_matrix(table: Any, option: str) -> FloatArray:
     """Return float64 or float32 values of a DataFrame or a 2-D array."""
+    check_parameters(table.shape[1])
     if isinstance(table, pd.DataFrame):
         dtypes = set(table.dtypes.tolist())
         if dtypes not in ({np.dtype(np.float64)}, {np.dtype(np.float32)}):

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -65,3 +66,12 @@ smaf.ologit("y ~ C(g, Sum)", pd.DataFrame({"y": rows % 3, "g": rows % 1000}))
 """
     error = subprocess.run([sys.executable, "-c", program], capture_output=True, check=False, text=True).stderr
     assert "UnsupportedError: A design of 100,000 rows" in error and "ulimit" in error
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_every_limit_is_refused_under_caps_on_memory_and_time():
+    program = Path(__file__).with_name("oversized.py")
+    printed = subprocess.run([sys.executable, program], capture_output=True, check=True, text=True).stdout
+    outcomes = [line.split("\t") for line in printed.splitlines()]
+    assert len(outcomes) > 30
+    assert [(name, outcome) for name, _, outcome in outcomes if outcome != "refused"] == []

@@ -178,11 +178,11 @@ def _findings(request: Request, learnt: dict[str, Expression], positions: IntArr
     check_finite(values, rows.finite, sample.mask)
     levels = {code: _LevelWeights.of(v) for code, v in [(None, rows.outcome), *values.items()] if isinstance(v, Coded)}
     totals = levels[None] if sample.weights is None else _LevelWeights.of(rows.outcome, sample.weights)
-    kept = np.arange(len(frame)) if sample.mask.kept is None else sample.mask.kept
-    drawn = (
-        positions[slice(*np.searchsorted(positions, [frame.index[0], frame.index[0] + len(frame)]))] - frame.index[0]
-    )
-    probes = [frame.take(np.union1d(kept[:1], drawn[kept[np.searchsorted(kept[:-1], drawn)] == drawn]))]
+    kept, start = sample.mask.kept, frame.index[0]
+    drawn, first = positions[slice(*np.searchsorted(positions, [start, start + len(frame)]))] - start, 0
+    if kept is not None:
+        drawn, first = drawn[kept[np.searchsorted(kept[:-1], drawn)] == drawn], kept[0]
+    probes = [frame.take(np.append(first, drawn[drawn != first]))]
     cells = interaction_cells(rows.formula.terms, values)
     findings = _Findings(
         sample.n_dropped, len(sample.mask), sample.nobs, totals, levels, probes, cells, rows.formula.outcome
