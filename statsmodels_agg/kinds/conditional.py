@@ -12,17 +12,18 @@ from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.schema import Schema
 from statsmodels_agg.design.selection import Selection
 from statsmodels_agg.errors import CollinearityError, EstimationError, UnsupportedError, listing
-from statsmodels_agg.estimation.newton import Estimate
 from statsmodels_agg.families import Family
 from statsmodels_agg.families.conditional import UNIDENTIFIED
 from statsmodels_agg.inference.covariance import CovarianceSpec
 from statsmodels_agg.inference.sampling import SamplingDesign
+from statsmodels_agg.kinds.dataset import Method
 from statsmodels_agg.kinds.rows import RowDataset, SampleDataset, sample_facts
 from statsmodels_agg.likelihood.conditional import Panels
 from statsmodels_agg.likelihood.rows import Rows
 
 #: The groups that must inform each slope at each cut, and each of the slopes on average, for a sandwich Wald test.
 _GROUPS_PER_SLOPE, _GROUPS_PER_FREED = 100, 30
+_REFUSALS: dict[Method, str] = {"brant": "Here the Wald test already compares a separate binary model at each cut."}
 
 
 @dataclass(eq=False)
@@ -32,6 +33,8 @@ class ConditionalDataset(SampleDataset):
     panels: Panels
     codes: IntArray
     name: str
+
+    refusals = _REFUSALS
 
     @classmethod
     def of(cls, pooled: RowDataset, groups: Any) -> "ConditionalDataset":
@@ -83,10 +86,6 @@ class ConditionalDataset(SampleDataset):
 
     def sampling(self, spec: CovarianceSpec) -> SamplingDesign:
         return super().sampling(spec).by_group(self.codes, self.name)
-
-    def check_test(self, method: str, restricted: Estimate) -> None:
-        if method == "brant":
-            raise UnsupportedError("Here the Wald test already compares a separate binary model at each cut.")
 
     def has_limit(self, method: str, tested: BoolArray, freed: BoolArray) -> bool:
         """Whether enough groups cross every cut for a test's limit. The score test's variance allows for few."""

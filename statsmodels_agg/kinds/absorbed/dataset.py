@@ -48,6 +48,9 @@ _REFUSALS: dict[Method, str] = {
     "bootstrap": "Resampling rows or groups changes the bias that absorbed effects cause, so there is no bootstrap. "
     "Cluster the errors with cov_type='cluster'.",
     "profile": "With absorbed effects the profile likelihood is centred on a biased estimate. Use Wald intervals.",
+    "replicate": "Replicate weights would change which groups have finite effects, and the bias that those cause. Use "
+    "cov_type='survey' or 'cluster' with absorbed effects.",
+    "brant": "Each of its binary models would lose other groups and have another bias. feologit has such a test.",
 }
 
 
@@ -70,6 +73,8 @@ class AbsorbedDataset(SampleDataset):
     factors: tuple[int, ...]
     highest: BoolArray
     corrected: bool
+
+    refusals = _REFUSALS
 
     @classmethod
     def from_selection(cls, selection: Selection, request: Request) -> "AbsorbedDataset":
@@ -135,9 +140,6 @@ class AbsorbedDataset(SampleDataset):
         profile = Profile(null, data)
         return profile.evaluate(profile.approach(null.start(self.facts.level_totals))[0], 0).value
 
-    def check_method(self, method: Method) -> None:
-        raise UnsupportedError(_REFUSALS[method])
-
     @cached_property
     def leverage(self) -> float:
         """About the share of a group's information that one of its observations holds: 1/T in a panel of T waves."""
@@ -183,10 +185,7 @@ class AbsorbedDataset(SampleDataset):
 
     def _check_dummies(self, family: Family, slopes: IntArray, sizes: FloatArray) -> None:
         """Refuse a factor's dummies that bias another slope by over an error; each does so about as an effect does."""
-        design = self.schema.design
-        for term in design.terms:
-            if len(term.columns) < FEWEST_COLUMNS or any(design.factors[c].kind != "categorical" for c in term.codes):
-                continue
+        for term in self.schema.design.factor_terms(FEWEST_COLUMNS):
             others = sizes[~np.isin(slopes, family.slope_positions[:, term.columns])]
             if others.max(initial=0.0) * len(term.columns) > self.data.rank:
                 raise UnsupportedError(
@@ -202,12 +201,6 @@ class AbsorbedDataset(SampleDataset):
             return covariance
         remaining = self.remaining_share(estimate) * estimate.bias
         return replace(covariance, matrix=covariance.matrix + np.outer(remaining, remaining))
-
-    def replicate_covariance(self, estimate: Estimate, spec: CovarianceSpec) -> Covariance:
-        raise UnsupportedError(
-            "Replicate weights would change which groups have finite effects, and the bias that those cause. Use "
-            "cov_type='survey' or 'cluster' with absorbed effects."
-        )
 
     def sampling(self, spec: CovarianceSpec) -> SamplingDesign:
         sample = self.sample if self.connection.used.all() else self.sample.narrowed(self.connection.used)

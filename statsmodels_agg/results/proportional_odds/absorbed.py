@@ -31,10 +31,7 @@ class AbsorbedNullModel(NullModel):
         return dataset
 
     def prepare(self, method: str) -> None:
-        if method == "brant":
-            raise UnsupportedError(
-                "Each of its binary models would lose other groups and have another bias. feologit has such a test."
-            )
+        self._dataset.check_test(method, self.estimate)
         _ = self._corrected
         super().prepare(method)
 
