@@ -1,9 +1,10 @@
-"""Errors for unknown keywords and choices that say what was probably meant."""
+"""Checks of keywords and their values, with errors that say what was probably meant."""
 
 import difflib
 import inspect
 from collections.abc import Callable, Collection, Iterable
 from functools import wraps
+from numbers import Integral
 from typing import Any, ParamSpec, TypeVar
 
 Parameters = ParamSpec("Parameters")
@@ -20,6 +21,17 @@ def suggestion(word: Any, choices: Iterable[Any]) -> str:
 def check_choice(option: str, value: Any, choices: Collection[Any]) -> None:
     if value not in tuple(choices):
         raise ValueError(f"{option} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def whole_number(option: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{option} must be a whole number, at least {least}, not {value!r}.")
+    return int(value)
+
+
+def check_alpha(alpha: float) -> None:
+    if not 0 < alpha < 1:
+        raise ValueError(f"alpha must lie between 0 and 1, not {alpha!r}.")
 
 
 def check_keywords(given: Iterable[str], known: Collection[str], where: str) -> None:

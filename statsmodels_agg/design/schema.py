@@ -10,7 +10,7 @@ import pandas as pd
 from pandas.api.types import is_extension_array_dtype
 
 from statsmodels_agg._coded import with_missing
-from statsmodels_agg._typing import BoolArray, FloatArray
+from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.design import Coded, Design, Factor, Formula, Value
 from statsmodels_agg.design.expression import other_rows_error
 from statsmodels_agg.design.frames import standard_column
@@ -105,6 +105,13 @@ class Schema:
     def notices(self) -> tuple[str, ...]:
         """Sentences on the outcome's levels and the interactions' cells that have no rows."""
         return tuple(filter(None, dict.fromkeys([self.outcome.notice, *(design.notice for design in self.designs)])))
+
+    def select_columns(self, name: Any, option: str) -> IntArray:
+        """Return the columns of a term, a column or ``scale[term]``, counting those of z after those of x."""
+        name = str(name)
+        if self.scale is not None and name.startswith("scale[") and name not in self.design.columns:
+            return len(self.design.columns) + np.flatnonzero(self.scale.select(name[len("scale[") : -1], option))
+        return np.flatnonzero(self.design.select(name, option))
 
     def check(self, *, ordered: bool) -> None:
         """Refuse an outcome or a term that a model cannot be fitted to. One part of a summary may still have them."""

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from statsmodels_agg import _kernels
+from statsmodels_agg._groups import any_of_each
 from statsmodels_agg._threads import slices
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.errors import UnsupportedError
@@ -266,8 +267,7 @@ class StratifiedDesign(SamplingDesign):
             if not self.spec.independent:
                 raise UnsupportedError(f"Rows within {name!r} were not sampled one by one. Give groups in cov_kwds.")
             return self.of_observations(self.spec, ones, ones.size)
-        clusters = np.zeros(ones.size, dtype=np.intp)
-        clusters[codes] = self.groups
+        clusters = any_of_each(codes, self.groups).astype(np.intp, copy=False)
         if (clusters[codes] != self.groups).any():
             raise UnsupportedError(f"Each group of {name!r} must lie within one cluster. Cluster on {name!r} or above.")
         return replace(self, weights=ones, frequencies=None, groups=clusters)

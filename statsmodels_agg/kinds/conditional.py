@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
+from statsmodels_agg._groups import any_of_each
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.design.mask import Sample
 from statsmodels_agg.design.request import Request
@@ -112,15 +113,9 @@ def pooled_rows(selection: Selection, request: Request) -> RowDataset:
 def _varies(y: IntArray, codes: IntArray, count: int) -> BoolArray:
     """Flag the groups whose outcome varies. A last place, never flagged, is that of the missing code, -1."""
     varies = np.zeros(count + 1, dtype=bool)
-    varies[codes[y != _any_of_each(y, codes, varies.size)[codes]]] = True
+    varies[codes[y != any_of_each(codes, y, varies.size)[codes]]] = True
     varies[-1] = False
     return varies
-
-
-def _any_of_each(values: np.ndarray, codes: IntArray, count: int) -> np.ndarray:
-    examples = np.empty(count, dtype=values.dtype)
-    examples[codes] = values
-    return examples
 
 
 def _group_weights(sample: Sample, codes: IntArray, count: int, name: str) -> FloatArray:
@@ -130,7 +125,7 @@ def _group_weights(sample: Sample, codes: IntArray, count: int, name: str) -> Fl
         raise ValueError(f"freq_weights repeat a row within its group, so they must be whole numbers; see {row}.")
     if sample.sampling_weights is None:
         return np.ones(count)
-    weights = _any_of_each(sample.sampling_weights, codes, count)
+    weights = any_of_each(codes, sample.sampling_weights, count)
     if (differs := weights[codes] != sample.sampling_weights).any():
         raise ValueError(
             f"sampling_weights weight whole groups here, but they vary within the {name!r} of "

@@ -121,6 +121,12 @@ def refuse_design(spec: CovarianceSpec) -> None:
         )
 
 
+def null_maximum(objective: Likelihood, level_totals: FloatArray) -> float:
+    """Maximise in the cuts or intercepts alone."""
+    start, constants = objective.family.start(level_totals), objective.family.positions("cut", "intercept")
+    return newton(objective, start, vary=constants).value if constants.size else objective.evaluate(start, 0).value
+
+
 class Dataset(ABC):
     """Data of one kind, ready for any family.
 
@@ -194,8 +200,7 @@ class Dataset(ABC):
             shares = totals / totals.sum()
             rests = 0.0 if family.is_likelihood else (totals.sum() - totals) @ np.log1p(-shares)
             return float(totals @ np.log(shares) + rests)
-        objective, start, constants = self.objective(family), family.start(totals), family.positions("cut", "intercept")
-        return newton(objective, start, vary=constants).value if constants.size else objective.evaluate(start, 0).value
+        return null_maximum(self.objective(family), totals)
 
     def nested(self, restricted: "Dataset") -> "Dataset":
         """Return a nested model's data under this one's assumptions; see `Schema.shares_density`."""

@@ -8,18 +8,18 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
+from statsmodels_agg._groups import constant_within
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.schema import Schema
 from statsmodels_agg.errors import EstimationError, UnsupportedError
-from statsmodels_agg.estimation.newton import newton
 from statsmodels_agg.estimation.nuisance import Profiled
 from statsmodels_agg.estimation.scale import with_centred_scale
 from statsmodels_agg.families import Family
 from statsmodels_agg.inference.covariance import CovarianceSpec
 from statsmodels_agg.inference.sampling import SamplingDesign
 from statsmodels_agg.kinds.brackets.dataset import SmoothDataset
-from statsmodels_agg.kinds.dataset import Dataset, Method
+from statsmodels_agg.kinds.dataset import Dataset, Method, null_maximum
 from statsmodels_agg.kinds.rows import RowDataset, SampleDataset
 from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.rows import Rows
@@ -95,7 +95,11 @@ def _row_numbers(dataset: SampleDataset) -> IntArray:
     for n_levels in {len(outcome.observed), len(outcome.levels)}:
         if n_cells % n_levels == 0:
             for rows, places in (divmod(positions, n_levels), divmod(positions, n_cells // n_levels)[::-1]):
-                if _determines(rows, alike) and _determines(places, cells.y) and _determines(cells.y, places):
+                if (
+                    constant_within(rows, alike)
+                    and constant_within(places, cells.y)
+                    and constant_within(cells.y, places)
+                ):
                     return pd.factorize(rows)[0]
     if (twice := pd.Index(alike * len(outcome.observed) + cells.y).duplicated()).any():
         raise ValueError(
@@ -104,12 +108,6 @@ def _row_numbers(dataset: SampleDataset) -> IntArray:
             "column and use counts(), or list every level of each printed row together, zeros included."
         )
     return alike
-
-
-def _determines(first: IntArray, second: IntArray) -> bool:
-    examples = np.empty(first.max() + 1, dtype=second.dtype)
-    examples[first] = second
-    return bool((examples[first] == second).all())
 
 
 @dataclass(eq=False, kw_only=True)
@@ -149,7 +147,7 @@ class SuppressedDataset(SampleDataset):
                 "cov_type='cluster' with groups that are the table's rows or larger."
             )
         for groups in spec.groupings:
-            if not _determines(self.cells.rows, pd.factorize(self.sample.mask.vector(groups, "groups"))[0]):
+            if not constant_within(self.cells.rows, pd.factorize(self.sample.mask.vector(groups, "groups"))[0]):
                 raise UnsupportedError("With suppressed cells, all the cells of a printed row must be in one group.")
         return super().sampling(spec)
 
@@ -163,9 +161,7 @@ class SuppressedDataset(SampleDataset):
         raise UnsupportedError("This compares the fit with every count, and some of these are suppressed.")
 
     def null_value(self, family: Family) -> float:
-        objective = Likelihood(family, self.cells.on(self.representative))
-        start, constants = family.start(self.facts.level_totals), family.positions("cut", "intercept")
-        return newton(objective, start, vary=constants).value if constants.size else objective.evaluate(start, 0).value
+        return null_maximum(Likelihood(family, self.cells.on(self.representative)), self.facts.level_totals)
 
     def _alike(self, restricted: Dataset) -> Any:
         """Return a nested model's data with this one's account of the rows' totals."""

@@ -19,6 +19,7 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import splu
 
 from statsmodels_agg import _kernels
+from statsmodels_agg._groups import totals_by
 from statsmodels_agg._threads import ordered_sum, serial_blas, slices
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.errors import EstimationError
@@ -32,21 +33,6 @@ _ITERATIVE_WORK, _FACTORISATION_SPEED = 40, 60
 #: After so many iterations the Schur complement is formed, and then perhaps factorised as a band.
 _FEW_ITERATIONS, _MANY_ITERATIONS = 15, 150
 _TOLERANCE = 1e-9
-
-
-def sorted_by(codes: IntArray, size: int) -> IntArray:
-    """Return the rows in the order of their int32 codes, which are below `size`; a negative code leaves a row out."""
-    counts = np.bincount(codes + 1, minlength=size + 1)[1:]
-    order = np.empty(counts.sum(), dtype=np.intp)
-    _kernels.load("elimination").sort_by_code(codes, np.cumsum(counts) - counts, order)
-    return order
-
-
-def totals_by(codes: IntArray, values: FloatArray, size: int) -> FloatArray:
-    """Return `np.bincount` of int32 codes, without its copy of them."""
-    totals = np.zeros(size)
-    _kernels.load("elimination").add_at(codes, np.ascontiguousarray(values), totals)
-    return totals
 
 
 class GroupLayout:

@@ -9,7 +9,7 @@ import numpy as np
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from statsmodels_agg._extras import require
-from statsmodels_agg._keywords import strict_keywords
+from statsmodels_agg._keywords import strict_keywords, whole_number
 from statsmodels_agg._typing import IntArray
 from statsmodels_agg.errors import EstimationError, UnsupportedError, listing, warn
 from statsmodels_agg.estimation.bayes.calibration import Calibrated
@@ -21,7 +21,6 @@ from statsmodels_agg.estimation.newton import Estimate
 from statsmodels_agg.inference.covariance import CovarianceSpec
 from statsmodels_agg.kinds.dataset import Assessment, Dataset
 from statsmodels_agg.limits import check_memory
-from statsmodels_agg.models.options import select_columns, whole_number
 from statsmodels_agg.results.bayes import BayesResults, PosteriorRecord
 
 if TYPE_CHECKING:
@@ -128,7 +127,7 @@ def _positions(model: "LogitModel", name: str) -> IntArray:
     if name in family.names:
         return np.array([family.names.index(name)])
     if name not in _GROUPS or name in family.columns:
-        return np.flatnonzero(np.isin(parameter_columns(family), select_columns(model.schema, name, "priors")))
+        return np.flatnonzero(np.isin(parameter_columns(family), model.schema.select_columns(name, "priors")))
     if not (positions := family.positions(_GROUPS[name])).size:
         raise ValueError(f"priors names {name!r}, and this model has none.")
     return positions

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
-from statsmodels_agg._keywords import check_choice, strict_keywords
+from statsmodels_agg._keywords import check_choice, strict_keywords, whole_number
 from statsmodels_agg._progress import progress_bar
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import UnsupportedError, listing, warn
@@ -28,7 +28,6 @@ from statsmodels_agg.kinds.dataset import Assessment, Dataset
 from statsmodels_agg.likelihood.objective import Objective
 from statsmodels_agg.likelihood.term import Term
 from statsmodels_agg.limits import check_memory
-from statsmodels_agg.models.options import select_columns, whole_number
 from statsmodels_agg.results.penalised import (
     CrossValidation,
     PenalisedRecord,
@@ -320,7 +319,7 @@ def _column_weights(model: "LogitModel", given: Any) -> FloatArray:
     weights = np.ones(len(names))
     if isinstance(given, Mapping | pd.Series):
         for name, weight in given.items():
-            weights[select_columns(model.schema, name, "penalty_weights")] = weight
+            weights[model.schema.select_columns(name, "penalty_weights")] = weight
     elif given is not None:
         weights = np.asarray(given, dtype=float)
         if weights.shape != (len(names),):

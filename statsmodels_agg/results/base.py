@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import special
 from statsmodels.base.model import GenericLikelihoodModelResults, LikelihoodModelResults, LikelihoodResultsWrapper
 
-from statsmodels_agg._keywords import check_choice, strict_keywords
+from statsmodels_agg._keywords import check_alpha, check_choice, strict_keywords
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import EstimationError, UnsupportedError
 from statsmodels_agg.estimation.bias_reduction import reduce_bias
@@ -206,8 +206,7 @@ class LogitResults(FitResults, GenericLikelihoodModelResults):
 
     def critical_value(self, alpha: float) -> float:
         """Return the half-width of a 1 - alpha interval in standard errors; NaN where no interval is valid."""
-        if not 0 < alpha < 1:
-            raise ValueError(f"alpha must lie between 0 and 1, not {alpha!r}.")
+        check_alpha(alpha)
         if self.facts.inference == "none":
             return np.nan
         return -float(special.stdtrit(self.df_resid_inference, alpha / 2) if self.use_t else special.ndtri(alpha / 2))

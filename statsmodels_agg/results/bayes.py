@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from statsmodels_agg._extras import require
-from statsmodels_agg._keywords import strict_keywords
+from statsmodels_agg._keywords import check_alpha, strict_keywords
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.kinds.dataset import Assessment
 from statsmodels_agg.results import plots
@@ -115,8 +115,7 @@ class BayesResults(FitResults):
     @strict_keywords
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the equal-tailed 1 - alpha credible intervals, in columns 0 and 1."""
-        if not 0 < alpha < 1:
-            raise ValueError(f"alpha must lie between 0 and 1, not {alpha!r}.")
+        check_alpha(alpha)
         return self.draws.quantile([alpha / 2, 1 - alpha / 2]).T.set_axis([0, 1], axis=1)
 
     @strict_keywords

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from statsmodels_agg._keywords import strict_keywords
+from statsmodels_agg._keywords import strict_keywords, whole_number
 from statsmodels_agg._progress import progress_bar
 from statsmodels_agg.errors import EstimationError, warn
 from statsmodels_agg.likelihood.objective import Likelihood
@@ -47,8 +47,7 @@ def bootstrap(
     >>> draws.shape
     (200, 7)
     """
-    if not isinstance(nrep, int | np.integer) or nrep < 2:
-        raise ValueError(f"nrep must be a whole number of at least 2, not {nrep!r}.")
+    whole_number("nrep", nrep, 2)
     if seed is not None and rng is not None:
         raise TypeError("Give seed= or rng=, not both.")
     source = rng if seed is None else seed

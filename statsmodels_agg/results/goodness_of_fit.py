@@ -1,12 +1,11 @@
 """`test_goodness_of_fit`, a method of `LogitResults`."""
 
-from numbers import Integral
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from statsmodels_agg._keywords import check_choice, strict_keywords
+from statsmodels_agg._keywords import check_choice, strict_keywords, whole_number
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.inference.goodness_of_fit import Cells, GroupedFit, design_test, grouped_fit
 from statsmodels_agg.inference.hypothesis import Verdict, chi_squared
@@ -73,8 +72,7 @@ def test_goodness_of_fit(
     """
     check_choice("method", method, _TITLES)
     family, dataset, facts, spec = self.family, self.model.dataset, self.facts, self.cov_spec
-    if isinstance(groups, bool) or not isinstance(groups, Integral) or groups < 2:
-        raise ValueError(f"groups must be a whole number of at least 2, not {groups!r}.")
+    whole_number("groups", groups, 2)
     check_probabilities(self)
     dataset.row_blocks()
     self.check_testable()

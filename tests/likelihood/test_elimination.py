@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from statsmodels_agg.likelihood.elimination import GroupInformation, GroupLayout, sorted_by
+from statsmodels_agg._groups import sorted_by
+from statsmodels_agg.likelihood.elimination import GroupInformation, GroupLayout
 
 
 def system(sizes, widths=None, n=900):

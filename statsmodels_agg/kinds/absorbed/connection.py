@@ -13,8 +13,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from statsmodels_agg._groups import totals_by
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
-from statsmodels_agg.likelihood.elimination import totals_by
 
 #: In a well-connected design, this many rows for each group of the smaller factor link them all.
 _LINKING_ROWS = 60

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from statsmodels_agg._groups import constant_within, sorted_by, totals_by
 from statsmodels_agg._threads import ordered_map, slices
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.design import take
@@ -28,7 +29,7 @@ from statsmodels_agg.kinds.absorbed.connection import Connection, singletons
 from statsmodels_agg.kinds.dataset import CHUNK_ROWS, Assessment, Method
 from statsmodels_agg.kinds.rows import SampleDataset, check_finite_rows, sample_facts
 from statsmodels_agg.likelihood.absorbed import AbsorbedRows
-from statsmodels_agg.likelihood.elimination import GroupLayout, sorted_by, totals_by
+from statsmodels_agg.likelihood.elimination import GroupLayout
 from statsmodels_agg.likelihood.rows import Rows
 from statsmodels_agg.limits import check_memory
 
@@ -228,7 +229,7 @@ class AbsorbedDataset(SampleDataset):
         nested = [
             count
             for codes, count in zip([layout.leading, *layout.others], layout.sizes, strict=True)
-            if any(_is_nested(codes[self.data.positions], own) for own in clusters)
+            if any(constant_within(codes[self.data.positions], own) for own in clusters)
         ]
         return (n - size) / max(n - size - (self.data.rank - max(nested, default=1)), 1)
 
@@ -272,12 +273,6 @@ class AbsorbedDataset(SampleDataset):
         for piece in slices(len(index), CHUNK_ROWS):
             rows = self.data.rows.take(positions[piece])
             yield index[piece], [(1.0, Arrays(rows.x))], rows.offset
-
-
-def _is_nested(groups: IntArray, clusters: IntArray) -> bool:
-    own = np.zeros(groups.max() + 1, dtype=clusters.dtype)
-    own[groups] = clusters
-    return bool((own[groups] == clusters).all())
 
 
 def _connected(

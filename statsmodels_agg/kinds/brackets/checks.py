@@ -5,6 +5,7 @@ from itertools import combinations, product
 
 import numpy as np
 
+from statsmodels_agg._groups import constant_within
 from statsmodels_agg._typing import BoolArray
 from statsmodels_agg.design import Bracket, Coded, Value
 from statsmodels_agg.design.binned import check_limits, reads_labels
@@ -57,9 +58,4 @@ def _in_step(first: Bracket, second: Bracket, rows: slice) -> bool:
 
 def _determines(factor: Coded, bracket: Bracket) -> bool:
     """Whether all the rows of each level have the same bracket."""
-    by_level = np.empty(len(factor.levels))
-    for limit in (bracket.lo, bracket.hi):
-        by_level[factor.codes] = limit
-        if (by_level[factor.codes] != limit).any():
-            return False
-    return True
+    return constant_within(factor.codes, bracket.lo) and constant_within(factor.codes, bracket.hi)

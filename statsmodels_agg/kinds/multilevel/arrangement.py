@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from statsmodels_agg._groups import any_of_each, sorted_by
 from statsmodels_agg._typing import IntArray
 from statsmodels_agg.errors import UnsupportedError
-from statsmodels_agg.likelihood.elimination import GroupLayout, sorted_by
+from statsmodels_agg.likelihood.elimination import GroupLayout
 from statsmodels_agg.likelihood.multilevel.crossed import Crossing
 from statsmodels_agg.likelihood.multilevel.nested import Hierarchy
 from statsmodels_agg.likelihood.multilevel.rows import Groups
@@ -25,8 +26,7 @@ class RandomFactor(NamedTuple):
 
     def parents(self, outer: "RandomFactor") -> IntArray | None:
         """Return the outer factor's group for each of these groups, if each lies within one."""
-        parents = np.zeros(self.size, dtype=np.int32)
-        parents[self.codes] = outer.codes
+        parents = any_of_each(self.codes, outer.codes, self.size).astype(np.int32, copy=False)
         return parents if self.size >= outer.size and np.array_equal(parents[self.codes], outer.codes) else None
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from statsmodels_agg._coded import take_rows
+from statsmodels_agg._groups import totals_by
 from statsmodels_agg._threads import serial_blas
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.design import Design
@@ -21,7 +22,6 @@ from statsmodels_agg.kinds.multilevel.arrangement import Arrangement, RandomFact
 from statsmodels_agg.kinds.multilevel.brackets import MultilevelBrackets
 from statsmodels_agg.kinds.multilevel.dataset import MultilevelDataset
 from statsmodels_agg.kinds.rows import SampleDataset
-from statsmodels_agg.likelihood.elimination import totals_by
 from statsmodels_agg.likelihood.multilevel.crossed import Crossing
 from statsmodels_agg.likelihood.multilevel.objective import GroupedRows
 from statsmodels_agg.limits import MAX_QUADRATURE_NODES, MAX_QUADRATURE_POINTS

@@ -5,9 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
+from statsmodels_agg._groups import totals_by
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.errors import EstimationError
-from statsmodels_agg.likelihood.elimination import GroupInformation, GroupLayout, totals_by
+from statsmodels_agg.likelihood.elimination import GroupInformation, GroupLayout
 from statsmodels_agg.likelihood.multilevel.rows import (
     MODE_ITERATIONS,
     ROUNDING,
