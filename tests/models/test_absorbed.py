@@ -308,3 +308,17 @@ def test_a_dummy_found_only_in_dropped_groups_is_named(frame, alone):
 def test_fixest_spellings_are_explained(frame, formula, advice):
     with pytest.raises(ValueError, match=advice):
         smaf.ologit(formula, frame)
+
+
+def test_average_effects_cover_with_a_rare_outcome():
+    group, scores = np.repeat(np.arange(1000), 8), []
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        effect = rng.normal(size=1000)[group]
+        x = rng.normal(size=group.size) + 0.4 * effect
+        p = expit(x + effect - 4)
+        data = pd.DataFrame({"y": 1 * (rng.random(group.size) < p), "x": x, "g": group})
+        top = smaf.ologit("y ~ x | g", data).fit().margins("x").to_frame().iloc[-1]
+        scores.append((top.estimate - np.mean(p * (1 - p))) / top.std_err)
+    assert np.mean(np.abs(scores) < 1.96) >= 0.9
+    assert np.mean(np.square(scores)) > 0.5

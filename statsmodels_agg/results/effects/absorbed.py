@@ -21,6 +21,8 @@ from statsmodels_agg.results.effects.scenarios import Scenario
 _STEP, _INFINITE = 1e-3, 1e9
 #: An expansion in an effect's error means nothing once that error spans the whole scale of the link.
 _MOST_VARIANCE = 25.0
+#: Only a row that is alone in its group has much more leverage than one of a pair.
+_MOST_LEVERAGE = 0.7
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -43,7 +45,7 @@ class AbsorbedPredictor(Predictor):
             errors[2, :-2] = shares * variances / 2
             # Beyond the slopes' own remaining bias, average effects fall short by about this much.
             slopes, remaining = plain.family.positions("slope"), np.zeros(plain.theta.size)
-            remaining[slopes] = estimate.share**2 * plain.theta[slopes]
+            remaining[slopes] = max(estimate.share**2, _shortfall(data, point, variances)) * plain.theta[slopes]
             plain = replace(plain, covariance=plain.covariance + np.outer(remaining, remaining))
         return cls(**vars(plain), data=data, point=point, errors=errors)
 
@@ -70,6 +72,19 @@ class AbsorbedPredictor(Predictor):
         following = solved.T @ point.reduced.sides[:, : len(point.coefficients.table)]
         own = by_effect.T @ solved * self.data.typical_sampling_weight
         return np.hstack([super().root(gradients[:, :size] - point.coefficients.pull(following)), covariance_root(own)])
+
+
+def _shortfall(data: AbsorbedRows, point: ProfilePoint, variances: FloatArray) -> float:
+    """Return a share of the slopes that covers what a corrected average effect still lacks, from the leverages h.
+
+    Fitting the effects shrinks a row's p(1 - p) by 1 - h, and the correction multiplies it by only 1 + h. So the loss
+    is large where groups are short, or where one row holds most of a group's information, as with a rare outcome.
+    Rows at middle levels lose far less; the allowance for them, and the factor, come from simulations.
+    """
+    information, y, weights = np.maximum(point.row_information, 0.0), data.rows.y, data.rows.unit_weights
+    squares = np.minimum(information / weights * variances, _MOST_LEVERAGE) ** 2
+    at_ends = np.average((y == 0) | (y == y.max()), weights=weights)
+    return float(2 * at_ends**2 * np.average(squares / (1 - squares), weights=information))
 
 
 class _CorrectedSurface(Surface):
