@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Callable, Collection
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from statsmodels_agg.errors import listing
 
 #: `pandas.cut` lowers the first limit a little. Down to this share of the upper limit, a negative one counts as zero.
 _ABOUT_ZERO = -0.01
+#: More numbers than this among labels are exact answers, and no part of the scheme of brackets.
+_FEW_NUMBERS = 30
 
 
 def binned(
@@ -93,6 +96,9 @@ def column_limits(
     readings = {reading[0]: reading for reading in known}
     if new := [text for text in texts if text not in readings]:
         beside = [*readings, *(item for item in coded.levels if isinstance(item, str) and item not in missing)]
+        # A spreadsheet stores the "0" beside "1-2" as a number.
+        numbers = [item for item in found if isinstance(item, Real) and float(item).is_integer()]
+        beside += [f"{item:.0f}" for item in numbers] * (len(numbers) <= _FEW_NUMBERS)
         readings |= {reading[0]: reading for reading in read_labels(new, beside)}
 
     def limits(item: Any) -> tuple[Any, Any]:

@@ -19,6 +19,7 @@ from statsmodels_agg.design.mask import RowMask, Sample, apply_subset
 from statsmodels_agg.design.other_rows import judged
 from statsmodels_agg.design.outcome import Outcome, code_brackets, code_outcome
 from statsmodels_agg.design.parsing import names_read
+from statsmodels_agg.design.printed import check_printed
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.schema import Schema
 from statsmodels_agg.design.subset import condition_codes, holds, parse_conditions
@@ -205,6 +206,8 @@ def select(frame: pd.DataFrame, request: Request) -> Selection:
     rows = CompleteRows.of(frame, request)
     sample = rows.sample
     sample.check_rows_left(rows.missing)
+    if sample.wide:
+        check_printed(sample, rows.outcome, names_read(rows.formula.codes))
     totals = rows.outcome.counts(sample.weights)
     outcome = Outcome.of(rows.formula.outcome, rows.outcome, totals, counted=sample.freq_weights is not None)
     factors, values = {}, {}
@@ -288,6 +291,8 @@ def _variables(mask: RowMask, names: Iterable[str], namespace: Mapping[str, Any]
             variables[name] = (
                 pd.Series(column, mask.index) if isinstance(column, np.ndarray) and column.ndim == 1 else column
             )
+        elif name not in namespace and name in mask.table.index.names:
+            raise ValueError(f"{name!r} is in the data's index. Make it a column, with data.reset_index().")
     return {name: standard_column(column) for name, column in variables.items()}
 
 

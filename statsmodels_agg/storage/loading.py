@@ -1,8 +1,13 @@
 """Opening a saved summary or fit."""
 
+import bz2
+import gzip
 import io
+import lzma
 import os
 import pickle
+import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +15,14 @@ from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.io import saved
 from statsmodels_agg.io.archive import NewerFormatError, read_archive
 from statsmodels_agg.storage import migration
+
+#: How the files start that joblib and pandas compress, and what unpacks each.
+_PACKED: dict[bytes, Callable[[bytes], bytes]] = {
+    b"\x1f\x8b": gzip.decompress,
+    b"\x78": zlib.decompress,
+    b"BZh": bz2.decompress,
+    b"\xfd7zXZ": lzma.decompress,
+}
 
 
 def load(path: Any, *, allow_pickle: bool = False) -> Any:
@@ -56,6 +69,13 @@ def load_pickle(path: Any) -> Any:
 
 def _read(file: Any, name: str, trusted: bool) -> Any:
     opening = file.read(len(saved.OPENING))
+    for start, unpack in _PACKED.items():
+        if trusted and opening.startswith(start):
+            try:
+                unpacked = unpack(opening + file.read())
+            except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError) as error:
+                raise ValueError(f"{name} is damaged, or is not a saved summary or fit: {error}.") from error
+            return _read(io.BytesIO(unpacked), name, trusted)
     if opening != saved.OPENING and opening.startswith(pickle.PROTO if not trusted else (pickle.PROTO, b"c", b"(")):
         if trusted:
             return migration.unpickle(opening + file.read())

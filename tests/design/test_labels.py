@@ -113,3 +113,8 @@ def test_logarithms():
     for label, place in [("0", "the value 0"), ("-5 to 5", "the bracket from -5 to 5")]:
         with pytest.raises(ValueError, match=place):
             binned(pd.Series([label, "5-10"]), log=True)
+
+
+def test_a_number_among_labels_is_read_like_its_text():
+    ours, text = (binned(pd.Series([none, "1-2", "3+"], dtype=object)) for none in (0, "0"))
+    assert_array_equal([ours.lo, ours.hi], [text.lo, text.hi])

@@ -1,11 +1,14 @@
 """Fits that version 0.1 pickled open whole, and agree with what that version made of them."""
 
+import bz2
+import gzip
 import io
 import json
 import lzma
 import os
 import pickle
 import shutil
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -80,3 +83,14 @@ def test_what_autofit_added_is_kept():
     steps = sma.load_pickle(opened(FIXTURES / "release-0.1" / "autofit.pickle.xz")).autofit_steps
     assert set(steps.index) == {"x", "z", "g"}
     assert np.isfinite(steps["pvalue"]).all()
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, zlib.compress, bz2.compress, lzma.compress])
+def test_a_compressed_pickle_opens_if_it_is_trusted(pack):
+    pickled = opened(next(path for path in FILES if path.parent.name != "release-0.1")).read()
+    ours, plain = (sma.load(io.BytesIO(data), allow_pickle=True) for data in (pack(pickled), pickled))
+    assert_allclose(ours.params, plain.params)
+    with pytest.raises(ValueError, match="not a saved"):
+        sma.load(io.BytesIO(pack(pickled)))
+    with pytest.raises(ValueError, match="damaged"):
+        sma.load(io.BytesIO(pack(pickled)[:200]), allow_pickle=True)

@@ -155,3 +155,36 @@ def test_the_numbered_columns_of_a_crosstab(table, left):
         ours.get_prediction(numbered, average=True).summary_frame(),
         named.get_prediction(table, average=True).summary_frame(),
     )
+
+
+@pytest.fixture
+def printed():
+    counts = {"no": [21, 11, 7, 30, 9, 8], "yes": [30, 71, 96, 35, 66, 80]}
+    return pd.DataFrame({"sex": np.repeat(["Men", "Women"], 3), "age": [20, 40, 60] * 2, **counts})
+
+
+def test_a_heading_that_is_not_repeated_loses_no_rows(printed, tmp_path):
+    blank = printed.assign(sex=printed.sex.mask(printed.sex.duplicated()))
+    blank.to_csv(tmp_path / "a.csv", index=False)
+    for data in (blank, tmp_path / "a.csv"):
+        with pytest.raises(ValueError, match="ffill"):
+            smaf.ologit("counts(no, yes) ~ sex", data)
+        assert smaf.ologit("counts(no, yes) ~ sex", data, subset="`sex`.notna()").fit().nobs == 116
+    gap = printed.assign(sex=printed.sex.mask(printed.index == 1))
+    assert smaf.ologit("counts(no, yes) ~ sex", gap).fit().nobs == 382
+
+
+def test_totals_are_not_counted_again(printed):
+    both = printed.groupby("age", as_index=False)[["no", "yes"]].sum().assign(sex="Both sexes")
+    table = pd.concat([both, printed])
+    for right in ("age", "age + sex"):
+        with pytest.raises(ValueError, match="count twice"):
+            smaf.ologit(f"counts(no, yes) ~ {right}", table)
+    for subset in ("`sex` != 'Both sexes'", "sex == 'Both sexes'"):
+        assert smaf.ologit("counts(no, yes) ~ age", table, subset=subset).fit().nobs == 464
+    assert smaf.ologit("counts(no, yes) ~ sex", printed.replace("Men", "Both")).fit().nobs == 464
+
+
+def test_a_covariate_in_the_index_is_pointed_out(printed):
+    with pytest.raises(ValueError, match="reset_index"):
+        smaf.ologit("counts(no, yes) ~ sex", printed.set_index("sex"))
