@@ -1,7 +1,9 @@
 """The plain record of a fit, and the base of every kind of results."""
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -18,6 +20,8 @@ from statsmodels_agg.results import fit_statistics, prediction
 
 if TYPE_CHECKING:
     from statsmodels_agg.models.base import LogitModel
+
+_DOCUMENTS = (".docx", ".xlsx", ".tex", ".html", ".md", ".csv")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -61,6 +65,11 @@ class SavedResults(Saveable):
         An earlier file at that path is replaced only once the new one is complete. The file holds the columns that
         the model used, unless `remove_data` first removes them from these results.
         """
+        if isinstance(fname, str | os.PathLike) and Path(fname).suffix.lower() in _DOCUMENTS:
+            raise ValueError(
+                f"save() stores the fit itself, which no reader of {Path(fname).suffix} files could open. For a table, "
+                "use summary().save(path) or summary_table([fit]).save(path)."
+            )
         if remove_data:
             self.remove_data()
         write(self, fname)

@@ -175,8 +175,6 @@ def test_a_joint_test_drops_the_level_that_the_others_imply(data, build):
     assert test.pvalue == pytest.approx(stats.chi2.sf(test.statistic, 3))
     assert_allclose(contrast.wald_test(by="level")["pvalue"], contrast.to_frame()["pvalue"])
     assert contrast.wald_test((np.eye(4)[:3], m)).statistic == pytest.approx(0, abs=1e-12)
-    rebuilt = contrast.with_estimates(contrast.estimate, contrast.cov_params(), np.inf)
-    assert rebuilt.wald_test().pvalue == pytest.approx(test.pvalue, rel=1e-5)
 
 
 def test_a_joint_test_over_several_cells_is_not_misled_by_curvature(data):
@@ -190,6 +188,52 @@ def test_a_joint_test_over_several_cells_is_not_misled_by_curvature(data):
         smaf.ologit(SIMPLE, data).fit().margins(at={"b": [0, 1], "x": [-1, 0, 1]}).contrast("b").wald_test().pvalue
         < 0.05
     )
+
+
+def test_a_joint_test_does_not_depend_on_a_rare_reference():
+    rng, n = np.random.default_rng(2), 4000
+    g = np.where(np.arange(n) < 6, "a", rng.choice(["b", "c"], n))
+    frame = pd.DataFrame({"g": g, "x": rng.normal(size=n)})
+    res = smaf.ologit("y ~ g + x", frame.assign(y=np.digitize(rng.logistic(frame.x + (g == "c")), [-1, 1]))).fit()
+    top = res.margins(at={"g": ["b", "a", "c"]}).select(level=2)
+    plain = top.contrast("g")
+    expected = plain.estimate @ np.linalg.solve(plain.cov_params(), plain.estimate)
+    for test in (
+        res.margins("g").select(level=2).wald_test(),
+        top.contrast("g", reference="a").wald_test(),
+        top.contrast("g", kind="sequential").wald_test(),
+        top.wald_test([[1, -1, 0], [0, -1, 1]]),
+    ):
+        assert (test.statistic, test.df_denom) == (pytest.approx(expected), 2)
+
+
+def test_joint_tests_hold_their_size_with_a_rare_level(data):
+    """Counting the directions that curvature adds, about a third of these true nulls would be rejected."""
+    rng, pvalues = np.random.default_rng(0), []
+    frame = data.assign(h=np.where(data.index < 8, 2, data.b))
+    for _ in range(40):
+        res = smaf.ologit("y ~ x + C(h)", frame.assign(y=np.digitize(rng.logistic(data.x), [-1, 0, 1]))).fit()
+        effects, gaps = res.margins("h"), res.margins(at="h").contrast("h")
+        tests = [one.wald_test() for one in (effects, gaps, res.get_margeff(variables="h").margins, gaps.select(h=2))]
+        assert [test.df_denom for test in tests[:3]] == [2, 2, 2]
+        pvalues.append([test.pvalue for test in tests])
+    assert np.mean(np.array(pvalues) < 0.05, axis=0).max() <= 0.1
+
+
+def test_words_lists_and_rounded_values(data, fit):
+    asked = fit.margins({"x": [1, 2, ("min", "mean")]})
+    singly = [fit.margins({"x": one}).estimate for one in (1, 2, (data.x.min(), data.x.mean()))]
+    assert_allclose(asked.estimate, np.concatenate(singly))
+    assert_allclose(
+        fit.margins(at={"x": np.linspace(0, 1, 11)}).select(x=0.3).estimate, fit.margins(at={"x": 0.3}).estimate
+    )
+
+
+def test_a_renamed_variable_takes_no_others_column(data):
+    res = smaf.ologit("y ~ level + level_", data.assign(level=data.x, level_=data.b)).fit()
+    grid = res.margins(at={"level": [0, 1, 2]}, by="level_")
+    assert list(grid.index) == ["level__", "level_", "level"]
+    assert grid.curves == ("level__",)
 
 
 def test_survey_margins_use_the_designs_degrees_of_freedom(data):
@@ -266,6 +310,9 @@ def test_a_histogram_has_groups_only_of_what_it_holds_exactly(data):
         (lambda res: res.margins(at={"b": 1}).contrast("b"), "nothing to compare"),
         (lambda res: res.margins(by="b").wald_test(), "contrast"),
         (lambda res: res.margins("x").combine({"all": range(4)}).wald_test(), "nothing to test"),
+        (lambda res: res.margins("x", method="eydx").combine({"top": [2, 3]}), "do not add up"),
+        (lambda res: res.margins().contrast("level").combine({"top": [2, 3]}), "do not add up"),
+        (lambda res: res.margins({"x": 1}, method="dyex"), "a discrete change is not"),
         (lambda res: res.margins(over="b"), "unexpected keyword argument 'over'"),
     ],
 )

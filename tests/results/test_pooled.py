@@ -198,3 +198,16 @@ def test_what_has_no_pooled_form(fits, pooled):
         pooled.compare_lr_test(pooled)
     with pytest.raises(sma.UnsupportedError, match="same margins"):
         pooled.margins(at="g", by="x", subset="x > 2.5")
+
+
+def test_the_mean_of_an_imputed_variable_is_one_number(completed, pooled):
+    mean = np.mean([frame.x.mean() for frame in completed])
+    ours, theirs = (pooled.margins(at={"x": [value, 2], "g": "a"}).to_frame() for value in ("mean", mean))
+    pd.testing.assert_frame_equal(ours, theirs)
+
+
+def test_a_fit_is_not_saved_under_the_name_of_a_document(fits, pooled, tmp_path):
+    for results in (fits[0], pooled):
+        with pytest.raises(ValueError, match=r"summary\(\).save"):
+            results.save(tmp_path / "table.docx")
+    assert not list(tmp_path.iterdir())

@@ -89,6 +89,8 @@ class Averages(NamedTuple):
     """
 
     names: tuple[str, ...]
+    quantities: Sequence[Quantity]
+    grid: Sequence[Mapping[str, Any]]
     groups: list[Key]
     values: FloatArray
     root: FloatArray
@@ -161,7 +163,8 @@ def averages(
     left_out = 1 - weights / np.array([passes[0][key].total for key in groups])
     weights = np.where(weights > 0, weights, np.nan)[..., None]
     root = predictor.root((gradients / weights[..., None]).reshape(values.size, -1)).reshape(*values.shape, -1)
-    return Averages(names, groups, values / weights, root, left_out > 1e-12, notes + _crossing_notes(left_out.max()))
+    notes += _crossing_notes(left_out.max())
+    return Averages(names, quantities, grid, groups, values / weights, root, left_out > 1e-12, notes)
 
 
 def _block_rows(predictor: Predictor, by_row: bool, quantity: Quantity) -> int:

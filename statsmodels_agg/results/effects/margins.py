@@ -1,10 +1,12 @@
 """Labelled estimates with one joint covariance: their contrasts, tests and summary."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations, pairwise
-from typing import TYPE_CHECKING, Any
+from math import ceil, isclose
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,7 +19,7 @@ from statsmodels_agg.errors import UnsupportedError, listing
 from statsmodels_agg.inference.hypothesis import Verdict, quadratic_test
 from statsmodels_agg.limits import check_memory
 from statsmodels_agg.results.effects import drawing
-from statsmodels_agg.results.effects.predictor import covariance_root, standard_errors
+from statsmodels_agg.results.effects.predictor import standard_errors
 from statsmodels_agg.results.figures import column_label
 from statsmodels_agg.results.hypotheses import wald_result
 from statsmodels_agg.results.layout import Report, ShownAsSummary, Table
@@ -34,6 +36,19 @@ _CONSTANT = 1e-7
 _REDUNDANT = 1e-6
 #: Across several cells, a direction that varies less than this is mostly curvature, which the delta method misses.
 _CURVED = 0.1
+#: The greatest and the least p-value that earn a star in a table.
+_SUGGESTIVE, _DECISIVE = 0.1, 0.001
+
+
+class Channel(NamedTuple):
+    """The parameters without which a variable has no effect, shared among this many contrasts of its levels."""
+
+    names: frozenset[str]
+    contrasts: int = 1
+
+    def constraints(self, contrasts: int) -> int:
+        """Return how many constraints on the parameters make this many of the contrasts zero."""
+        return ceil(len(self.names) * min(contrasts / self.contrasts, 1) - 1e-9)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,11 +68,19 @@ class Margins(ShownAsSummary):
         What is estimated, such as "Average probabilities".
     probabilities : bool
         Whether the estimates are probabilities. Their intervals then stay inside [0, 1].
+    additive : bool
+        Whether the estimate for a set of the outcome's levels is the sum of theirs.
     bases : dict
         For each name that was contrasted with one of its values, that value.
     curves : tuple of str
         The names whose values lie on a numeric scale, which a plot joins by lines.
     notes : tuple of str
+    parts : sparse matrix or None
+        Each estimate's weights on the averages that it compares; None if each is an average of its own.
+    coefficients : dict
+        What each ("variable", effect) and each ("at", name) acts through.
+    contrasted : frozenset of str
+        The names whose values have been compared.
     """
 
     index: pd.DataFrame
@@ -66,14 +89,14 @@ class Margins(ShownAsSummary):
     df: Any = np.inf
     title: str = "Margins"
     probabilities: bool = False
+    additive: bool = True
     bases: Mapping[str, Any] = field(default_factory=dict)
     curves: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     results: "LogitResults | None" = None
-
-    def with_estimates(self, estimate: FloatArray, covariance: FloatArray, df: Any) -> "Margins":
-        """Return other estimates of the same quantities, such as pooled ones."""
-        return replace(self, estimate=estimate, root=covariance_root(np.asarray(covariance)), df=df)
+    parts: Any = None
+    coefficients: Mapping[tuple[str, Any], Channel] = field(default_factory=dict)
+    contrasted: frozenset[str] = frozenset()
 
     @cached_property
     def std_err(self) -> FloatArray:
@@ -120,6 +143,7 @@ class Margins(ShownAsSummary):
         root[constant] = 0.0
         estimate[constant & (abs(estimate) <= _CONSTANT * (abs(matrix) @ abs(self.estimate)))] = 0.0
         df = np.minimum.reduceat(self.df[matrix.indices], matrix.indptr[:-1]) if np.ndim(self.df) else self.df
+        changes["parts"] = matrix if self.parts is None else matrix @ self.parts
         return replace(self, index=index.reset_index(drop=True), estimate=estimate, root=root, df=df, **changes)
 
     def coded(self, name: str) -> tuple[IntArray, list[Any]]:
@@ -136,7 +160,11 @@ class Margins(ShownAsSummary):
     def _find(self, name: str, wanted: Any) -> list[int]:
         values = self.coded(name)[1]
         listed = list(wanted) if np.ndim(wanted) else [wanted]
-        for value in listed:
+        for i, value in enumerate(listed):
+            if isinstance(value, float) and value not in values:
+                # A grid holds 0.30000000000000004, and tables print ten digits.
+                near = (one for one in values if isinstance(one, float) and isclose(one, value))
+                listed[i] = value = next(near, value)
             if value not in values:
                 raise ValueError(f"{name!r} has no value {value!r} here; its values are {listing(values, 20)}.")
         return [values.index(value) for value in listed]
@@ -199,10 +227,16 @@ class Margins(ShownAsSummary):
             curves = tuple(curve for curve in curves if curve != name)
         title = f"{self.title}, then by {name}" if ": differences by " in self.title else None
         title = title or f"{self.title}: differences by {name}"
-        return self._across(name, sums, title=title, probabilities=False, bases=bases, curves=curves)
+        changes = {"additive": self.additive and name != "level", "contrasted": self.contrasted | {name}}
+        return self._across(name, sums, title=title, probabilities=False, bases=bases, curves=curves, **changes)
 
     def combine(self, levels: Mapping[Any, Sequence[Any]]) -> "Margins":
         """Return the sums over sets of the outcome's levels, as in ``combine({"agree": [4, 5]})``."""
+        if not self.additive:
+            raise UnsupportedError(
+                "These estimates do not add up over levels, as probabilities and changes in them do. Use combine "
+                "before a contrast of 'level', and with method='dydx' or 'dyex'."
+            )
         sums = [(label, dict.fromkeys(self._find("level", own), 1.0)) for label, own in levels.items()]
         if not (sums and all(weights for _, weights in sums)):
             raise ValueError("combine needs some levels for each label, as in {'agree': [4, 5]}.")
@@ -220,8 +254,45 @@ class Margins(ShownAsSummary):
     def _take(self, rows: IntArray) -> "Margins":
         return self.mapped(sparse.identity(len(self.index), format="csr")[rows], self.index.iloc[rows])
 
-    def verdict(self, target: FloatArray | float = 0.0) -> Verdict:
+    @property
+    def _most_directions(self) -> int | None:
+        """How many constraints on the coefficients make all the estimates zero, if that is known.
+
+        Under that null the estimates vary in no more directions; any others in their covariance are curvature.
+        """
+        counts = [
+            self.coefficients["at", name].constraints(self.index[name].nunique())
+            for name in self.contrasted
+            if ("at", name) in self.coefficients
+        ]
+        if "variable" in self.contrasted:
+            effects: list[Channel | None] = [own for (kind, _), own in self.coefficients.items() if kind == "variable"]
+        else:
+            effects = [self.coefficients.get(("variable", one)) for one in set(self.index.get("variable", ()))]
+        if known := Counter(filter(None, effects)):
+            total = sum(own.constraints(count) for own, count in known.items())
+            counts.append(min(total, len(frozenset().union(*(own.names for own in known)))))
+        return max(counts, default=0) or None
+
+    @property
+    def _is_one_cell(self) -> bool:
+        return not self._cells(self.index.columns.drop("level", errors="ignore")).any()
+
+    def verdict(self, target: FloatArray | float = 0.0, most: int | None = None) -> Verdict:
         """Test that all the estimates equal the target. Those that the others imply add no degrees of freedom."""
+        figures = np.column_stack([self.estimate - target, self.root])
+        if self.parts is not None:
+            _change_noisy_references(figures, self.parts)
+        restated = replace(self, estimate=figures[:, 0], root=figures[:, 1:])
+        bounded = restated._against_zero(None if np.any(target) else most or self._most_directions)
+        if not self._is_one_cell:
+            return bounded
+        # The usual test of one contrast stands, unless curvature is what makes it significant.
+        usual = restated._against_zero(None)
+        return bounded if usual.pvalue < _SUGGESTIVE and bounded.pvalue > max(usual.pvalue, _DECISIVE) else usual
+
+    def _against_zero(self, most: int | None) -> Verdict:
+        """Test the leading principal components of the standardised estimates, up to this many."""
         if self.results is not None:
             self.results.check_testable()
         if np.isnan(self.estimate).any():
@@ -231,9 +302,8 @@ class Margins(ShownAsSummary):
             raise UnsupportedError("The model fixes these estimates whatever the data, so there is nothing to test.")
         sizes = self.std_err[varying]
         directions, lengths, _ = np.linalg.svd(self.root[varying] / sizes[:, None], full_matrices=False)
-        several = self._cells(self.index.columns.drop("level", errors="ignore")).any()
-        kept = lengths > (_CURVED if several else _REDUNDANT)
-        scores = ((self.estimate - target)[varying] / sizes) @ directions[:, kept] / lengths[kept]
+        kept = np.flatnonzero(lengths > (_REDUNDANT if self._is_one_cell else _CURVED))[:most]
+        scores = (self.estimate[varying] / sizes) @ directions[:, kept] / lengths[kept]
         groups = self.results.covariance.df if self.results is not None else np.min(self.df)
         grouped = groups if groups is not None and groups < np.inf else None
         return quadratic_test(scores, np.eye(scores.size), grouped, use_f=np.min(self.df) < np.inf)
@@ -243,7 +313,8 @@ class Margins(ShownAsSummary):
         """Test that all the estimates are zero.
 
         Estimates that follow from the others, as the last level's does because probabilities sum to one, are not
-        counted in the degrees of freedom. Over several variables, values or groups, nor are those that nearly do.
+        counted in the degrees of freedom. Over several variables, values or groups, nor are those that nearly do,
+        and the degrees of freedom are at most the number of coefficients behind the estimates.
 
         Parameters
         ----------
@@ -256,11 +327,10 @@ class Margins(ShownAsSummary):
             if by is not None:
                 raise ValueError("Give r_matrix or by=, not both.")
             matrix, target = linear_constraint([f"m{i}" for i in range(len(self.index))], r_matrix)
-            constraints = self.mapped(
-                sparse.csr_matrix(matrix),
-                pd.DataFrame({"cell": np.arange(len(matrix)) // self.index["level"].nunique()}),
-            )
-            return wald_result(constraints.verdict(target))
+            cells = self._cells(self.index.columns.drop("level"))
+            compared = pd.DataFrame({"cells": [frozenset(cells[row != 0]) for row in matrix]})
+            constraints = self.mapped(sparse.csr_matrix(matrix), compared, coefficients={})
+            return wald_result(constraints.verdict(target, self._most_directions))
         if self.probabilities:
             raise UnsupportedError(
                 "No probability is zero, so there is nothing to test. To test that they are equal across a name's "
@@ -299,6 +369,32 @@ class Margins(ShownAsSummary):
         return Report(top, table, notes=[*self.notes, *self.results.notes])
 
     plot = drawing.plot
+
+
+def _change_noisy_references(figures: FloatArray, parts: Any) -> None:
+    """Restate, in place, the comparisons that share an imprecise reference. A row is an estimate and then its root.
+
+    Against a rare level r, the contrasts a - r and b - r are almost collinear, and a joint test would take their
+    difference for curvature and leave it out. The same hypothesis as a - r and b - a has no such direction.
+    """
+    parts = parts.tolil()
+    rows = [{k: w for k, w in zip(*row, strict=True) if w} for row in zip(parts.rows, parts.data, strict=True)]
+    users: dict[int, list[int]] = {}
+    for i, row in enumerate(rows):
+        for part in row:
+            users.setdefault(part, []).append(i)
+    errors = standard_errors(figures[:, 1:])
+    for part, listed in users.items():
+        sharing = sorted((i for i in listed if part in rows[i]), key=errors.__getitem__)
+        for i in sharing[1:]:
+            pivot, own = rows[sharing[0]], rows[i]
+            ratio = own[part] / pivot[part]
+            weights = {k: w for k in own | pivot if (w := own.get(k, 0.0) - ratio * pivot.get(k, 0.0))}
+            restated = figures[i] - ratio * figures[sharing[0]]
+            error = np.linalg.norm(restated[1:])
+            # A comparison of more averages than before could be a difference of differences, which is curvature.
+            if len(weights) <= len(own) and _REDUNDANT * errors[i] < error < errors[i] / 2:
+                rows[i], figures[i], errors[i] = weights, restated, error
 
 
 def in_order(values: Sequence[Any], order: Sequence[Any]) -> Any:

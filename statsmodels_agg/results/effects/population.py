@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from statsmodels_agg._keywords import check_choice, suggestion
+from statsmodels_agg._keywords import suggestion
 from statsmodels_agg._threads import slices
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design import Bracket, Factor, to_coded
@@ -265,7 +265,6 @@ class Population:
 
     def centre(self, target: str, which: str) -> float:
         """Return a continuous target's weighted "mean" or "median" in the fitted rows."""
-        check_choice(f"A word for the value of {target!r}", which, ("mean", "median"))
         parts = partial(self.fitted._numbers, [target])
         return float((means(parts()) if which == "mean" else medians(parts))[target])
 

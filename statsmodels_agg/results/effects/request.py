@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from statsmodels_agg._keywords import check_choice
 from statsmodels_agg.errors import UnsupportedError, listing
 from statsmodels_agg.limits import MAX_GRID_POINTS
 from statsmodels_agg.results.effects.engine import Averages, Changes, Predicted, Quantity, Slope, averages
-from statsmodels_agg.results.effects.margins import FIGURES, Margins, degrees_of_freedom, in_order
+from statsmodels_agg.results.effects.margins import FIGURES, Channel, Margins, degrees_of_freedom, in_order
 from statsmodels_agg.results.effects.population import Population, population_of, targets_of
 from statsmodels_agg.results.effects.predictor import Predictor, predictor_of
 from statsmodels_agg.results.effects.variables import checked_settings, plain_factor, without_limits
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 PLACES = {"overall": "averaged over the rows", "mean": "at the means", "median": "at the medians", "zero": "at zero"}
 METHODS = {"dydx": "dy/dx", "eyex": "d(lny)/d(lnx)", "dyex": "dy/d(lnx)", "eydx": "d(lny)/dx"}
+SUMMARIES = ("mean", "median", "min", "max")
 _AMOUNTS = ("slope", "unit", "sd", "range", "pairwise")
 
 
@@ -52,8 +54,8 @@ def margins(
         its reference to each other level. A dict asks for discrete changes: "unit", "sd" or a number (added to each
         row's own value), "range", ``(from, to)``, "pairwise" for a factor, "slope", or a list of these.
     at : dict, str, list or frame, optional
-        Set variables to every combination of these values, for every row. A number may be "mean" or "median", and
-        names alone stand for all their values. A frame, or a list of dicts, gives one scenario in each row.
+        Set variables to every combination of these values, for every row. A number may be "mean", "median", "min" or
+        "max", and names alone stand for all their values. A frame, or a list of dicts, gives one scenario in each row.
     by : column name, Series, or a list of these, optional
         Average within the groups that these columns form. They need not be in the formula.
     subset : condition, column name or Series, optional
@@ -101,6 +103,13 @@ def margins(
     quantities: list[Quantity] = [Predicted()]
     if variables is not None:
         quantities = list(_effects(predictor, population, variables, centered, self.facts.nobs, notes))
+    if method.endswith("ex") and any(
+        isinstance(one, Changes) and one.target in population.continuous for one in quantities
+    ):
+        raise ValueError(
+            f"method={method!r} is a slope in the logarithm of a variable, which a discrete change is not. Use "
+            "'dydx' for the change in a probability, or 'eydx' for that in its logarithm."
+        )
     population = population.within(by, subset)
     if both := [name for name in population.subgroups.by if name in settings]:
         raise ValueError(
@@ -121,18 +130,28 @@ def labelled(
 ) -> Margins:
     """Return the engine's averages as margins; `settings` has a column of labels for the grid's points."""
     effects, notes, columns = bool(found.names[0]), list(found.notes), {}
+    labels: dict[str, str] = {}
     orders = population.subgroups.orders(found.groups)
     groups = dict(zip(orders, zip(*found.groups, strict=True), strict=True))
     axes = ({"variable": found.names} if effects else {}, settings, groups, {"level": predictor.outcomes})
     for axis, places in zip(axes, np.indices(found.values.shape).reshape(4, -1), strict=True):
         for name, values in axis.items():
-            label = name + "_" * ((axis is settings or axis is groups) and name in ("variable", "level", *FIGURES))
+            label = name
+            if (axis is settings or axis is groups) and name in ("variable", "level", *FIGURES):
+                while label == name or label in settings or label in groups:
+                    labels[name] = label = label + "_"
             notes += [f"The variable {name!r} is called {label!r} here."] * (label != name)
             order = orders[name] if axis is groups else list(dict.fromkeys(values))
             columns[label] = in_order([values[i] for i in places], order)
     what = "effects" if effects else "probabilities" if predictor.probabilities else "predictions"
     what += f" ({METHODS[method]})" * (method != "dydx")
-    numeric = [name for name, values in groups.items() if len(set(values)) > 2 and name not in population.discrete]
+    curves = [name for name in settings if name in population.continuous]
+    curves += [name for name, values in groups.items() if len(set(values)) > 2 and name not in population.discrete]
+    moved = {name: found.grid[0] if name == "scenario" else [name] for name in settings}
+    coefficients: dict[tuple[str, Any], Channel]
+    coefficients = {("at", labels.get(name, name)): _channel(predictor, *inputs) for name, inputs in moved.items()}
+    for effect in (one for one in found.quantities if isinstance(one, Slope | Changes)):
+        coefficients |= dict.fromkeys(product(["variable"], effect.names), _channel(predictor, effect.target))
     return Margins(
         pd.DataFrame(columns),
         found.values.ravel(),
@@ -140,9 +159,45 @@ def labelled(
         degrees_of_freedom(results),
         f"Average {what}" if others == "overall" else f"{what.capitalize()} {PLACES[others]}",
         probabilities=predictor.probabilities and not effects,
-        curves=(*(name for name in settings if name in population.continuous), *numeric),
+        additive=not method.startswith("ey"),
+        curves=tuple(labels.get(name, name) for name in curves),
         notes=tuple(notes),
         results=results,
+        parts=_parts(found) if effects else None,
+        coefficients=coefficients,
+    )
+
+
+def _parts(found: Averages) -> Any:
+    """Return `Margins.parts`: each effect is an average less another, which the changes of one factor share."""
+    size, each = found.values.size, found.values[0].size
+    sources = np.repeat(np.arange(len(found.quantities)), [len(one.names) for one in found.quantities])
+    starts = size + (each * sources[:, None] + np.arange(each)).ravel()
+    columns = np.column_stack([np.arange(size), starts]).ravel()
+    return sparse.csr_matrix((np.tile([1.0, -1.0], size), columns, 2 * np.arange(size + 1)))
+
+
+def _channel(predictor: Predictor, *targets: str) -> Channel:
+    """Return the parameters without which these targets have no effect."""
+    schema, family = predictor.schema, predictor.family
+    if schema.random or schema.offset in targets:  # they may act through more than their coefficients
+        return Channel(frozenset(family.names))
+    codes = {code for code, factor in schema.factors.items() if {code, *factor.expression.variables} & {*targets}}
+    columns = {
+        design.columns[j]
+        for design in filter(None, (schema.design, schema.scale))
+        for term in design.terms
+        if codes.intersection(term.codes)
+        for j in term.columns
+    }
+    names = frozenset(
+        name
+        for name, role, column, _ in family.parameters
+        if column is not None and (family.scale_columns if role == "scale" else family.columns)[column] in columns
+    )
+    only = schema.factors[min(codes)] if len(codes) == 1 else None
+    return Channel(
+        names, len(only.levels) - 1 if only and only.kind == "categorical" and only.expression.is_plain else 1
     )
 
 
@@ -171,11 +226,18 @@ def _grid(population: Population, at: Any) -> tuple[list[dict[str, Any]], dict[s
         _check_size(len(listed))
         for value in listed.drop_duplicates():
             for name, checked in without_limits(schema, checked_settings(schema, {key: value})).items():
-                word = isinstance(checked, str) and name in population.continuous
-                lists.setdefault(name, []).append(population.centre(name, checked) if word else checked)
+                lists.setdefault(name, []).append(_value(population, name, checked))
     _check_size(prod(map(len, lists.values())))
     grid = [dict(zip(lists, values, strict=True)) for values in product(*lists.values())]
     return grid, {name: [point[name] for point in grid] for name in lists}, []
+
+
+def _value(population: Population, name: str, value: Any) -> Any:
+    """Return the value that a word such as "mean" stands for, or any other as it is."""
+    if not (isinstance(value, str) and name in population.continuous):
+        return value
+    check_choice(f"A word for the value of {name!r}", value, SUMMARIES)
+    return population.extent(name)[value == "max"] if value in ("min", "max") else population.centre(name, value)
 
 
 def _check_size(points: int) -> None:
@@ -216,10 +278,10 @@ def _effects(
         raise ValueError("variables is empty.")
     usual = []
     for name, asked in variables.items():
-        words = isinstance(asked, list | tuple) and any(
-            isinstance(one, list | tuple) or one in _AMOUNTS for one in asked
+        several = isinstance(asked, list | tuple) and (
+            len(asked) != 2 or any(isinstance(one, list | tuple) or one in _AMOUNTS for one in asked)
         )
-        amounts = list(asked) if words else [asked]
+        amounts = list(asked) if several and asked else [asked]
         for amount in amounts:
             slope = isinstance(amount, str) and amount == "slope"
             # A variable that acts only through steps has no slope, but it has changes.
@@ -256,6 +318,7 @@ def _change(population: Population, target: str, amount: Any, centered: bool, no
     if np.shape(amount) == (2,):
         known = target in population.variables
         ends = tuple(checked_settings(population.schema, {target: end})[target] if known else end for end in amount)
+        ends = tuple(_value(population, target, end) for end in ends)
         text = " to ".join(f"{end:.6g}" if isinstance(end, float) else str(end) for end in ends)
         return Changes((), target, ends), text, f"a change from {text}"
     if isinstance(amount, str) and amount in ("unit", "sd"):

@@ -1,7 +1,7 @@
 """Predictions and margins, computed in each imputation and then pooled. The functions are methods of the results."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
@@ -17,6 +17,7 @@ from statsmodels_agg.results.effects.margeff import MarginalEffects
 from statsmodels_agg.results.effects.margins import Margins
 from statsmodels_agg.results.effects.predictions import Prediction
 from statsmodels_agg.results.effects.predictor import standard_errors
+from statsmodels_agg.results.effects.request import SUMMARIES
 
 if TYPE_CHECKING:
     from statsmodels_agg.results.pooled.results import PooledResults
@@ -52,16 +53,16 @@ class PooledMargins(Margins):
         assert isinstance(combined, PooledMargins)
         return combined._with_df()
 
-    def verdict(self, target: FloatArray | float = 0.0) -> Verdict:
+    def _against_zero(self, most: int | None) -> Verdict:
         """Apply D1 to as many directions as one imputation determines."""
         m = self.results.n_imputations
         within = self.root[:, :-m]
         own = Margins(self.index, self.estimate, within[:, : within.shape[1] // m])
-        rank, varying = own.verdict(target).df, own.std_err > 0
+        rank, varying = own._against_zero(most).df, own.std_err > 0
         sizes = standard_errors(within[varying])[:, None]
         directions, lengths, _ = np.linalg.svd(within[varying] / sizes, full_matrices=False)
         whitening = (directions[:, :rank] / sizes / lengths[:rank]).T
-        deviation, spread = whitening @ (self.estimate - target)[varying], whitening @ self._spread[varying]
+        deviation, spread = whitening @ self.estimate[varying], whitening @ self._spread[varying]
         return d1_test(deviation, np.eye(rank), spread, self.results.complete_df, grouped=self.results.grouped)
 
 
@@ -93,7 +94,22 @@ def joint_notes(notes: Sequence[Sequence[str]]) -> list[str]:
 
 def margins(self: "PooledResults", *args: Any, **options: Any) -> PooledMargins:
     """Return `margins` with the usual options. Each imputation averages over its own rows."""
+    if isinstance(at := options.get("at"), Mapping):
+        options["at"] = {
+            name: [
+                _common_value(self, name, one) for one in (values if pd.api.types.is_list_like(values) else [values])
+            ]
+            for name, values in at.items()
+        }
     return PooledMargins.of(self, [fit.margins(*args, **options) for fit in self.fits])
+
+
+def _common_value(results: "PooledResults", name: str, value: Any) -> Any:
+    """Return one number for a word such as "mean", which stands for another in each imputation."""
+    if not (isinstance(value, str) and value in SUMMARIES):
+        return value
+    own = [fit.margins(at={name: value}).index.iloc[0, 0] for fit in results.fits]
+    return own[0] if len(set(own)) == 1 else float(np.mean(own))
 
 
 def get_margeff(self: "PooledResults", *args: Any, **options: Any) -> MarginalEffects:
