@@ -20,7 +20,7 @@ def refits(family: str) -> list[str]:
     summary = sma.aggregate(data.formula, data.frame, family=family)
     # The first exact fit pays for fresh memory, so the budget leaves room for more.
     refit, exact = (
-        best_time(lambda s=s: MODELS[family](data.formula, s).fit(), budget=8.0) for s in (summary, data.frame)
+        best_time(lambda s=s: MODELS[family](data.formula, s).fit(), budget=4.0) for s in (summary, data.frame)
     )
     return [family, duration(build), f"{build / product:.1f}", duration(refit), duration(exact), f"{exact / refit:.0f}"]
 
@@ -33,9 +33,14 @@ def against_sklearn() -> Iterator[list[str]]:
         yield [solver, duration(theirs), duration(ours), f"{theirs / ours:.1f}"]
 
 
-def main() -> None:
+def cells() -> None:
+    """Moment cells"""
     header = ["1e7 x 10, 5 levels", "Aggregate", "Over X.T @ X", "Refit", "Exact fit", "Exact over refit"]
     print_table(header, map(refits, MODELS))
+
+
+def main() -> None:
+    cells()
     print_table(["4.5e6 x 18, binary", "scikit-learn", "Aggregate and fit", "Ratio"], against_sklearn())
 
 

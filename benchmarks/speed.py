@@ -7,9 +7,12 @@ import sys
 import tempfile
 import tracemalloc
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from dataclasses import replace
 from importlib.metadata import version
+from io import StringIO
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +21,8 @@ from threadpoolctl import threadpool_info
 
 import statsmodels_agg as sma
 import statsmodels_agg.formula as smaf
-from benchmarks.designs import simulate
+from benchmarks.cells_speed import cells
+from benchmarks.designs import SHAPES, Simulated, simulate
 from benchmarks.speed_grid import Case, grid
 from benchmarks.timing import Call, best_time, duration, edi_ordinal, print_table, quietly, statsmodels_ordinal
 from statsmodels_agg import _kernels
@@ -56,6 +60,67 @@ def fits(cases: list[Case]) -> None:
 def headline() -> None:
     """A million rows"""
     fits([Case("ordinal", MILLION, 10, 5), Case("binary", MILLION, 10, 2), Case("multinomial", MILLION, 10, 5)])
+
+
+def draws() -> None:
+    """Other draws, in both memory orders"""
+
+    def row(columns: int, shape: str, seed: int) -> Row:
+        data = simulate(MILLION, columns, 5, shape=shape, seed=seed)
+        y, layouts = data.y, (data.x, np.asfortranarray(data.x))
+        theirs = best_time(edi_ordinal(data.x, y), repeats=2, budget=4.0)
+        ours = [timed(lambda x=x: sma.CumulativeLogit(y, x).fit().bse) for x in layouts]
+        return columns, shape, *map(duration, (*ours, theirs)), ratio(theirs / max(ours))
+
+    header = (
+        "Ordinal, 1,000,000 rows: columns",
+        "Covariates",
+        "C order",
+        "Fortran order",
+        "edi-kernels",
+        "Least ratio",
+    )
+    print_table(header, (row(10 + seed % 4, SHAPES[seed % 3], seed) for seed in range(1, 7)))
+
+
+def tests() -> None:
+    """Tests of proportional odds"""
+    data, wide = simulate(MILLION, 10, 5), simulate(20_000, 200, 5)
+
+    def fit(data: Simulated = data) -> Any:
+        return smaf.ologit(data.formula, data.frame).fit()
+
+    plain = timed(fit)
+    times = {
+        "fit and Brant test, 1,000,000 rows, 10 columns": timed(lambda: fit().test_proportional_odds("brant")),
+        "fit and all four tests, likewise": timed(lambda: fit().test_proportional_odds("all")),
+    }
+    rows = [(name, duration(time), ratio(time / plain)) for name, time in times.items()]
+    with redirect_stdout(StringIO()):
+        search = best_time(quietly(lambda: fit(wide).autofit()), repeats=1)
+    rows.append(("`autofit`, 20,000 rows, 200 columns", duration(search), ratio(search / timed(lambda: fit(wide)))))
+    print_table(("Ordinal, 5 levels, from a formula", "Time", "In fits"), rows)
+
+
+def on_one_thread(module: str) -> None:
+    """Run a benchmark that measures processor time."""
+    threads = {"STATSMODELS_AGG_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    subprocess.run([sys.executable, "-m", f"benchmarks.{module}"], check=True, env=os.environ | threads)
+
+
+def factors() -> None:
+    """Factors with many levels"""
+    on_one_thread("factors")
+
+
+def effects() -> None:
+    """Marginal effects"""
+    on_one_thread("effects")
+
+
+def survey() -> None:
+    """Replicate weights and sandwiches"""
+    on_one_thread("survey")
 
 
 def shapes() -> None:
@@ -166,10 +231,12 @@ def machine() -> str:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (headline, shapes, small, interfaces, histograms, scaling, imports)}
-    if unknown := set(sys.argv[1:]) - set(tables):
-        sys.exit(f"There is no table {min(unknown)!r}; the choices are {', '.join(tables)}.")
+    targets = (small, draws, factors, effects, tests, survey, cells)
+    tables = (headline, shapes, interfaces, histograms, scaling, imports, *targets)
+    choices = {table.__name__: [table] for table in tables} | {"targets": list(targets)}
+    if unknown := set(sys.argv[1:]) - set(choices):
+        sys.exit(f"There is no table {min(unknown)!r}; the choices are {', '.join(choices)}.")
     print(machine())
-    for name in sys.argv[1:] or tables:
-        print(f"### {tables[name].__doc__}\n")
-        tables[name]()
+    for table in [table for name in sys.argv[1:] for table in choices[name]] or tables:
+        print(f"### {table.__doc__}\n", flush=True)
+        table()
