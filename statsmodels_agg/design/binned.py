@@ -97,8 +97,8 @@ def column_limits(
     if new := [text for text in texts if text not in readings]:
         beside = [*readings, *(item for item in coded.levels if isinstance(item, str) and item not in missing)]
         # A spreadsheet stores the "0" beside "1-2" as a number.
-        numbers = [item for item in found if isinstance(item, Real) and float(item).is_integer()]
-        beside += [f"{item:.0f}" for item in numbers] * (len(numbers) <= _FEW_NUMBERS)
+        whole = [item for item in found if isinstance(item, Real) and float(item).is_integer()]
+        beside += [f"{item:.0f}" for item in whole] * (len(whole) <= _FEW_NUMBERS)
         readings |= {reading[0]: reading for reading in read_labels(new, beside)}
 
     def limits(item: Any) -> tuple[Any, Any]:

@@ -170,3 +170,13 @@ def test_a_saved_fit_keeps_the_instructions_for_its_file(survey, tmp_path, chunk
     fit = smaf.ologit("y ~ x", sma.DataFile(tmp_path / "a.csv", na_values="?")).fit()
     fit.save(tmp_path / "fit")
     pd.testing.assert_frame_equal(sma.load(tmp_path / "fit").predict(), fit.predict())
+
+
+@pytest.mark.parametrize("ending", ["zsav", "por"])
+def test_compressed_and_portable_spss_files(ending, survey, tmp_path, assert_same_fit):
+    frame, path = survey[["y", "x", "g"]].rename(columns=str.upper), str(tmp_path / f"a.{ending}")
+    if ending == "por":
+        pyreadstat.write_por(frame, path)
+    else:
+        pyreadstat.write_sav(frame, path, compress=True)
+    assert_same_fit(smaf.ologit("Y ~ X + G", path).fit(), smaf.ologit("Y ~ X + G", frame).fit())
