@@ -193,6 +193,9 @@ class Dataset(ABC):
         estimate = optimiser(objective, family.start(self.facts.level_totals))
         return highest_maximum(estimate, optimiser, self.representative) if has_rivals(estimate) else estimate
 
+    def without_random_effects(self, estimate: Estimate) -> Estimate:
+        return estimate
+
     def null_value(self, family: Family) -> float:
         """Return the objective's maximum with cuts or intercepts alone, and the offset if there is one."""
         totals = self.facts.level_totals

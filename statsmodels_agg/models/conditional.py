@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from statsmodels_agg.design import Formula
 from statsmodels_agg.design.frames import to_pandas
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.selection import select
@@ -50,13 +51,18 @@ class FixedEffectsOrderedLogit(LogitModel):
     family_key = "conditional"
     title = "Fixed-effects ordered"
     _family_options = ("groups", "nonparallel")
-    _request_options = ("groups",)
+    _request_options, _accepts = ("groups",), ("random", "absorbed")
 
     @staticmethod
     def _to_dataset(data: Any, request: Request) -> Dataset:
         if isinstance(data, Summary):
             raise UnsupportedError("A summary does not record each row's group. Fit feologit to the rows.")
         request.refuse("within", "omitted", because="feologit needs exact rows")
+        if Formula.parse(request.formula).groupings:
+            raise UnsupportedError(
+                "feologit takes no '|' in its formula. Name one factor with groups='id', and give a factor with long "
+                "groups dummies, as in 'y ~ x + C(year)'. A logical or is written I(a | b)."
+            )
         frame = to_pandas(data)
         selection = Extract.open(data, request).select() if frame is None else select(frame, request)
         if any(factor.kind == "bracket" for factor in selection.factors.values()):

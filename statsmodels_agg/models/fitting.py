@@ -102,10 +102,11 @@ def maximise(self: "LogitModel", start: FloatArray | None, optimiser: Optimiser)
                 advice = f"{error} If {name!r} forms groups: {REMEDIES.format(name=name)}"
                 raise SeparationError(advice, error.parameters, error.supremum) from None
         raise
-    plain = isinstance(estimate.objective, Likelihood) and estimate.objective.term.is_rows and not estimate.penalised
-    if call and call.options.get("bias_correction", True) and plain and estimate.converged:
+    pooled = self.dataset.without_random_effects(estimate)
+    plain = isinstance(pooled.objective, Likelihood) and pooled.objective.term.is_rows and not pooled.penalised
+    if call and call.options.get("bias_correction", True) and plain and pooled.converged:
         for name, columns in groups.items():
-            check_dummies(estimate, name, columns, self.facts.level_totals, self.facts.mean_weight)
+            check_dummies(pooled, name, columns, self.facts.level_totals, self.facts.mean_weight)
     return estimate
 
 

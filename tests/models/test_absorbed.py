@@ -322,3 +322,16 @@ def test_average_effects_cover_with_a_rare_outcome():
         scores.append((top.estimate - np.mean(p * (1 - p))) / top.std_err)
     assert np.mean(np.abs(scores) < 1.96) >= 0.9
     assert np.mean(np.square(scores)) > 0.5
+
+
+def test_pairs_are_refused_whatever_their_estimate():
+    with pytest.raises(sma.UnsupportedError, match=r"two rows for each effect.*feologit"):
+        smaf.ologit("y ~ noise | g0", panel(100, 2, 5).assign(noise=np.sin(np.arange(200)))).fit()
+
+
+def test_dummies_beside_random_effects_are_checked_too():
+    data = panel(150, 5, 4, firms=8)
+    data, formula = data[data.groupby("g0").y.transform("std") > 0], "y ~ I(x0 + x1 + x2 + x3 + x4) + C(g0) + (1 | g1)"
+    with pytest.raises(sma.UnsupportedError, match="few rows per level"):
+        smaf.ologit(formula, data, quadrature=1).fit()
+    assert smaf.ologit(formula, data, quadrature=1, bias_correction=False).fit().converged

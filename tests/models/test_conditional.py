@@ -179,3 +179,9 @@ def test_separation_advises_only_what_the_model_has():
     frame = panel(40, 5)
     with pytest.raises(sma.SeparationError, match=r"levels concerned\.$"):
         smaf.feologit("y ~ x + b", frame.assign(b=frame.y == 3), groups="id").fit()
+
+
+@pytest.mark.parametrize("formula", ["y ~ x | id", "y ~ x + (1 | id)"])
+def test_groups_in_the_formula_point_to_the_option(formula):
+    with pytest.raises(sma.UnsupportedError, match="groups='id'"):
+        smaf.feologit(formula, panel(10, 4))

@@ -41,6 +41,8 @@ _REMAINING, _BY_LINK = (0.3, 4.0), {"logit": 1.0, "cauchit": 3.0}
 #: The most bias, in standard errors, that may remain; the errors are widened by it. More is allowed from about seven
 #: rows per group, where the envelope is steady enough from sample to sample for that to keep the coverage.
 _MOST_REMAINING, _MOST_IN_LONG_GROUPS, _LONG_LEVERAGE = 0.5, 1.5, 0.15
+#: Pairs are always refused. Judged by their estimates, the few samples that passed would be those that fall short.
+_MOST_LEVERAGE = 0.45
 
 _REFUSALS: dict[Method, str] = {
     "penalised": "A penalised fit cannot absorb effects. Give the groups dummies with C(id).",
@@ -166,6 +168,10 @@ class AbsorbedDataset(SampleDataset):
                 f"The slopes are not corrected for the bias that comes from having {rows:,.3g} rows for each effect."
             )
             return Assessment((biased, *notes))
+        if self.leverage > _MOST_LEVERAGE:
+            raise absorbed.too_biased(
+                "With only about two rows for each effect, the bias cannot be corrected.", profile
+            )
         slopes, errors = (
             family.positions("slope"),
             np.sqrt(self.data.typical_sampling_weight * inverse(-estimate.hessian).diagonal()),

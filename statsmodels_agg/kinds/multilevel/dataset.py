@@ -117,6 +117,9 @@ class MultilevelDataset(SampleDataset):
                 raise SeparationError(str(error.without_other_fits()), error.parameters) from None
         return self._pooled_fits[family.names]
 
+    def without_random_effects(self, estimate: Estimate) -> Estimate:
+        return self.pooled_fit(estimate.objective.family)
+
     def start(self, family: Multilevel, pooled: FloatArray) -> FloatArray:
         start = family.started(pooled)
         if (centring := ScaleCentring.of(family)) is not None:
