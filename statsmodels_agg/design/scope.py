@@ -3,13 +3,9 @@
 The transforms (``center``, ``standardize``, splines) are learnt as if each row were repeated by its weight.
 """
 
-import contextlib
-import importlib
-import pickle
 from collections import ChainMap
 from collections.abc import Mapping
 from numbers import Integral
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,7 +13,7 @@ import patsy
 import patsy.state
 
 from statsmodels_agg._typing import FloatArray
-from statsmodels_agg.errors import user_frame, warn
+from statsmodels_agg.errors import user_frame
 from statsmodels_agg.limits import check_memory, check_parameters
 
 #: Splines place their knots on repeated rows; larger totals are scaled down to this many per chunk.
@@ -40,31 +36,10 @@ def capture_namespace(eval_env: Any = 0) -> Mapping[str, Any]:
 
 
 class Names(dict[str, Any]):
-    """The caller's objects that one expression uses.
-
-    Modules pickle by name. An object that cannot be saved or restored, such as a local function, is left out: that
-    stops prediction from new data, with an error naming it, and nothing else.
-    """
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        saved: dict[str, str | bytes] = {}
-        for name, value in self.items():
-            try:
-                saved[name] = value.__name__ if isinstance(value, ModuleType) else pickle.dumps(value)
-            except (pickle.PicklingError, AttributeError, TypeError):
-                warn(f"The formula's {name!r} cannot be pickled, so the saved copy will not predict from new data.")
-        return _restore_names, (saved,)
+    """The caller's objects that one expression uses. A copy shares them, since they may be modules."""
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Names":
         return Names(self)
-
-
-def _restore_names(saved: dict[str, str | bytes]) -> Names:
-    names = Names()
-    for name, value in saved.items():
-        with contextlib.suppress(ImportError, AttributeError):
-            names[name] = importlib.import_module(value) if isinstance(value, str) else pickle.loads(value)
-    return names
 
 
 class Center:

@@ -154,6 +154,10 @@ class Selection:
     def __len__(self) -> int:
         return self.y.size
 
+    @property
+    def has_brackets(self) -> bool:
+        return any(factor.kind == "bracket" for factor in self.factors.values())
+
     def schema(self, request: Request) -> Schema:
         schema = Schema.requested(self.formula, self.outcome, self.factors, request)
         return replace(schema, groupings=tuple(own for own, _ in self.groups.values())) if self.groups else schema

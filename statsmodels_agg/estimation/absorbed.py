@@ -43,7 +43,7 @@ def constant_shift(family: Family) -> FloatArray:
 
 
 @dataclass(eq=False)
-class Profile(Objective):
+class AbsorbedLikelihood(Objective):
     """The likelihood in theta, with the effects at their maximum. Each search for them starts from the last.
 
     It is flat along `constant_shift`. The Hessian is that under the constraint that the effects average zero, when
@@ -261,7 +261,7 @@ class Profile(Objective):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class AbsorbedEstimate(Estimate[Profile]):
+class AbsorbedEstimate(Estimate[AbsorbedLikelihood]):
     """An estimate with its effects. If corrected, it is the maximum less `bias`, which is this `share` of that."""
 
     effects: FloatArray
@@ -269,7 +269,9 @@ class AbsorbedEstimate(Estimate[Profile]):
     share: float = 0.0
 
 
-def maximise(profile: Profile, start: FloatArray, optimiser: Optimiser, *, corrected: bool) -> AbsorbedEstimate:
+def maximise(
+    profile: AbsorbedLikelihood, start: FloatArray, optimiser: Optimiser, *, corrected: bool
+) -> AbsorbedEstimate:
     """Return the maximum or, if `corrected`, that less its bias, with the effects fitted again."""
     large = profile.total_weight > _MANY_ROWS * profile.data.typical_sampling_weight
     theta, iterations = profile.approach(start, _SLACK if corrected and large else 1.0)
@@ -291,7 +293,7 @@ def maximise(profile: Profile, start: FloatArray, optimiser: Optimiser, *, corre
     return AbsorbedEstimate(profile, *fit, effects=effects, bias=bias, share=share)
 
 
-def too_biased(cause: str, profile: Profile) -> UnsupportedError:
+def too_biased(cause: str, profile: AbsorbedLikelihood) -> UnsupportedError:
     return UnsupportedError(
         f"{cause} Use feologit with groups={profile.factors[0]!r}, which is consistent in short panels (a factor "
         "with long groups, such as the year, goes in as dummies). bias_correction=False gives the plain fit."

@@ -103,12 +103,14 @@ class Bracketed(Family):
     def surface_width(self) -> int:
         return 4 + len(self.columns)
 
-    def errors(self, theta: FloatArray, x: FloatArray, z: FloatArray | None, offset: FloatArray | None) -> "Errors":
+    def errors(
+        self, theta: FloatArray, x: FloatArray, z: FloatArray | None, offset: FloatArray | None
+    ) -> "ErrorDistribution":
         """Return the distribution of the outcome in each row."""
         scale = np.full(len(x), theta[len(self.columns)])
         if z is not None:
             scale *= np.exp(z @ theta[self.positions("scale")])
-        return Errors(self.link, self.indices(theta, x, offset)[:, 0], scale)
+        return ErrorDistribution(self.link, self.indices(theta, x, offset)[:, 0], scale)
 
     def row_gradients(
         self, theta: FloatArray, x: FloatArray, z: FloatArray | None, quantity: "RowQuantity"
@@ -128,7 +130,7 @@ class RowQuantity(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Errors:
+class ErrorDistribution:
     """Outcomes distributed as mean + scale * e. Ranges have a column of lower limits and one of upper limits."""
 
     link: str

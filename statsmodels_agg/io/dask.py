@@ -1,6 +1,5 @@
 """Dask frames. Each partition is reduced where it lives, and only the results travel."""
 
-import io
 import pickle
 from collections.abc import Callable, Iterator
 from itertools import accumulate
@@ -10,7 +9,6 @@ import pandas as pd
 
 from statsmodels_agg._extras import require
 from statsmodels_agg._threads import slices
-from statsmodels_agg.design.scope import Names
 from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.io.files import check_columns
 from statsmodels_agg.io.source import Columns, Partitions, Source, frame_rows, numbered, total
@@ -44,7 +42,7 @@ class _DaskPartitions(Partitions):
 
     def _results(self, function: Callable[[pd.DataFrame], Any]) -> Iterator[tuple[int, Any]]:
         delayed, bounds = self.dask.delayed, self.bounds
-        task = delayed(_pickled(function))
+        task = delayed(require("cloudpickle", "dask").dumps(function))
         leaves = [delayed(_reduce)(task, frame, *bounds[i : i + 2]) for i, frame in enumerate(self.partitions)]
         groups = slices(len(leaves), _FAN_IN)
         branches = [delayed(total)(leaves[group]) for group in groups]
@@ -65,15 +63,3 @@ def _frames(partition: pd.DataFrame, start: int, stop: int) -> Iterator[pd.DataF
 
 def _reduce(task: bytes, partition: pd.DataFrame, start: int, stop: int) -> Any:
     return total(map(pickle.loads(task), _frames(partition, start, stop)))
-
-
-def _pickled(function: Callable[[pd.DataFrame], Any]) -> bytes:
-    """Pickle a task with the formula's own functions, which `Names` would leave out if they are local."""
-
-    class Pickler(require("cloudpickle", "dask").Pickler):  # type: ignore[misc]
-        def reducer_override(self, value: Any) -> Any:
-            return (Names, (dict(value),)) if isinstance(value, Names) else super().reducer_override(value)
-
-    buffer = io.BytesIO()
-    Pickler(buffer).dump(function)
-    return buffer.getvalue()

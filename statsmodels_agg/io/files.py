@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from statsmodels_agg.errors import UnsupportedError, listing
 from statsmodels_agg.io.source import Source
@@ -100,9 +100,6 @@ class FileSource(Source):
 
     def __init__(self, files: list[File], expected: Expected) -> None:
         self.files, self.expected = files, expected
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.files, self.expected)
 
     def stored(self, file: File) -> Sequence[str]:
         """Return the names of one file's columns."""

@@ -19,7 +19,6 @@ import pandas as pd
 from statsmodels_agg._progress import progress_bar
 from statsmodels_agg._threads import ordered_map
 from statsmodels_agg.design.frames import joined
-from statsmodels_agg.errors import UnsupportedError
 
 Result = TypeVar("Result")
 
@@ -224,18 +223,3 @@ class Source(ABC):
     def expecting(self, name: str) -> "Source":
         """Return the source once a further column is asked for, which a header may spell in another case."""
         return self
-
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        """Leave the rows out of a saved fit, since they would come with every other column."""
-        return _Unsaved, (list(self.names()),)
-
-
-class _Unsaved(Source):
-    def __init__(self, names: Sequence[str]) -> None:
-        self._names = names
-
-    def names(self) -> Sequence[str]:
-        return self._names
-
-    def table(self, columns: Columns) -> Partitions:
-        raise UnsupportedError("This needs the rows, which are not saved with a fit unless they are in files.")

@@ -39,7 +39,7 @@ def _in_memory(selection: Selection, request: Request) -> Dataset:
         return multilevel_dataset(_in_memory(without_random(selection, request), request), selection, request)
     if selection.formula.absorbed:
         return AbsorbedDataset.from_selection(selection, request)
-    if any(factor.kind == "bracket" for factor in selection.factors.values()):
+    if selection.has_brackets:
         return bracket_dataset(selection, request)
     request.refuse("within", because="these rows have no bins or binned() terms")
     return RowDataset.from_selection(selection, request)

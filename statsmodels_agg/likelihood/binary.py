@@ -13,7 +13,7 @@ from statsmodels_agg._threads import ordered_sum
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.families import Family
 from statsmodels_agg.families.laws import IntervalLaw
-from statsmodels_agg.likelihood.coded import Layout, keeps_codes
+from statsmodels_agg.likelihood.coded import CodedLayout, keeps_codes
 from statsmodels_agg.likelihood.term import Evaluation
 
 if TYPE_CHECKING:
@@ -95,5 +95,5 @@ class BinaryModels:
         run, coefficients = getattr(_kernels.load("binary"), kernel), np.append(theta, 0.0)[self.places]
         if not keeps_codes(rows.x, self.centre):
             return run(rows.written_out(), self, coefficients, **outputs)
-        layout = Layout(rows.x, [np.append(np.arange(self.centre.size), -1)], [0] * len(self.places))
+        layout = CodedLayout(rows.x, [np.append(np.arange(self.centre.size), -1)], [0] * len(self.places))
         return layout.run(run, rows, self, coefficients, **outputs)

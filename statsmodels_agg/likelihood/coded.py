@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class CodedLayout:
     """Where the kernels put each coefficient.
 
     Attributes
@@ -38,7 +38,7 @@ class Layout:
     blocks: Sequence[int]
 
     @classmethod
-    def of(cls, x: CodedMatrix, law: Law) -> "Layout":
+    def of(cls, x: CodedMatrix, law: Law) -> "CodedLayout":
         if not isinstance(law, ThresholdLaw):
             return cls(x, [np.arange(x.width)], [0] * (law.n_levels - 1))
         cut = np.append(-1, np.flatnonzero(law.free))[: law.cut_width]

@@ -17,7 +17,7 @@ from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.families import Family
 from statsmodels_agg.families.laws import Law, ThresholdLaw
 from statsmodels_agg.likelihood.binary import BinaryModels
-from statsmodels_agg.likelihood.coded import Layout, coded_ranges, keeps_codes, narrowed, sparse_jacobian
+from statsmodels_agg.likelihood.coded import CodedLayout, coded_ranges, keeps_codes, narrowed, sparse_jacobian
 from statsmodels_agg.likelihood.term import Evaluation, Sum, Term
 
 #: Multiply-adds in one thread's piece of a pass: a millisecond, which outweighs a hand-over, and at most a hundred.
@@ -105,7 +105,7 @@ class Rows(Term):
         return scores if isinstance(scores, np.ndarray) else scores.toarray()
 
     def _scores(self, law: Law, coefficients: FloatArray) -> FloatArray | sparse.csr_array:
-        layout = Layout.of(self.x, law) if keeps_codes(self.x, law.centre) else None
+        layout = CodedLayout.of(self.x, law) if keeps_codes(self.x, law.centre) else None
         scores = np.zeros((law.size if layout is None else layout.height, len(self)))
         replace(self, weights=None)._run(law, coefficients, scores=scores)
         return scores.T if layout is None else layout.scores(scores)
@@ -195,7 +195,7 @@ class Rows(Term):
         kernel = getattr(_kernels.load("rows"), law.kernel)
         coefficients = np.ascontiguousarray(coefficients, dtype=float)
         if keeps_codes(self.x, law.centre):
-            return Layout.of(self.x, law).run(kernel, self, law, coefficients, **outputs)
+            return CodedLayout.of(self.x, law).run(kernel, self, law, coefficients, **outputs)
         return kernel(self.written_out(), law, coefficients, **outputs)
 
 

@@ -65,7 +65,7 @@ class FixedEffectsOrderedLogit(LogitModel):
             )
         frame = to_pandas(data)
         selection = Extract.open(data, request).select() if frame is None else select(frame, request)
-        if any(factor.kind == "bracket" for factor in selection.factors.values()):
+        if selection.has_brackets:
             raise UnsupportedError("feologit needs exact covariates. Enter the brackets as a factor, with C().")
         return pooled_rows(selection, request)
 

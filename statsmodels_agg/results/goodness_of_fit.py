@@ -91,7 +91,7 @@ def test_goodness_of_fit(
         )
     fit = grouped_fit(Cells(family, self.theta, method != "lipsitz"), int(groups), dataset.row_blocks)
     if spec.independent and facts.weighting != "sampling":
-        verdict = chi_squared(fit.score @ fit.score, fit.score.size)
+        verdict = chi_squared(float(fit.score @ fit.score), fit.score.size)
     else:
         verdict = design_test(fit, dataset.score_variance(fit.residuals, spec), spec, dataset.row_blocks)
     return GoodnessOfFitTest(method, fit, verdict, self.schema.outcome.observed)

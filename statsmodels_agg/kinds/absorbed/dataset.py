@@ -18,7 +18,7 @@ from statsmodels_agg.design.schema import Arrays, Node, Schema
 from statsmodels_agg.design.selection import Selection
 from statsmodels_agg.errors import EstimationError, UnsupportedError, listing
 from statsmodels_agg.estimation import absorbed
-from statsmodels_agg.estimation.absorbed import AbsorbedEstimate, Profile, constant_shift
+from statsmodels_agg.estimation.absorbed import AbsorbedEstimate, AbsorbedLikelihood, constant_shift
 from statsmodels_agg.estimation.incidental import FEWEST_COLUMNS
 from statsmodels_agg.estimation.linalg import inverse
 from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
@@ -83,7 +83,7 @@ class AbsorbedDataset(SampleDataset):
     def from_selection(cls, selection: Selection, request: Request) -> "AbsorbedDataset":
         request.refuse("scale", because="the bias that absorbed effects give scale effects is not corrected")
         request.refuse("within", because="these rows have no bins or binned() terms")
-        if selection.formula.random or any(factor.kind == "bracket" for factor in selection.factors.values()):
+        if selection.formula.random or selection.has_brackets:
             raise UnsupportedError(
                 "Absorbed effects cannot be combined with random effects or binned() terms. Give the groups dummies "
                 "with C(id) or, for brackets, use a factor of their labels."
@@ -126,7 +126,7 @@ class AbsorbedDataset(SampleDataset):
                 "Absorbed effects are available for ologit, and for mnlogit and ovrlogit with two levels. For other "
                 "models, give large groups dummies with C(id)."
             )
-        return Profile(family, self.data, tuple(self.schema.groupings[f].name for f in self.factors))
+        return AbsorbedLikelihood(family, self.data, tuple(self.schema.groupings[f].name for f in self.factors))
 
     def serves(self, family: Family) -> bool:
         return self.objective(family) is not None
@@ -140,7 +140,7 @@ class AbsorbedDataset(SampleDataset):
         null = family.with_columns(np.array([] if family.intercept is None else [family.intercept], dtype=np.intp))
         rows = self.data.rows
         data = replace(self.data, rows=replace(rows, x=np.broadcast_to(1.0, (len(rows), len(null.columns)))))
-        profile = Profile(null, data)
+        profile = AbsorbedLikelihood(null, data)
         return profile.evaluate(profile.approach(null.start(self.facts.level_totals))[0], 0).value
 
     @cached_property

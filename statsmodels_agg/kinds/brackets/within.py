@@ -67,7 +67,7 @@ class Uniform:
 
 
 @dataclass(frozen=True, eq=False)
-class Conditional:
+class ConditionalDensity:
     """A variable's density given a row's *location*: its normal score is (location + e) / scale."""
 
     margin: Margin
@@ -108,7 +108,7 @@ class Inputs:
 
     design: Design
     mean_offset: float | None
-    others: Mapping[str, Conditional]
+    others: Mapping[str, ConditionalDensity]
 
     def columns(self, values: Mapping[str, Value], offset: FloatArray | None) -> list[FloatArray]:
         brackets = brackets_in(values)
@@ -135,7 +135,7 @@ class Smooth:
     inputs: Inputs
     features: Features
     slopes: Mapping[str, FloatArray]
-    densities: Mapping[str, Conditional]
+    densities: Mapping[str, ConditionalDensity]
     corrections: Mapping[str, Corrections] = field(default_factory=dict)
     means: Mapping[str, PublishedMeans] = field(default_factory=dict)
     fineness: int = 1
@@ -152,7 +152,7 @@ class Smooth:
         """Return the guess, its rules on these rows, and its unknown errors. `counts` sum to the sample size."""
         brackets = brackets_in(values)
         knots = {code: Knots.of(code, bracket, counts) for code, bracket in brackets.items()}
-        others = {code: Conditional(k.margin, 1.0) for code, k in knots.items() if len(knots) > 1}
+        others = {code: ConditionalDensity(k.margin, 1.0) for code, k in knots.items() if len(knots) > 1}
         inputs = Inputs(design, None if offset is None else float(np.average(offset, weights=counts)), others)
         n_rows = next(iter(knots.values())).codes.size
         features, matrix = Features.learn(inputs.columns(values, offset), n_rows, counts)
@@ -196,7 +196,7 @@ class Smooth:
 
 def _regress(
     knots: Knots, matrix: FloatArray, correlation: FloatArray, used: BoolArray, counts: FloatArray
-) -> tuple[FloatArray, Conditional]:
+) -> tuple[FloatArray, ConditionalDensity]:
     """Regress a variable's normal score on the features marked `used`, as a polyserial correlation does.
 
     Putting each row at its bracket's mean score shrinks the covariances by the share of the variance that this keeps.
@@ -211,7 +211,7 @@ def _regress(
     chance = max(1 - explained, 0.0) * used.sum() / max(total - used.sum(), 1.0)
     kept = np.clip(explained - chance, 0.0, _MOST_EXPLAINED)
     scale = 1 / np.sqrt(1 - kept)
-    return slopes * scale * kept / explained, Conditional(knots.margin, float(scale))
+    return slopes * scale * kept / explained, ConditionalDensity(knots.margin, float(scale))
 
 
 def _solve(correlation: FloatArray, covariances: FloatArray, used: BoolArray) -> FloatArray:
@@ -220,7 +220,7 @@ def _solve(correlation: FloatArray, covariances: FloatArray, used: BoolArray) ->
     return slopes
 
 
-def _rule(density: Conditional, bracket: Bracket, location: FloatArray, size: int) -> Rule:
+def _rule(density: ConditionalDensity, bracket: Bracket, location: FloatArray, size: int) -> Rule:
     rule = Rule(*np.empty((2, size, location.size)))
 
     def fill(piece: slice) -> None:

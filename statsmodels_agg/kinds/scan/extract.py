@@ -66,7 +66,7 @@ class Extract:
     arrays : dict
         The user's full-length arrays, by the names under which they join each frame.
     opened : dict
-        The tables that have been read, by their columns. They are not saved.
+        The tables that have been read, by their columns.
     """
 
     source: Source
@@ -76,8 +76,9 @@ class Extract:
     arrays: Mapping[str, Any] = field(default_factory=dict)
     opened: dict[tuple[str, ...], Partitions] = field(default_factory=dict)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "opened": {}}
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Extract":
+        # The rows never change, and an open table cannot be copied.
+        return self
 
     @classmethod
     def open(cls, data: Any, request: Request) -> "Extract":

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
-from statsmodels_agg._keywords import check_choice, strict_keywords, suggestion
+from statsmodels_agg._keywords import check_alpha, check_choice, strict_keywords, suggestion
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.design import linear_constraint
 from statsmodels_agg.errors import UnsupportedError, listing
@@ -416,8 +416,7 @@ def degrees_of_freedom(results: "LogitResults") -> float:
 
 
 def critical_value(df: Any, alpha: float) -> FloatArray:
-    if not 0 < alpha < 1:
-        raise ValueError(f"alpha must lie between 0 and 1, not {alpha!r}.")
+    check_alpha(alpha)
     return -np.where(df == np.inf, special.ndtri(alpha / 2), special.stdtrit(df, alpha / 2))
 
 

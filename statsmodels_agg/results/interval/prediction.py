@@ -16,7 +16,7 @@ from statsmodels_agg.design.binned import check_limits
 from statsmodels_agg.design.frames import standard_column
 from statsmodels_agg.design.mask import RowMask
 from statsmodels_agg.errors import UnsupportedError
-from statsmodels_agg.families.bracketed import Errors, RowQuantity
+from statsmodels_agg.families.bracketed import ErrorDistribution, RowQuantity
 from statsmodels_agg.kinds.outcome_brackets import outcome_rows
 from statsmodels_agg.results.effects.margins import critical_value, degrees_of_freedom
 from statsmodels_agg.results.effects.population import given_weights
@@ -189,7 +189,7 @@ class _Target:
             yield batch.index, *found
             start += n_rows
 
-    def _figures(self, errors: Errors, ranges: Any) -> tuple[RowQuantity, RowQuantity | None]:
+    def _figures(self, errors: ErrorDistribution, ranges: Any) -> tuple[RowQuantity, RowQuantity | None]:
         """Return the prediction, and the log of any factor on the share of a bracketed covariate's node."""
         if self.which == "within":
             return errors.within(ranges, exp=self.exp)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from statsmodels_agg._typing import BoolArray, FloatArray
 from statsmodels_agg.errors import UnsupportedError
-from statsmodels_agg.estimation.absorbed import AbsorbedEstimate, Profile
+from statsmodels_agg.estimation.absorbed import AbsorbedEstimate, AbsorbedLikelihood
 from statsmodels_agg.inference.hypothesis import Verdict, rejection_rate
 from statsmodels_agg.inference.parallel import Departures
 from statsmodels_agg.inference.sparseness import ExpectedCounts
@@ -45,7 +45,7 @@ class AbsorbedNullModel(NullModel):
         return estimate
 
     @cached_property
-    def _at_null(self) -> tuple[Profile, FloatArray]:  # type: ignore[override]
+    def _at_null(self) -> tuple[AbsorbedLikelihood, FloatArray]:  # type: ignore[override]
         profile, theta = self._dataset.objective(self._nesting.free), self._corrected.theta[self._nesting.source]
         profile.at(theta, self._corrected.effects)
         return profile, theta
