@@ -117,6 +117,9 @@ class AbsorbedResults(LogitResults):
         frame, offsets = prediction.new_rows(self.schema, exog, offset)
         effects = self.effects_at(frame)
         total = effects if offsets is None else effects + offsets
+        if (unknown := np.isnan(effects)).any() and not unknown.all():
+            # These rows are NaN anyway, and may be at a factor's level that was left out with them.
+            frame = frame.take(np.where(unknown, unknown.argmin(), np.arange(unknown.size))).set_axis(frame.index)
         return prediction.predict(self.schema, None, self.family, self.theta, frame, total, which)
 
     def effects_at(self, frame: pd.DataFrame) -> FloatArray:

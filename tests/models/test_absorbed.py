@@ -288,6 +288,8 @@ def test_a_level_found_only_in_dropped_groups_is_left_out(frame, lost, term):
     ours, plain = (smaf.ologit(formula + " | g0 + g1", own).fit() for own in (data, rest))
     pd.testing.assert_series_equal(ours.params, plain.params)
     pd.testing.assert_frame_equal(ours.margins("k").to_frame(), plain.margins("k").to_frame())
+    with pytest.warns(sma.ModelWarning, match="NaN"):
+        pd.testing.assert_frame_equal(ours.predict(data).dropna(), plain.predict())
     conditional, plain = (smaf.feologit(formula, own, groups="g0").fit() for own in (data, rest))
     pd.testing.assert_series_equal(conditional.bse, plain.bse)
     for fit in (ours, conditional):

@@ -310,3 +310,9 @@ def test_wald_tests_refuse_the_boundary(slopes):
                 test(constraint)
         for constraint in ("sd[t|g] = 0.5", "sd[t|g] = sd[Intercept|g]", "corr[Intercept,t|g] = 0"):
             assert 0 < test(constraint).pvalue < 1
+
+
+def test_a_variable_with_only_a_random_slope_has_an_average_effect(pupils):
+    fit = smaf.ologit("y ~ x + (1 + t | g)", pupils).fit()
+    above, below = (fit.predict(pupils.assign(t=pupils.t + step)).mean() for step in (1e-4, -1e-4))
+    np.testing.assert_allclose(fit.margins("t").estimate, (above - below) / 2e-4, atol=1e-7)

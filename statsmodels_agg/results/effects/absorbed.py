@@ -84,7 +84,7 @@ def _shortfall(data: AbsorbedRows, point: ProfilePoint, variances: FloatArray) -
     information, y, weights = np.maximum(point.row_information, 0.0), data.rows.y, data.rows.unit_weights
     squares = np.minimum(information / weights * variances, _MOST_LEVERAGE) ** 2
     at_ends = np.average((y == 0) | (y == y.max()), weights=weights)
-    return float(2 * at_ends**2 * np.average(squares / (1 - squares), weights=information))
+    return float(2 * at_ends * np.average(squares / (1 - squares), weights=information))
 
 
 class _CorrectedSurface(Surface):

@@ -377,7 +377,7 @@ def population_of(results: "LogitResults", predictor: Predictor, values: Any, of
 def targets_of(population: Population, variables: str | Iterable[str] | None) -> list[str]:
     """Return the variables in the order of the model, with each bracket or step such as I(x > 0) as one more."""
     schema, found = population.schema, []
-    terms = [term for design in filter(None, (schema.design, schema.scale)) for term in design.terms]
+    terms = [term for design in schema.designs for term in design.terms]
     for code in dict.fromkeys(code for term in terms for code in term.codes):
         factor = schema.factors[code]
         inputs = [name for name in factor.expression.variables if name in population.variables]
