@@ -121,12 +121,15 @@ class Meat:
         Its degrees of freedom; None for independent rows.
     deviations : float matrix or None
         A row for each cluster, first-stage unit or replicate, such that `matrix` is their cross-product.
+    repair : float matrix or None
+        What was added to an unbiased estimate so that no variance is negative.
     """
 
     matrix: FloatArray
     description: str
     df: float | None = None
     deviations: FloatArray | None = None
+    repair: FloatArray | None = None
 
 
 @dataclass(frozen=True, eq=False)

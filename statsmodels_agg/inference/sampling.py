@@ -288,7 +288,7 @@ class CrossedDesign(SamplingDesign):
         matrix, repaired = _two_way(*parts)
         first, second = (float(way.sizes[0]) for way in self.ways[:2])
         description = f"cluster ({first:.0f} x {second:.0f} groups{', repaired' * repaired})"
-        return Meat(matrix, description, min(first, second) - 1)
+        return Meat(matrix, description, min(first, second) - 1, repair=matrix - (parts[0] + parts[1] - parts[2]))
 
 
 def _two_way(first: FloatArray, second: FloatArray, both: FloatArray) -> tuple[FloatArray, bool]:

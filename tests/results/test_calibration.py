@@ -138,3 +138,15 @@ def test_other_ordered_families(function):
     assert_allclose(tests["lr"].statistic, free.compare_lr_test(null)[0])
     assert "Tests of parallel slopes" in str(tests)
     assert pd.Series([test.pvalue for test in tests.values()]).between(0, 1).all()
+
+
+def test_the_repair_of_two_way_clusters_does_not_silence_the_score_test():
+    """With the repair counted, the median p-value of these true nulls would be above 0.8."""
+    rng, n, pvalues = np.random.default_rng(0), 800, []
+    for _ in range(40):
+        frame = pd.DataFrame(rng.normal(size=(n, 4)), columns=list("abcd"))
+        frame["y"] = np.digitize(rng.logistic(0.3 * frame.a), np.linspace(-2, 2, 7))
+        frame["i"], frame["t"] = rng.integers(30, size=(2, n))
+        res = smaf.ologit("y ~ a + b + c + d", frame).fit(cov_type="cluster", cov_kwds={"groups": ["i", "t"]})
+        pvalues.append(res.test_proportional_odds("score").pvalue)
+    assert 0.3 < np.median(pvalues) < 0.7

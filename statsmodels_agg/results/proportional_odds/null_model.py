@@ -32,6 +32,8 @@ Tester: TypeAlias = "partial[Verdict]"
 
 #: A simulation that would take more than about this many seconds gives way to the score test's.
 _MOST_WORK = 20.0
+#: The least share of a repaired two-way variance that is believed, since without the repair it may be negative.
+_LEAST_UNREPAIRED = 0.6
 #: The fewest degrees of freedom from which a design's moments can be estimated.
 _LEAST_DF = 5
 _LEAST_UNSAMPLED = 0.01
@@ -364,6 +366,11 @@ class NullModel:
             return Verdict(0.0, 0, np.nan)
         whitening = solve_triangular(factor, np.eye(chosen.size), lower=True) / np.sqrt(variance.diagonal().max())
         design = whitening @ departures.variance[np.ix_(chosen, chosen)] @ whitening.T
+        if self._meat is not None and self._meat.repair is not None:
+            # The test rests on the trace, which needs no repair: with it, it would hardly ever reject.
+            standardising = whitening @ departures.projection[chosen]
+            added = np.sum(standardising @ self._meat.repair * standardising)
+            design *= max(1 - added / design.trace(), _LEAST_UNREPAIRED)
         design *= 1 + self._counts.shrinkage(columns)
         totals = None if totals is None else totals[:, chosen] @ whitening.T
         return rao_scott_test(whitening @ departures.score[chosen], design, df, totals)
