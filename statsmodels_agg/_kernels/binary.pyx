@@ -27,17 +27,23 @@ def binary_pass(rows, models, const double[:, ::1] coefficients, double[:, ::1] 
     """
     cdef Py_ssize_t count = coefficients.shape[0], width = coefficients.shape[1], j, k, r, n
     cdef const int[:, ::1] classes = models.classes
-    cdef Tiles tiles = Tiles(rows.y, np.arange(classes.shape[1], dtype=np.int32), rows.weights)
+    cdef int link = models.link
+    # Under a symmetric link a row of the upper class is the mirror image of one of the lower, so rows need no sorting.
+    cdef bint symmetric = link != CLOGLOG and link != LOGLOG
+    cdef const double[:, ::1] class_signs = 1.0 - 2.0 * models.classes
+    cdef Tiles tiles = Tiles(rows.y, np.arange(classes.shape[1], dtype=np.int32) * (not symmetric), rows.weights)
     cdef Matrix x = as_matrix(rows.x)
     cdef const double[::1] offset = rows.offset, centre = models.centre
-    cdef int link = models.link
-    cdef Scratch memory = Scratch(sizeof(Interval) + (2 + count) * STRIDE * sizeof(double))
+    cdef Scratch memory = Scratch(sizeof(Interval) + (3 + count) * STRIDE * sizeof(double))
     cdef Interval* ends = <Interval*>memory.start
     cdef Columns columns = Columns(centre.shape[0] + 1, dummies[0])
     cdef double* factor = <double*>(ends + 1)
     cdef double* pair = factor + STRIDE
-    cdef double* residuals = pair + STRIDE  # a column per model
+    cdef double* signs = pair + STRIDE
+    cdef double* residuals = signs + STRIDE  # a column per model
     cdef double value = 0
+    cdef const double* table
+    cdef int[TILE] levels
     cdef bint below
     with nogil:
         fill(columns.values + centre.shape[0] * STRIDE, 1, STRIDE)
@@ -45,10 +51,19 @@ def binary_pass(rows, models, const double[:, ::1] coefficients, double[:, ::1] 
             n = tiles.size
             tiles.load(columns.values, &x, 0, centre.shape[0], &centre[0], -1)
             columns.load_dummies(tiles, -1)
+            for r in range(n):
+                levels[r] = tiles.y[tiles.rows[r]]
             for k in range(count):
-                below = classes[k, tiles.label] == 0
+                below = symmetric or classes[k, tiles.label] == 0
                 threshold(&ends.a[0] if below else &ends.b[0], columns, &coefficients[k, 0], offset, tiles.rows, n)
+                if symmetric:
+                    table = &class_signs[k, 0]
+                    for r in range(n):
+                        signs[r] = table[levels[r]]
+                    product(ends.a, ends.a, signs, n)
                 interval(ends, link, below, not below, n)
+                if symmetric:
+                    product(ends.da, ends.da, signs, n)
                 value += sma_dot(tiles.weights, ends.log_p, n)
                 for r in range(n):
                     factor[r] = tiles.weights[r] * (ends.da[r] + ends.db[r])

@@ -156,6 +156,14 @@ cdef class Tiles:
                 queues[i] = first + i
             self.next_row, lengths[0] = first + TILE, TILE
             return True
+        if self.n_classes == 1 and weights != NULL:
+            i, length = first, 0
+            while i < last and length < TILE:
+                queues[length] = i
+                length += weights[i] != 0
+                i += 1
+            self.next_row, lengths[0] = i, length
+            return length > 0
         for i in range(first, last):
             k = classes[y[i]]
             length = lengths[k]
