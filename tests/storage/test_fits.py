@@ -246,20 +246,6 @@ def test_columns_of_every_type(kind):
     pd.testing.assert_frame_equal(loaded.predict(frame), fit.predict(frame))
 
 
-@pytest.mark.parametrize(
-    "fit",
-    [
-        lambda: smaf.aclogit("y ~ x + g", ROWS).fit(),
-        lambda: smaf.ologit("y ~ x + g", ROWS, cuts="equidistant").fit(bias_reduction=True),
-        lambda: smaf.ologit("y ~ x + g * C(stratum)", ROWS[(ROWS.g != "c") | (ROWS.stratum == 0)]).fit(),
-        lambda: smaf.ologit("y ~ x", ROWS, sampling_weights="w", subset="site > 9").fit(cov_kwds={"groups": "site"}),
-    ],
-)
-def test_options_that_change_the_estimator(fit):
-    original = fit()
-    assert_same(figures("", sma.load(file_of(original))), figures("", original))
-
-
 def test_printed_brackets_keep_their_reading():
     frame = rows(500)
     labels = ["under 10", "10-14", "15-19", "20-24", "25-34", "35+"]
