@@ -51,6 +51,7 @@ class IntervalRegression(LogitModel):
 
     Examples
     --------
+    >>> import pandas as pd
     >>> import statsmodels_agg.formula as smaf
     >>> from statsmodels.datasets import anes96
     >>> df = anes96.load_pandas().data

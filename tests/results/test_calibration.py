@@ -12,7 +12,6 @@ from benchmarks.proportional_odds_size import DESIGNS, SATISFACTION, Design
 from statsmodels_agg.inference import null_distribution
 from statsmodels_agg.inference.rao_scott import rao_scott_test
 from statsmodels_agg.inference.simulation import Simulator, sequential_pvalue
-from statsmodels_agg.results.proportional_odds import testing
 from tests.shared import CASES, case_model, needs_shared
 
 THIN = Design(200, (30, 30, 3, 37), "nb")
@@ -124,7 +123,7 @@ def test_calibration_is_stated_in_tests_and_tables(monkeypatch):
     res = THIN.fit(1)
     assert "(s) is simulated from the fitted model" in " ".join(str(res.test_proportional_odds("lr")).split())
     assert any("calibrated" in note for note in sma.summary_table(res).notes)
-    monkeypatch.setattr(testing, "_QUICK", 0.0)
+    monkeypatch.setattr("statsmodels_agg.results.tables.foot._TEST_SECONDS", 0.0)
     assert any("would take long" in note for note in sma.summary_table(res).notes)
     assert "score chi2" in sma.summary_table(res, proportional_odds="score").as_text()
 
