@@ -97,7 +97,7 @@ def remaining(rows: int = 240_000) -> None:
         except ValueError:
             return [link, levels, waves, "refused"]
         after, bias = estimate.theta[:5].mean() / SLOPE - 1, estimate.bias[:5].mean() / SLOPE
-        figures = after + bias, after, bias * model.dataset.remaining_share(estimate)
+        figures = after + bias, after, model.dataset.shortness.remaining_bias(estimate)[:5].mean() / SLOPE
         return [link, levels, waves, *(f"{figure:.1%}" for figure in figures)]
 
     cases = [

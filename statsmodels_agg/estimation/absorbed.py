@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import eigh
@@ -267,6 +268,11 @@ class AbsorbedEstimate(Estimate[AbsorbedLikelihood]):
     effects: FloatArray
     bias: FloatArray | None = None
     share: float = 0.0
+
+    @cached_property
+    def errors(self) -> FloatArray:
+        """Theta's standard errors under the model."""
+        return np.sqrt(self.objective.data.typical_sampling_weight * inverse(-self.hessian).diagonal())
 
 
 def maximise(

@@ -20,12 +20,12 @@ from statsmodels_agg.errors import EstimationError, UnsupportedError, listing
 from statsmodels_agg.estimation import absorbed
 from statsmodels_agg.estimation.absorbed import AbsorbedEstimate, AbsorbedLikelihood, constant_shift
 from statsmodels_agg.estimation.incidental import FEWEST_COLUMNS
-from statsmodels_agg.estimation.linalg import inverse
 from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
 from statsmodels_agg.families import Family
 from statsmodels_agg.inference.covariance import Covariance, CovarianceSpec, Meat
 from statsmodels_agg.inference.sampling import CrossedDesign, SamplingDesign, StratifiedDesign
 from statsmodels_agg.kinds.absorbed.connection import Connection, singletons
+from statsmodels_agg.kinds.absorbed.shortness import Shortness
 from statsmodels_agg.kinds.dataset import CHUNK_ROWS, Assessment, Method
 from statsmodels_agg.kinds.rows import SampleDataset, check_finite_rows, sample_facts
 from statsmodels_agg.likelihood.absorbed import AbsorbedRows
@@ -35,9 +35,6 @@ from statsmodels_agg.limits import check_memory
 
 #: The column that has a row's position in `data`: -1 for one that is left out at the lowest level, -2 at the highest.
 PLACE = "(place)"
-#: Where the bias is a share r of the estimates, its correction leaves up to a r + b r ** 3 of it. These are a and b, an
-#: envelope of the simulations in benchmarks/panel.py. Other links than the logit leave more.
-_REMAINING, _BY_LINK = (0.3, 4.0), {"logit": 1.0, "cauchit": 3.0}
 #: The most bias, in standard errors, that may remain; the errors are widened by it. More is allowed from about seven
 #: rows per group, where the envelope is steady enough from sample to sample for that to keep the coverage.
 _MOST_REMAINING, _MOST_IN_LONG_GROUPS, _LONG_LEVERAGE = 0.5, 1.5, 0.15
@@ -144,18 +141,8 @@ class AbsorbedDataset(SampleDataset):
         return profile.evaluate(profile.approach(null.start(self.facts.level_totals))[0], 0).value
 
     @cached_property
-    def leverage(self) -> float:
-        """About the share of a group's information that one of its observations holds: 1/T in a panel of T waves."""
-        rows, layout, sampling = self.data.rows, self.data.layout, self.data.sampling_weights
-        weights = rows.unit_weights
-        totals = totals_by(layout.leading, weights, layout.n_leading)
-        squares = totals if sampling is None else totals_by(layout.leading, weights * sampling, layout.n_leading)
-        return float(np.mean(squares / totals**2) + (self.data.rank - layout.n_leading) / self.facts.nobs)
-
-    def remaining_share(self, estimate: AbsorbedEstimate) -> float:
-        """Return the share of its first-order bias that a corrected estimate may still have."""
-        share = max(estimate.share, self.leverage)
-        return _BY_LINK.get(estimate.objective.family.link, 1.3) * share * (_REMAINING[0] + _REMAINING[1] * share**2)
+    def shortness(self) -> Shortness:
+        return Shortness(self.data, self.facts.nobs, self.facts.level_totals.size)
 
     def assess(self, estimate: Estimate) -> Assessment:
         assert isinstance(estimate, AbsorbedEstimate)
@@ -168,22 +155,19 @@ class AbsorbedDataset(SampleDataset):
                 f"The slopes are not corrected for the bias that comes from having {rows:,.3g} rows for each effect."
             )
             return Assessment((biased, *notes))
-        if self.leverage > _MOST_LEVERAGE:
+        if self.shortness.leverage > _MOST_LEVERAGE:
             raise absorbed.too_biased(
                 "With only about two rows for each effect, the bias cannot be corrected.", profile
             )
-        slopes, errors = (
-            family.positions("slope"),
-            np.sqrt(self.data.typical_sampling_weight * inverse(-estimate.hessian).diagonal()),
-        )
-        sizes = np.abs(estimate.bias[slopes]) / errors[slopes]
-        largest = float(sizes.max(initial=0.0))
-        remaining = largest * self.remaining_share(estimate)
-        if remaining > (_MOST_IN_LONG_GROUPS if self.leverage < _LONG_LEVERAGE else _MOST_REMAINING):
+        slopes = family.positions("slope")
+        sizes = np.abs(estimate.bias[slopes]) / estimate.errors[slopes]
+        left = np.abs(self.shortness.remaining_bias(estimate)[slopes]) / estimate.errors[slopes]
+        largest, remaining = float(sizes.max(initial=0.0)), float(left.max(initial=0.0))
+        if remaining > (_MOST_IN_LONG_GROUPS if self.shortness.leverage < _LONG_LEVERAGE else _MOST_REMAINING):
             raise absorbed.too_biased(
-                f"The effects bias the slope of {family.names[slopes[sizes.argmax()]]!r} by {largest:.3g} standard "
-                f"errors, of which a correction would leave about {remaining:.2g}: the groups are too short for their "
-                "number.",
+                f"The effects bias the slope of {family.names[slopes[left.argmax()]]!r}, and a correction would leave "
+                f"about {remaining:.2g} standard errors of that: the groups are too short for their number, or the "
+                "outcome varies too little within them.",
                 profile,
             )
         self._check_dummies(family, slopes, sizes)
@@ -206,7 +190,7 @@ class AbsorbedDataset(SampleDataset):
         covariance = super().covariance(estimate, spec)
         if estimate.bias is None:
             return covariance
-        remaining = self.remaining_share(estimate) * estimate.bias
+        remaining = self.shortness.remaining_bias(estimate)
         return replace(covariance, matrix=covariance.matrix + np.outer(remaining, remaining))
 
     def sampling(self, spec: CovarianceSpec) -> SamplingDesign:

@@ -74,13 +74,13 @@ class AbsorbedNullModel(NullModel):
         share, inflation = (0.0, _WALD_INFLATION) if self._dataset.corrected else (1.0, 1.0)
         if (
             method != "score"
-            and self._rejections(columns, share, inflation * self._dataset.leverage) > _MOST_REJECTIONS
+            and self._rejections(columns, share, inflation * self._dataset.shortness.leverage) > _MOST_REJECTIONS
         ):
             return False
         return super().has_limit(method, columns, alone=alone)
 
     def _score_test(self, columns: BoolArray) -> Verdict:
-        if self._rejections(columns, self._dataset.remaining_share(self._corrected)) > _MOST_REJECTIONS:
+        if self._rejections(columns, self._dataset.shortness.remaining_share(self._corrected)) > _MOST_REJECTIONS:
             raise UnsupportedError(
                 "With so many short groups, the bias that the correction leaves would pass for a departure from "
                 "proportional odds. Use the test of feologit."
