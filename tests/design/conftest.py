@@ -4,6 +4,9 @@ import pytest
 
 from statsmodels_agg.kinds.scan import extract
 
+# A program of its own, which would run if it were imported for its doctests.
+collect_ignore = ["oversized.py"]
+
 
 @pytest.fixture
 def people():
