@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from statsmodels_agg._typing import BoolArray, FloatArray
-from statsmodels_agg.design.labels import Reading, read_labels
+from statsmodels_agg.design.labels import Reading, read_labels, single_tiles
 from statsmodels_agg.design.syntax import tree
 from statsmodels_agg.design.values import Bracket, is_numeric, to_coded, to_numbers
 from statsmodels_agg.errors import listing
@@ -53,7 +53,7 @@ def binned(
         unknown = blank[0] & (blank[1] | (hi == np.inf)) | blank[1] & (lo == -np.inf)
         lo, hi = np.where(blank[0], -np.inf, lo), np.where(blank[1], np.inf, hi)
         lo[unknown] = hi[unknown] = np.nan
-    means = None if mean is None else _means(mean, lo, hi, log)
+    means = None if mean is None else _means(mean, lo, hi, log, max(single_tiles(labels).values(), default=0.0))
     lo, hi = _logarithms(lo, hi) if log else (lo, hi)
     return Bracket(lo, hi, means, bool(log), labels)
 
@@ -86,28 +86,46 @@ def column_limits(
     if isinstance(column.dtype, pd.IntervalDtype):
         intervals = pd.IntervalIndex(column)
         return _numbers(intervals.left), _numbers(intervals.right), ()
-    if is_numeric(column):
+    readings = {reading[0]: reading for reading in known}
+    if is_numeric(column) and not any(label.isdigit() for label in readings):
         numbers = to_numbers(column.mask(column.isin(missing)) if missing else column)
         return numbers, numbers, ()
     coded = to_coded(column)
     occurs = np.bincount(coded.codes.astype(np.intp) + 1, minlength=len(coded.levels) + 1)[1:] > 0
     found = [item if there and item not in missing else None for item, there in zip(coded.levels, occurs, strict=True)]
+    # A spreadsheet stores the "0" beside "1-2" as a number.
+    whole = {item: f"{item:.0f}" for item in found if isinstance(item, Real) and float(item).is_integer()}
     texts = [item for item in found if isinstance(item, str) and item.strip()]
-    readings = {reading[0]: reading for reading in known}
     if new := [text for text in texts if text not in readings]:
+        numerals = list(whole.values()) * (len(whole) <= _FEW_NUMBERS)
         beside = [*readings, *(item for item in coded.levels if isinstance(item, str) and item not in missing)]
-        # A spreadsheet stores the "0" beside "1-2" as a number.
-        whole = [item for item in found if isinstance(item, Real) and float(item).is_integer()]
-        beside += [f"{item:.0f}" for item in whole] * (len(whole) <= _FEW_NUMBERS)
-        readings |= {reading[0]: reading for reading in read_labels(new, beside)}
+        readings |= {reading[0]: reading for reading in read_labels(new, beside, numerals)}
+
+    # A single value has no spread inside its tile.
+    halves = single_tiles(readings.values())
 
     def limits(item: Any) -> tuple[Any, Any]:
-        if isinstance(item, str):
-            return readings[item][1:] if item in readings else (None, None)
-        return (item.left, item.right) if isinstance(item, pd.Interval) else (item, item)
+        if (label := whole.get(item, item)) in readings:
+            _, lo, hi = readings[label]
+            return (lo + halves[label],) * 2 if label in halves else (lo, hi)
+        if isinstance(item, pd.Interval):
+            return item.left, item.right
+        return (None, None) if isinstance(item, str) else (item, item)
 
-    lo, hi = (_numbers(ends)[coded.codes] for ends in zip(*map(limits, [*found, None]), strict=True))
-    return lo, hi, tuple(readings.values())
+    lo, hi = (_numbers(ends) for ends in zip(*map(limits, [*found, None]), strict=True))
+    if not known:
+        _check_not_cumulative(texts, lo, hi)
+    return lo[coded.codes], hi[coded.codes], tuple(readings.values())
+
+
+def _check_not_cumulative(labels: list[str], lo: FloatArray, hi: FloatArray) -> None:
+    """Refuse "under 10", "under 20", "under 30", where a questionnaire's second answer means from 10 to 20."""
+    fewer, more = sorted([np.unique(hi[lo == -np.inf]).size, np.unique(lo[hi == np.inf]).size])
+    if labels and fewer < 2 < more and not np.isfinite(hi - lo).any():
+        raise ValueError(
+            f"the labels {listing(labels, 4)} overlap, though each may be meant to start where another ends. Write "
+            "them as ranges, such as '10 to under 20', or give the limits as two columns, as in binned(lo, hi)."
+        )
 
 
 def _numbers(values: Any, what: str = "limits") -> FloatArray:
@@ -120,18 +138,18 @@ def _numbers(values: Any, what: str = "limits") -> FloatArray:
     return to_numbers(column)
 
 
-def _means(mean: Any, lo: FloatArray, hi: FloatArray, log: bool) -> FloatArray:
-    """Return the published means of the rows that are not known exactly."""
+def _means(mean: Any, lo: FloatArray, hi: FloatArray, log: bool, shift: float) -> FloatArray:
+    """Return the published means of the rows that are not known exactly, with the `shift` that their brackets have."""
     if isinstance(mean, dict) or np.shape(mean) != lo.shape:
         raise ValueError("mean= needs a column, with the mean of each row's bracket or else a missing value.")
-    means = np.where(lo < hi, _numbers(mean, "means"), np.nan)
+    means = np.where(lo < hi, _numbers(mean, "means") + shift, np.nan)
     inside = means.clip(lo, hi)
     for row in np.flatnonzero((np.abs(means - inside) > 1e-6 * np.abs(means)) | np.isinf(means) | (log & (means <= 0)))[
         :1
     ]:
         raise ValueError(
-            f"the mean {means[row]:g} cannot be that of the bracket from {lo[row]:g} to {hi[row]:g}. Give the means in "
-            "the units of the limits" + (", and above zero." if log else ".")
+            f"the mean {means[row] - shift:g} cannot be that of the bracket from {lo[row]:g} to {hi[row]:g}. Give the "
+            "means in the units of the limits" + (", and above zero." if log else ".")
         )
     return inside
 

@@ -15,12 +15,12 @@ _INF = Decimal("inf")
 _FLOAT = r"[-+]?(?:inf|(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)"
 _INTERVAL = re.compile(rf"[\[(\]]\s*({_FLOAT})\s*[,;]\s*({_FLOAT})\s*[\])\[]")
 #: The "1. " or "(b) " with which a codebook numbers its answers.
-_ENUMERATOR = re.compile(r"\(?(?:\d\d?|[a-z])[.)]\s+(?=.*\d)")
+_ENUMERATOR = re.compile(r"\(?(?:\d\d?|[a-z])(?:[.):]\s+|\s*=\s*)(?=.*\d)")
 #: A raised number, which would otherwise be taken for a digit. It marks a footnote, unless it may be a power of ten.
 _RAISED = re.compile(r"(\b10)?[\u00b9\u00b2\u00b3\u2070\u2074-\u2079]+")
 #: Beside a single value, half a unit matters in a bracket of up to this many values.
 _FEW_VALUES = 10
-_MULTIPLIERS = {"k": 3, "thousand": 3, "m": 6, "mn": 6, "million": 6, "bn": 9, "billion": 9}
+_MULTIPLIERS = {"k": 3, "thousand": 3, "m": 6, "mn": 6, "million": 6, "b": 9, "bn": 9, "billion": 9}
 _NUMBER = re.compile(rf"(\d+(?:[.,']\d+| \d{{3}}(?!\d))*|\.\d+)(?: ?({'|'.join(_MULTIPLIERS)})(?![a-z]))?")
 #: A number with a decimal point, and one with a decimal comma. India groups digits in twos before the last three.
 _CONVENTIONS = (
@@ -33,17 +33,17 @@ _SPELLINGS = {"yr": "year", "hr": "hour", "min": "minute", "wk": "week", "mo": "
 _PHRASES = {
     "≤": r"<=|(?:less than|under|below) or equal to|not? (?:more than|over|above)|at most|up to and including",
     "≥": r">=|(?:more than|greater than|over|above) or equal to|not? (?:less than|under|below)|at least",
-    "↓": r"(?:or|and|&) (?:less|fewer|under|below|younger|lower)(?! ?(?:than|-?#))",
-    "↑": r"(?:or|and|&) (?:more|over|above|older|higher|greater|upwards?|up)(?! ?(?:than|to|-?#))|\+|plus",
-    "<": r"(?:less|fewer|younger|lower) than|under|below|lt",
-    ">": r"(?:more|greater|older|higher) than|over|above|gt",
+    "↓": r"(?:or|and|&) (?:less|fewer|under|below|younger|lower|earlier|before)(?! ?(?:than|-?#))",
+    "↑": r"(?:or|and|&) (?:more|over|above|older|higher|greater|later|after|upwards?|up)(?! ?(?:than|to|-?#))|\+|plus",
+    "<": r"(?:less|fewer|younger|lower) than|under|below|before|lt",
+    ">": r"(?:more|greater|older|higher) than|over|above|after|gt",
     "~": r"up to|to|through|thru|until",
     "&": r"and|but",
     "": r"aged?|ages|from|old|of age",
 }
 _PHRASE = re.compile("|".join(rf"(?<![a-z])({words})(?![a-z])" for words in _PHRASES.values()))
 #: What is left of a label once its numbers are # and its phrases are signs.
-_RANGE = re.compile(r"(?P<above>[>≥]?)(?P<lo>-?)#(?:[-~]|[-~&↑]?(?P<below>[<≤])|&~)(?P<hi>-?)#")
+_RANGE = re.compile(r"(?P<above>[>≥]?)(?P<lo>-?)#(?:[-~]|[-~↑]?&?(?P<below>[<≤])|&~)(?P<hi>-?)#")
 _BELOW, _ABOVE = re.compile(r"(?:(<)|[≤~])(-?)#|(-?)#↓"), re.compile(r"(?:(>)|≥)(-?)#|(-?)#↑")
 
 
@@ -67,14 +67,14 @@ class _Label(NamedTuple):
     units: frozenset[str] = frozenset()
 
 
-def read_labels(labels: Iterable[str], beside: Iterable[str] = ()) -> tuple[Reading, ...]:
+def read_labels(labels: Iterable[str], beside: Iterable[str] = (), numbers: Sequence[str] = ()) -> tuple[Reading, ...]:
     """Return each label's limits, lowest first, or raise a `ValueError` that names those that cannot be read.
 
     The labels are read together, and with any readable ones in `beside`: only its neighbours show that "25-34" runs up
-    to 35, or which mark is the decimal point.
+    to 35, or which mark is the decimal point. Those of the column's `numbers` that are tiles too are also returned.
     """
     texts = {label: _plain(label) for label in labels}
-    every = {label: _plain(label) for label in beside} | texts
+    every = {label: _plain(label) for label in (*beside, *numbers)} | texts
     printed = {label: text for label, text in every.items() if not _INTERVAL.fullmatch(text)}
     convention = _convention(printed)
     money = any(re.search(r"\d ?k\b", text) or _currency(text) for text in printed.values())
@@ -88,7 +88,8 @@ def read_labels(labels: Iterable[str], beside: Iterable[str] = ()) -> tuple[Read
         )
     _check_units({label: parsed[label].units for label in texts})
     limits = _tiled({label: found for label, found in parsed.items() if _is_bracket(found, ranges)})
-    return tuple(sorted(((label, *limits[label]) for label in texts), key=lambda reading: reading[1:]))
+    tiles = [text for text in numbers if text in limits and limits[text][0] < limits[text][1]]
+    return tuple(sorted(((label, *limits[label]) for label in {*texts, *tiles}), key=lambda own: (*own[1:], own[0])))
 
 
 def describe_labels(name: str, readings: Sequence[Reading], most: int = 60) -> str:
@@ -100,15 +101,22 @@ def describe_labels(name: str, readings: Sequence[Reading], most: int = 60) -> s
         return f"exactly {lo:,.10g}" if lo == hi else f"{lo:,.10g} up to {hi:,.10g}"
 
     shown = readings if len(readings) <= most else [reading for reading in readings if reading[1] < reading[2]][:most]
-    parts = [f'"{label}" as {words(lo, hi)}' for label, lo, hi in shown]
+    single = single_tiles(shown)
+    parts = [f'"{label}" as {"the middle of " * (label in single)}{words(lo, hi)}' for label, lo, hi in shown]
     parts += [f"and {len(readings) - len(shown):,} more"] * (len(shown) < len(readings))
     return f"{name} reads {'; '.join(parts)}." if readings else ""
+
+
+def single_tiles(readings: Iterable[Reading]) -> dict[str, float]:
+    """Return half the width of each label that is one value and yet a tile, as "0" is when it runs up to 1."""
+    tiles = (reading for reading in readings if 0 < reading[2] - reading[1] < _INF)
+    return {label: (hi - lo) / 2 for label, lo, hi in tiles if len(_NUMBER.findall(_plain(label))) == 1}
 
 
 def _plain(label: str) -> str:
     """Return the label in lower case, with one kind each of dash, space and apostrophe."""
     text = _RAISED.sub(lambda found: "?" if found[1] else " ", label)
-    text = " ".join(unicodedata.normalize("NFKC", text).lower().split()).replace("\u2019", "'")
+    text = " ".join(unicodedata.normalize("NFKC", text).lower().rstrip(" *†‡").split()).replace("\u2019", "'")
     text = "".join("-" if unicodedata.category(c) == "Pd" or c == "\u2212" else c for c in text)
     return text[found.end() :] if (found := _ENUMERATOR.match(text)) else text
 
@@ -131,7 +139,7 @@ def _convention(texts: dict[str, str]) -> re.Pattern[str]:
 
 
 def _parse(text: str, convention: re.Pattern[str], money: bool) -> _Label | None:
-    """Read one label. Only among amounts of money does "m" mean millions."""
+    """Read one label. Only among amounts of money do "m" and "b" mean millions and billions."""
     if interval := _INTERVAL.fullmatch(text):
         lo, hi = map(Decimal, interval.groups())
         return _Label(lo, hi)
@@ -140,7 +148,7 @@ def _parse(text: str, convention: re.Pattern[str], money: bool) -> _Label | None
         if not (parts := convention.fullmatch(digits)):
             return None
         numbers.append(Decimal(f"0{re.sub('[^0-9]', '', parts[1])}.{parts[2] or ''}"))
-        powers.append(_MULTIPLIERS.get(multiplier, 0) if money or multiplier != "m" else 0)
+        powers.append(_MULTIPLIERS.get(multiplier, 0) if money or multiplier not in ("m", "b") else 0)
     # In "25-34k" the k serves both numbers, but not in "500-1k".
     if len(numbers) == 2 and not powers[0] and numbers[0] <= numbers[1]:
         powers[0] = powers[1]
@@ -151,7 +159,7 @@ def _parse(text: str, convention: re.Pattern[str], money: bool) -> _Label | None
     units = _currency(form)
     form = re.sub(f"[{re.escape(''.join(units))}] ?", "", form) if units else form
     form = _PHRASE.sub(lambda found: f" {list(_PHRASES)[(found.lastindex or 1) - 1]} ", form)
-    between = form.lstrip().startswith("between")
+    between = form.lstrip().startswith("between") or numbers[1:] == [number + 1 for number in numbers[:1]]
     words = {word.rstrip("s") for word in re.findall(r"[^\W\d_]+|%", form)} - {"between", "a", "per"}
     units |= {_SPELLINGS.get(word, word) for word in words}
     form = re.sub(r"[^\W\d_]+|[\s%.,/()]", "", form).replace("--#", "~-#").replace("#&#", "#~#" if between else "?")
@@ -221,19 +229,17 @@ def _tiled(labels: dict[str, _Label]) -> dict[str, tuple[float, float]]:
         for text, label in labels.items()
     }
     if raised:
-        limits = _centred(limits, min(labels[text].step for text in raised))
+        limits = _widened(limits, min(labels[text].step for text in raised))
     return {text: (float(lo), float(hi)) for text, (lo, hi) in limits.items()}
 
 
-def _centred(limits: dict[str, tuple[Decimal, Decimal]], step: Decimal) -> dict[str, tuple[Decimal, Decimal]]:
-    """Lower the brackets by half a step if a single value is one of the tiles, as in "0", "1-2", "3-4" children.
+def _widened(limits: dict[str, tuple[Decimal, Decimal]], step: Decimal) -> dict[str, tuple[Decimal, Decimal]]:
+    """Let single values run up to the next one, if they are among narrow tiles as in "0", "1-2", "3-4" children.
 
-    That value stands for itself, so "1-2" must lie around 1.5. From 1 up to 3, it would be too far from the "0".
+    "1-2" runs up to 3, so an exact 0 would be half a unit too far from it, and the slope too flat.
     """
     ranges = [(lo, hi) for lo, hi in limits.values() if lo < hi]
-    narrow = [(lo, hi) for lo, hi in ranges if hi - lo <= _FEW_VALUES * step]
-    neighbours = {value for lo, hi in narrow for value in (lo - step, hi)} & {lo for lo, _ in limits.values()}
-    if all(any(lo <= value < hi for lo, hi in ranges) for value in neighbours):
+    single = {lo for lo, _ in limits.values() if not any(start <= lo < end for start, end in ranges)}
+    if single.isdisjoint(value for lo, hi in ranges if hi - lo <= _FEW_VALUES * step for value in (lo - step, hi)):
         return limits
-    # A count that starts at zero does not reach below it.
-    return {text: (lo and lo - step / 2, hi - step / 2) if lo < hi else (lo, hi) for text, (lo, hi) in limits.items()}
+    return {text: (lo, lo + step if lo in single else hi) for text, (lo, hi) in limits.items()}

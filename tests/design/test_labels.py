@@ -35,6 +35,9 @@ SCHEMES = {
     "5 to under 10|10 but less than 15|at least 15 and under 20|20-<30|Between 30 and 40": [5, 10, 15, 20, 30, 40],
     "no more than 10|more than 10 up to 20|more than 20": [-INF, 10, 20, INF],
     "1. Under $5,000|2. $5,000-9,999|(3) $10,000 and over": [-INF, 5e3, 1e4, INF],
+    "15 to 17 years|18 and 19 years|20 years|21 years|22 to 24 years*": [15, 18, 20, 21, 22, 25],
+    "1: Before 1990|2: 1990-1994|3 = 1995 or later": [-INF, 1990, 1995, INF],
+    "$1M or more but less than $5M|$5M-$1B|$1B+": [1e6, 5e6, 1e9, INF],
     "aged 16 through 19|Ages 20 to 24 years old": [16, 20, 25],
     "(-inf, 0.125]|(0.125, 1.234]|[1.234, 1e+03)|(1e+03,Inf]": [-INF, 0.125, 1.234, 1e3, INF],
 }
@@ -53,12 +56,12 @@ def test_a_lone_number_is_exact():
 @pytest.mark.parametrize(
     ("scheme", "limits"),
     [
-        ("0|1-2|3-4|5 or more", [(0, 0), (0.5, 2.5), (2.5, 4.5), (4.5, INF)]),
-        ("0-8|9-11|12|13-15", [(0, 8.5), (8.5, 11.5), (12, 12), (12.5, 15.5)]),
+        ("0|1-2|3-4|5 or more", [(0, 1), (1, 3), (3, 5), (5, INF)]),
+        ("0-8|9-11|12|13-15", [(0, 9), (9, 12), (12, 13), (13, 16)]),
         ("25-34|35|35-44", [(25, 35), (35, 35), (35, 45)]),
     ],
 )
-def test_narrow_brackets_beside_a_single_value_lie_around_their_own_values(scheme, limits):
+def test_a_single_value_between_narrow_brackets_is_a_tile(scheme, limits):
     assert [reading[1:] for reading in read_labels(scheme.split("|"))] == limits
 
 
@@ -118,3 +121,14 @@ def test_logarithms():
 def test_a_number_among_labels_is_read_like_its_text():
     ours, text = (binned(pd.Series([none, "1-2", "3+"], dtype=object)) for none in (0, "0"))
     assert_array_equal([ours.lo, ours.hi], [text.lo, text.hi])
+    assert binned(pd.Series([0, 40]), known=ours.labels).hi.tolist() == [0.5, 40]
+
+
+def test_the_means_of_a_count_move_with_its_tiles():
+    assert_allclose(binned(pd.Series(["0", "1-2", "3+"]), mean=pd.Series([0, 1.4, 4])).mean, [np.nan, 1.9, 4.5])
+
+
+def test_a_ladder_of_open_brackets_is_refused():
+    with pytest.raises(ValueError, match="overlap"):
+        binned(pd.Series(["Less than $10,000", "Less than $15,000", "Less than $20,000", "$20,000 or more"]))
+    assert binned(pd.Series(["<1", "<2", "<5", 7.5])).hi.tolist() == [1, 2, 5, 7.5]
