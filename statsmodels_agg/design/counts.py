@@ -14,6 +14,7 @@ from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design import Coded, Expression, Formula
 from statsmodels_agg.design.frames import standard_column
 from statsmodels_agg.design.mask import RowMask, Sample
+from statsmodels_agg.design.printed import TOTAL
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.schema import Schema
 from statsmodels_agg.design.syntax import function_of, tree
@@ -21,8 +22,9 @@ from statsmodels_agg.design.trust import restricted
 from statsmodels_agg.design.values import counts_as_numbers, to_numbers
 from statsmodels_agg.errors import listing
 
-#: What statistical offices print in place of a small count. A dash is not among these, since it usually means nobody.
-WITHHELD_COUNT = r"(<=?|≤) ?\d+|\([A-Za-z]{1,2}\)|\[[A-Za-z]{1,2}\]|[CcDdSsXx]|n\.?p\.?|\.{1,3}|…|:|\*+"
+#: What statistical offices print in place of a figure, and of a small count. A dash usually means nobody.
+WITHHELD = r"\([A-Za-z]{1,2}\)|\[[A-Za-z]{1,2}\]|\.{1,3}|…|:|\*+"
+WITHHELD_COUNT = rf"{WITHHELD}|(<=?|≤) ?\d+|[CcDdSsXx]|n\.?p\.?"
 MARKS_REMEDY = (
     'If that mark means nobody, say so, as in counts(a, b, zero="-"). If it hides a count, make the cell empty and '
     "give suppressed=."
@@ -91,6 +93,10 @@ class CountTable:
                 f"The columns {listing(self.levels)} look like shares, since every row adds up to {sums[0]:.0f}. "
                 "Multiply them by the number of people in each row, which the standard errors depend on."
             )
+        for j, level in enumerate(self.levels):
+            if TOTAL.match(str(level)) and sums.size > 1 and (2 * counts[:, j] == counts.sum(axis=1)).all():
+                raise ValueError(f"The column {level!r} is the sum of the others. Leave it out of the counts.")
+        _check_thousands(counts[counts > 0], self.levels)
         totals = pd.Series(self.totals(), mask.table.index, name=self.name)
         rows = Sample.of(mask, replace(request, freq_weights=totals), missing)
         vacant = np.logical_and.reduce([~counts.any(axis=1), *(~flags for _, flags in missing)])
@@ -103,6 +109,18 @@ class CountTable:
         )
         sample = sample.filled(request, lambda cell: f"The count of {self.levels[level[cell]]!r}")
         return sample, Coded(level.astype(np.int32), self.levels, declared=True, ordered=True)
+
+
+def _check_thousands(counts: FloatArray, levels: tuple[Any, ...]) -> None:
+    """Refuse 1.340 beside 950, as pandas reads a table with points between its thousands."""
+    whole, parts = counts[counts % 1 == 0], counts[counts % 1 > 0]
+    if parts.size and whole.size > max(2, parts.size / 4) and 1 < parts.min() <= parts.max() < np.median(whole):
+        places = [np.allclose(parts, parts.round(digits), rtol=0, atol=1e-9) for digits in (1, 3)]
+        if places == [False, True] and whole.max() < 1000:
+            raise ValueError(
+                f"The columns {listing(levels)} have {parts.min():.3f} beside whole counts such as {whole.max():.0f}, "
+                "so its point seems to mark thousands. Read the table with thousands='.', or pass the file itself."
+            )
 
 
 def row_totals(formula: Formula, frame: pd.DataFrame, namespace: Mapping[str, Any]) -> FloatArray:

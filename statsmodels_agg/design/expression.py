@@ -18,9 +18,17 @@ from statsmodels_agg.design import habits
 from statsmodels_agg.design.binned import binned
 from statsmodels_agg.design.operators import OPERATORS, compiled, widened
 from statsmodels_agg.design.scope import Arguments, Names, Transforms, memorize
-from statsmodels_agg.design.syntax import calls_inside, check_meaning, functions, mentions, needed_names, operands
+from statsmodels_agg.design.syntax import (
+    calls_inside,
+    check_meaning,
+    functions,
+    mentions,
+    needed_names,
+    only_compares,
+    operands,
+)
 from statsmodels_agg.design.trust import check_allowed
-from statsmodels_agg.design.values import Value, missing_rows, to_value
+from statsmodels_agg.design.values import Coded, Value, missing_rows, to_value
 from statsmodels_agg.errors import UnsupportedError
 
 #: A DataFrame, or a dict of Series that share an index.
@@ -28,6 +36,7 @@ Frame: TypeAlias = pd.DataFrame | Mapping[str, Any]
 
 #: Whole numbers could wrap around inside these.
 _MULTIPLIES = frozenset({"power", "pow", "square", "multiply", "mul", "prod"})
+_OF_NUMBERS = frozenset({"center", "standardize", "scale", "bs", "cr", "cc", "te"})
 _PATSY = {name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__}
 
 
@@ -120,6 +129,8 @@ class Expression:
             raise ValueError(
                 f"{self.code!r} in the formula must give one value for each row.{habits.advice(self.code)}"
             )
+        if self.program is not None and self.variables:
+            _check_order(self.code, result, frame[self.variables[0]])
         return result
 
     def check_new_data(self, frame: pd.DataFrame) -> None:
@@ -138,7 +149,11 @@ class Expression:
         """Return what the innermost stateful transforms would learn from."""
         passes = self.passes[0] if self.passes else {}
         calls = (self._run(lesson, frame, **{name: Arguments}) for name, lesson in passes.items())
-        return [to_value(args[0], self.code) for args, _ in calls if args]
+        values = [to_value(args[0], self.code) for args, _ in calls if args]
+        labels = (level for value in values if isinstance(value, Coded) for level in value.levels)
+        if functions(self.code) & _OF_NUMBERS and any(isinstance(level, str) for level in labels):
+            raise ValueError(f"{self.code!r} needs numbers, and is given labels. {habits.CODES}")
+        return values
 
     def learn(self, chunks: Callable[[], Iterable[tuple[Frame, FloatArray | None]]]) -> "Expression":
         """Return a copy whose transforms have seen all the chunks of (complete rows, frequency weights)."""
@@ -156,7 +171,8 @@ class Expression:
         floats, labels = not _MULTIPLIES.isdisjoint(functions(self.code)), self.code.startswith("C(")
         columns = {name: frame[name] for name in self.variables}
         if not (labels and self.is_plain):
-            columns = {name: widened(column, floats=floats, labels=labels) for name, column in columns.items()}
+            use = partial(widened, floats=floats, labels=labels, compared=only_compares(self.code))
+            columns = {name: use(column) for name, column in columns.items()}
         scope = {**_PATSY, **self.names, **self.transforms, **overrides, **columns, **OPERATORS}
         scope["Q"], scope["binned"] = lambda name: scope[str(name)], partial(binned, known=self.labels)
         try:
@@ -164,12 +180,14 @@ class Expression:
             with np.errstate(divide="ignore"):
                 return eval(compiled(program), scope)
         except Exception as error:
-            advice = (
-                habits.advice(self.code)
-                if isinstance(error, AttributeError | TypeError) or "ambiguous" in str(error)
-                else ""
-            )
-            raise ValueError(f"{self.code!r} cannot be evaluated: {error}{advice}") from error
+            foreign = isinstance(error, AttributeError | TypeError) or "ambiguous" in str(error)
+            advice = (habits.advice(self.code) or _advice_on_labels(columns)) if foreign else ""
+            raise ValueError(f"{self.code!r} cannot be evaluated: {str(error).rstrip('.')}.{advice}") from error
+
+
+def _advice_on_labels(columns: Mapping[str, Any]) -> str:
+    labelled = [name for name, column in columns.items() if getattr(column, "dtype", None) == "category"]
+    return "".join(f" {name!r} holds labels. {habits.CODES}" for name in labelled[:1])
 
 
 def other_rows_error(code: str, consequence: str) -> UnsupportedError:
@@ -177,6 +195,15 @@ def other_rows_error(code: str, consequence: str) -> UnsupportedError:
         f"{code!r} depends on other rows than its own, {consequence}. Use center() or standardize(), write its "
         "constants (a mean, the edges of groups) into the formula, or compute it as a column first."
     )
+
+
+def _check_order(code: str, result: Any, column: Any) -> None:
+    """Refuse a result whose index shows that its rows moved, as those of ``x.groupby(id).rolling(3).mean()`` do."""
+    if not (isinstance(result, pd.Series) and isinstance(column, pd.Series)) or len(result) != len(column):
+        return
+    own, rows = (index.get_level_values(-1) for index in (result.index, column.index))
+    if not own.equals(rows) and not own.equals(pd.RangeIndex(len(own))):
+        raise ValueError(f"{code!r} gives its values in another order than the rows. Compute it as a column first.")
 
 
 def _check_binned(code: str, *, stateful: bool) -> None:

@@ -14,13 +14,15 @@ from patsy.contrasts import code_contrast_matrix
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design.empty_cells import OccupiedCells
 from statsmodels_agg.design.expression import Expression, Frame
-from statsmodels_agg.design.values import Bracket, Coded, Value, to_coded
+from statsmodels_agg.design.values import MAX_NUMERAL_LEVELS, NUMERAL, Bracket, Coded, Value, to_coded
 from statsmodels_agg.errors import UnsupportedError, listing
 from statsmodels_agg.limits import MAX_FACTOR_LEVELS
 
 _TIMES = datetime.date | datetime.time | datetime.timedelta | np.datetime64 | np.timedelta64 | pd.Period
-_DATE_TEXT = re.compile(
-    r"(\d{4}([-/])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4}|\d\d?/\d\d?/\d\d|\d\d?-?[A-Za-z]{3}-?\d{4})([ T]\d.*)?"
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+DATE_TEXT = re.compile(
+    r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.]) ?\d\d?\3 ?\d{4}|\d\d?/\d\d?/\d\d|[0-3]\d([-.])[0-3]\d\4\d\d"
+    rf"|\d\d?[-/. ]*([^\W\d]{{3,9}}[-/. ]*\d\d|{_MONTH}[-/. ]*)\d\d|([A-Za-z]+, )?{_MONTH} \d\d?,? \d{{4}})([ T]\d.*)?"
 )
 
 
@@ -63,6 +65,7 @@ class Factor:
             levels = tuple(level for level, count in zip(value.levels, counts, strict=True) if count)
             if not value.declared and not expression.code.startswith("C("):
                 _refuse_dates(expression.code, levels)
+                _refuse_numerals(expression.code, levels)
             return cls.categorical(expression, levels, _by_label(value, levels, expression.code))
         if isinstance(value, Bracket):
             return cls(expression, "bracket")
@@ -74,6 +77,11 @@ class Factor:
             raise UnsupportedError(
                 f"{expression.code!r} would be a factor with {len(levels):,} levels ({listing(levels[:3])}, ...); the "
                 f"limit is {MAX_FACTOR_LEVELS:,}. If it holds numbers, convert it; absorb an id, as in 'y ~ x | id'."
+            )
+        if not (contrast is None or _is_contrast(contrast)):
+            raise ValueError(
+                f"{expression.code!r}: the second argument of C() is a contrast. Choose the reference level with "
+                "C(g, Treatment('b')), and write an interaction as C(a):C(b)."
             )
         try:
             codings = [code_contrast_matrix(full, levels, contrast, default=patsy.Treatment) for full in (False, True)]
@@ -120,8 +128,13 @@ def joint_cells(a: Mapping[Any, OccupiedCells], b: Mapping[Any, OccupiedCells]) 
     return {term: cells + b[term] for term, cells in a.items() if term in b}
 
 
+def _is_contrast(given: Any) -> bool:
+    known = callable(given) or isinstance(given, patsy.ContrastMatrix) or hasattr(given, "code_with_intercept")
+    return known or np.ndim(given) == 2
+
+
 def _refuse_dates(code: str, levels: tuple[Any, ...]) -> None:
-    if levels and all(isinstance(x, _TIMES) or (isinstance(x, str) and _DATE_TEXT.fullmatch(x)) for x in levels):
+    if levels and all(isinstance(x, _TIMES) or (isinstance(x, str) and DATE_TEXT.fullmatch(x)) for x in levels):
         dates = f"pd.to_datetime({code})" if isinstance(levels[0], str) else code
         number = (
             f"{code}.dt.days"
@@ -131,6 +144,18 @@ def _refuse_dates(code: str, levels: tuple[Any, ...]) -> None:
         raise ValueError(
             f"{code!r} holds dates or times. Make it a number, such as {number}, or write C({code}) for a dummy for "
             "each value."
+        )
+
+
+def _refuse_numerals(code: str, levels: tuple[Any, ...]) -> None:
+    """Refuse numbers that a few words or their format have made text. Plain digits alone may well be codes."""
+    texts = list(map(str, levels)) if len(levels) > MAX_NUMERAL_LEVELS else []
+    words = [text for text in texts if not NUMERAL.fullmatch(text)]
+    odd = words or [text for text in texts if not text.isdigit()]
+    if odd and len(texts) - len(words) > max(MAX_NUMERAL_LEVELS, 4 * len(words)):
+        raise ValueError(
+            f"{code!r} looks numeric, but is text such as {listing(odd, 3)}, so it would be a factor with "
+            f"{len(levels):,} levels. Convert it, as with pandas.to_numeric, or write C({code}) to keep it so."
         )
 
 

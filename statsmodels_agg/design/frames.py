@@ -8,6 +8,7 @@ import pandas as pd
 from pandas.api.types import is_scalar
 
 from statsmodels_agg.design.values import is_numeric
+from statsmodels_agg.errors import listing
 
 #: A float holds every whole number up to this one.
 EXACT_IN_FLOAT = 1 << 53
@@ -21,6 +22,8 @@ def to_pandas(data: Any, columns: Collection[str] | None = None) -> pd.DataFrame
     if isinstance(data, pd.DataFrame):
         return data
     if isinstance(data, Mapping):
+        if data and all(isinstance(value, pd.DataFrame) for value in data.values()):
+            raise TypeError(f"The data are several tables, {listing(data)}. Pass one of them, or a list to stack.")
         return pd.DataFrame([dict(data)] if all(map(is_scalar, data.values())) else dict(data))
     if isinstance(data, list) and data and isinstance(data[0], dict) and all(map(is_scalar, data[0].values())):
         return pd.DataFrame(data)
@@ -28,7 +31,12 @@ def to_pandas(data: Any, columns: Collection[str] | None = None) -> pd.DataFrame
         return pd.DataFrame(data) if data.dtype.names else None
     library, kind = type(data).__module__.partition(".")[0], type(data).__name__
     if (library, kind) == ("polars", "DataFrame"):
-        return from_arrow(data[[name for name in data.columns if columns is None or name in columns]].to_arrow())
+        from polars import Decimal
+
+        data = data[[name for name in data.columns if columns is None or name in columns]]
+        # Polars reads long ids as integers of 128 bits, which Arrow lacks.
+        long = {name: Decimal(38, 0) for name, kind in data.schema.items() if str(kind).endswith("Int128")}
+        return from_arrow(data.cast(long).to_arrow())
     if library != "pyarrow" or kind not in ("Table", "RecordBatch"):
         return None
     frame = from_arrow(data.select([j for j, name in enumerate(data.schema.names) if not columns or name in columns]))
@@ -75,7 +83,9 @@ def _from_arrow(column: Any, ordered: bool | None = None) -> Any:
         if ordered is None and not kind.ordered and kind.index_type.bit_width == 32:
             return values.set_categories(sorted(values.dropna().unique()))
         return values
-    if types.is_integer(kind) and column.null_count:
+    if types.is_decimal(kind) and not kind.scale:
+        values = np.array([None if value is None else int(value) for value in column.to_pylist()], dtype=object)
+    elif types.is_integer(kind) and column.null_count:
         values = pd.arrays.IntegerArray(np.array(column.fill_null(0)), np.array(column.is_null()))
     elif types.is_integer(kind) or types.is_floating(kind):
         values = np.asarray(column)

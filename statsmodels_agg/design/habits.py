@@ -14,6 +14,7 @@ COUNTS = (
     "Counts of each level go in counts(), as in 'counts(failures, successes) ~ x'; or give a row for each level, with "
     "its count as freq_weights."
 )
+CODES = "For the codes of a Stata or SPSS file, pass sma.DataFile(path, value_labels=False)."
 _MISSING = "Test for a missing value with x.isna() or x.notna()."
 _TYPOGRAPHY = "\N{LEFT SINGLE QUOTATION MARK}-\N{RIGHT DOUBLE QUOTATION MARK}\N{MINUS SIGN}\N{EN DASH}\N{EM DASH}"
 
@@ -73,6 +74,10 @@ _PREFIXES = {
 }
 _SLIPS = {
     r"\bif\b(?!.*\belse\b)": "Choose rows with an option: subset='female == 1'.",
+    r"\bif\b.*\belse\b": _BY_NAME["ifelse"],
+    r"\bmath ?\.": _BY_NAME["log"],
+    r"^C\(.*\b(?:ref|base|reference) ?=": _BY_NAME["relevel"],
+    r"\bin \d+:\d": _BY_NAME["inrange"],
     r"\|\|": "Write 'or' as I((a == 1) | (b == 2)).",
     r"^(?:I\()?[\w.]+ ?=(?!=)": "Compare with ==, not =.",
     r"^[\w.]+ ?,": "Options are keywords of the model or of fit, not part of the formula.",

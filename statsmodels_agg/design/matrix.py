@@ -207,11 +207,12 @@ class Design:
         return [term for term in wide if all(self.factors[code].kind == "categorical" for code in term.codes)]
 
     def check_terms(self, right: RightSide) -> None:
-        """Refuse a term that has no column because a factor has one level in the rows used."""
+        """Refuse a term that has no column because a factor has one level in the rows used, or that never holds."""
         present = {frozenset(term.codes) for term in self.terms}
-        for term in (term for term in right.terms if frozenset(term) not in present):
+        for term in right.terms:
             for factor in (self.factors[code] for code in term):
-                if len(factor.levels) == 1 or not factor.width:
+                never = len(factor.levels) == 1 and factor.levels[0] is False
+                if never or (frozenset(term) not in present and (len(factor.levels) == 1 or not factor.width)):
                     raise CollinearityError(
                         f"The term {':'.join(term)!r} has no effect to estimate, because {factor.code!r} is "
                         f"constant in the rows used: it is always {listing(factor.levels) or 'empty'}. Remove it, or "

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from statsmodels_agg.design.frames import EXACT_IN_FLOAT
 from statsmodels_agg.design.syntax import outer_nodes
 from statsmodels_agg.design.values import is_numeric, to_numbers
 from statsmodels_agg.errors import listing
@@ -37,10 +38,15 @@ def _is_whole(value: Any) -> bool:
     return isinstance(value, int | np.integer) or (_is_column(value) and np.asarray(value).dtype.kind in "iu")
 
 
+def _largest(value: Any) -> np.float64:
+    return np.float64(max(float(np.max(np.asarray(value), initial=0)), -float(np.min(np.asarray(value), initial=0))))
+
+
 def _add(operation: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     if _is_condition(a) and _is_condition(b):
         raise ValueError("Python does not add or subtract conditions as 0 and 1. Write I(1 * a + b) to count them.")
-    return operation(a, b)
+    whole = _is_whole(a) and _is_whole(b) and (_is_column(a) or _is_column(b))
+    return operation(a * 1.0 if whole and _largest(a) + _largest(b) >= 2 * _LARGEST_INTEGER else a, b)
 
 
 def _multiply(operation: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
@@ -48,12 +54,7 @@ def _multiply(operation: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     if not (_is_whole(a) and _is_whole(b) and (_is_column(a) or _is_column(b))):
         return operation(a, b)
     with np.errstate(over="ignore"):
-        bound = operation(
-            *(
-                np.float64(max(float(np.max(v, initial=0)), -float(np.min(v, initial=0))))
-                for v in map(np.asarray, (a, b))
-            )
-        )
+        bound = operation(_largest(a), _largest(b))
     inverted = operation is operator.pow and np.min(np.asarray(b), initial=0) < 0
     return operation(a * 1.0 if inverted or not bound <= _LARGEST_INTEGER else a, b)
 
@@ -128,16 +129,17 @@ def _compare(operation: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
 
 def _in(value: Any, choices: Any) -> Any:
     if _is_column(value):
-        choices = list(choices) if pd.api.types.is_list_like(choices) else [choices]
-        _check_comparable(value, choices)
-        return pd.Series(value).isin(choices)
+        return _isin(pd.Series(value), list(choices) if pd.api.types.is_list_like(choices) else [choices])
     if isinstance(choices, pd.Series):
         raise ValueError("Python would look among the column's row labels. Write g == 'a' or g.str.contains('a').")
     return value in choices
 
 
 def _isin(column: Any, choices: Any) -> Any:
-    _check_comparable(column, choices if isinstance(choices, list | tuple | set) else ())
+    if isinstance(choices, list | tuple | set) and isinstance(column, pd.Series):
+        _check_comparable(column, choices)
+        # As with ==, 0.2 is the nearest number of the column's precision.
+        choices = np.array(list(choices), np.float32) if column.dtype == np.float32 else choices
     return column.isin(choices)
 
 
@@ -204,14 +206,15 @@ def _replaced(node: Any) -> Any:
     return node
 
 
-def widened(column: Any, *, floats: bool, labels: bool) -> Any:
+def widened(column: Any, *, floats: bool, labels: bool, compared: bool) -> Any:
     """Return a column as expressions see it: in its own precision, but with whole numbers of 64 bits, or `floats`.
 
-    Python's own numbers become floats, so that NumPy's functions take them, unless they are `labels`.
+    Python's own numbers become floats, so that NumPy's functions take them, unless they are `labels`, or long ids
+    that are only `compared`.
     """
     if not isinstance(column, pd.Series) or not is_numeric(column) or column.dtype.kind == "f":
         return column
-    if column.dtype.kind == "O" and labels:
+    if column.dtype.kind == "O" and (labels or (compared and (np.abs(to_numbers(column)) > EXACT_IN_FLOAT).any())):
         return column
     if floats or column.dtype.kind == "O" or column.hasnans:
         return pd.Series(to_numbers(column), column.index, name=column.name)

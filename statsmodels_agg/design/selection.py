@@ -19,7 +19,7 @@ from statsmodels_agg.design.mask import RowMask, Sample, apply_subset
 from statsmodels_agg.design.other_rows import judged
 from statsmodels_agg.design.outcome import Outcome, code_brackets, code_outcome
 from statsmodels_agg.design.parsing import names_read
-from statsmodels_agg.design.printed import check_printed
+from statsmodels_agg.design.printed import check_printed, is_printed
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.schema import Schema
 from statsmodels_agg.design.subset import condition_codes, holds, parse_conditions
@@ -210,7 +210,7 @@ def select(frame: pd.DataFrame, request: Request) -> Selection:
     rows = CompleteRows.of(frame, request)
     sample = rows.sample
     sample.check_rows_left(rows.missing)
-    if sample.wide:
+    if is_printed(sample):
         check_printed(sample, rows.outcome, names_read(rows.formula.codes))
     totals = rows.outcome.counts(sample.weights)
     outcome = Outcome.of(rows.formula.outcome, rows.outcome, totals, counted=sample.freq_weights is not None)

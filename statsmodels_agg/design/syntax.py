@@ -107,6 +107,14 @@ def _outside_branches(root: ast.AST) -> Iterator[str]:
             pending += [(child, in_branch) for child in ast.iter_child_nodes(node)]
 
 
+@lru_cache(8192)
+def only_compares(code: str) -> bool:
+    """Whether an expression does no arithmetic."""
+    operators = (node.op for node in ast.walk(tree(code)) if isinstance(node, ast.BinOp))
+    logical = all(isinstance(operator, ast.BitAnd | ast.BitOr) for operator in operators)
+    return logical and functions(code) <= {None, "I", "Q", "isin", "between"}
+
+
 def calls_inside(code: str, function: str) -> bool:
     """Whether a call of this function is a part of the expression, and not the whole."""
     _, *parts = ast.walk(tree(code))

@@ -1,5 +1,6 @@
 """What an expression evaluates to: numbers, coded categories or brackets."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -11,6 +12,15 @@ from patsy.util import SortAnythingKey
 from statsmodels_agg import _kernels
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.errors import listing
+
+CURRENCIES = "$€£¥₹₩₽₺₪₱₫₴₦฿"
+#: Text that a reader would take for a number, however it is dressed.
+NUMERAL = re.compile(
+    rf"""(?:[A-Z]{{1,2}}\$|[A-Z]{{3}} |(?:Rs|kr)\.?|=")?[-+(\u2212{CURRENCIES}\s]*"""
+    rf"""[.,]?\d[\d.,'\u2019\s]*(?:[eE][-+]?\d+)?[-)%"{CURRENCIES}\s]*"""
+)
+#: Numbers among words, or with a unit as in "3 rooms", are taken for categories up to this many.
+MAX_NUMERAL_LEVELS = 20
 
 _NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal", "empty")
 #: Whole numbers below this are coded by counting, which is several times faster than hashing.

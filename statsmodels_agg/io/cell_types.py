@@ -4,37 +4,40 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from string import ascii_lowercase
 from typing import Any, NoReturn
 
+import numpy as np
 import pandas as pd
 
 from statsmodels_agg._extras import require
-from statsmodels_agg.design.counts import MARKS_REMEDY, WITHHELD_COUNT, zero_pattern
+from statsmodels_agg.design.counts import MARKS_REMEDY, WITHHELD, WITHHELD_COUNT, zero_pattern
+from statsmodels_agg.design.factor import DATE_TEXT
 from statsmodels_agg.design.frames import to_series
+from statsmodels_agg.design.values import CURRENCIES, MAX_NUMERAL_LEVELS, NUMERAL
 from statsmodels_agg.io.source import Columns, row_of_file
 
 #: "None" is not among these, because it is a common level of an ordered outcome.
-MISSING = ("", ".", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null")
+MISSING = (
+    *("", ".", "NA", "na", "N/A", "n/a", "<NA>", "NaN", "nan", "NAN", "NULL", "null"),
+    *("#N/A", "#NV", "#N/D", "#N/B", "#NULL!"),  # Excel's in several languages, and what SPSS exports to it
+    *(f".{letter}" for letter in ascii_lowercase),  # Stata's
+)
 #: Text with more distinct values than this is a factor only if the formula says so, with C().
 MAX_TEXT_LEVELS = 500
-#: Numbers among words, or with a unit as in "3 rooms", are taken for categories up to this many.
-_MAX_NUMBER_LEVELS = 20
 
-#: What statistical offices print in place of a number that they withhold, and Stata's missing values.
-_WITHHELD = r"^(\([A-Za-z]{1,2}\)|\[[A-Za-z]{1,2}\]|\.{2,3}|…|:|\*+|\.[a-z])$"
-_CURRENCY, _SPACERS = "[$€£¥]", " '\u2019\u00a0\u202f\u2009"
+_WITHHELD = f"^({WITHHELD})$"
+_CURRENCY, _SPACERS = f"[{CURRENCIES}]", " '\u2019\u00a0\u202f\u2009"
 #: A number, by its decimal mark. The other mark, a space or an apostrophe may separate its thousands.
 _NUMBER = {
     mark: rf"^[-+]?(([1-9]\d{{0,2}}([{other}{_SPACERS}]\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?$"
     for mark, other in (".,", ",.")
 }
-#: What other alphabets, and Central European letters, turn into when they are read as Windows-1252.
-_GARBLED = re.compile("[\xc0-\xff]{4}|[a-z\xe0-\xff](?:[\xa3\xa5\xaf\xb3\xb9\xbe\xbf][a-z\xe0-\xff]|\u0178)")
 #: Might be 1234 or 1.234.
 _EITHER = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
-_DRESSED_NUMBER = re.compile(r"[-+(\u2212$€£¥\s]*[.,]?\d[\d.,'\u2019\s]*(?:[eE][-+]?\d+)?[-)%$€£¥\s]*")
-_WITH_UNIT = re.compile(_DRESSED_NUMBER.pattern + r"[^\W\d]\D{0,9}")
-_DATE = re.compile(r"(\d{1,2}[-/. ]+(\d{1,2}|[^\W\d]{3,9})[-/. ]+(\d\d){1,2}|\d{4}[-/.]\d\d?[-/.]\d\d?)([ T][\d:].*)?")
+_WITH_UNIT = re.compile(NUMERAL.pattern + r"[^\W\d]\D{0,9}")
+#: How Excel saves a number of twelve digits or more.
+_ROUNDED_ID = r"^\d[.,]\d{1,5}E\+(1[1-9]|[2-9]\d)$"
 
 
 class ReadAgain(Exception):
@@ -49,9 +52,10 @@ class CellFormat:
     stated: str | None = None
     shown: str | None = None
     separator: str = ""
+    #: The user's own marks, besides `MISSING`.
     missing: Sequence[str] = ()
-    #: Whether it is read as Windows-1252 only because it is no Unicode.
-    assumed_western: bool = False
+    #: The one that it is read in, then any that are about as likely.
+    encodings: tuple[str, ...] = ()
 
 
 def shown_decimal(cells: Iterable[str]) -> str | None:
@@ -137,11 +141,14 @@ class _DecimalMark:
         if again:
             raise ReadAgain
 
-    def inferred(self, style: CellFormat) -> str | None:
-        """Return the mark that the rest of the file and the column's habits show, if they do."""
-        seen, thousands = self.doubt[-4], self.padded and self.bare
+    def inferred(self, style: CellFormat, counts: bool) -> str | None:
+        """Return the mark that the rest of the file and the column's habits show, if they do. `counts` are whole."""
+        seen, thousands = self.doubt[-4], self.bare and (self.padded or counts)
         if style.shown == seen:
             return None if thousands else seen
+        if counts:
+            sure = thousands or style.shown or (seen == "," and style.separator != ";")
+            return ".,".replace(seen, "") if sure else None
         if style.shown is not None:
             return None if style.shown == style.separator else style.shown
         if seen == ",":
@@ -163,6 +170,8 @@ class ColumnReader:
         The distinct values as they are written, by their number or by their form without case.
     counts, zero
         Whether it is among `Columns.counts`, and their mark for nobody.
+    outcome : bool
+        Whether its values are the outcome's levels.
     """
 
     name: str
@@ -174,11 +183,13 @@ class ColumnReader:
     currencies: set[str] = field(default_factory=set)
     counts: bool = False
     zero: str | None = None
+    outcome: bool = False
 
     @classmethod
     def of(cls, name: str, columns: Columns) -> "ColumnReader":
         kind = "text" if name in columns.text else ""
-        return cls(name, name in columns.labels, kind, counts=name in columns.counts, zero=columns.zero)
+        counts, outcome = name in columns.counts, name == columns.outcome
+        return cls(name, name in columns.labels, kind, counts=counts, zero=columns.zero, outcome=outcome)
 
     def read(self, cells: Any, style: CellFormat, start: int) -> pd.Series:
         """Convert an Arrow array of text, or of its bytes, whose first row is `start`."""
@@ -190,7 +201,7 @@ class ColumnReader:
         if self.counts:
             strings = strings if self.zero is None else strings.sub(f"^({zero_pattern(self.zero)})$", "0")
             strings = strings.without(strings.has(f"^({WITHHELD_COUNT})$"))
-        strings = strings.without(strings.call("is_in", arrow.array(style.missing, "string")))
+        strings = strings.without(strings.call("is_in", arrow.array([*MISSING, *style.missing], "string")))
         if strings.array.null_count == len(cells):
             return to_series(arrow.nulls(len(cells), "int64" if self.label else "float64"))
         kind, values = ("text", None) if self.label and self.kind == "text" else self._typed(strings)
@@ -204,12 +215,15 @@ class ColumnReader:
             if self.kind:
                 self._refuse(f"has {self.example}, but {found}")
             self.kind, self.example = kind, found
-        return to_series(self._text(strings) if values is None else values)
+        if self.outcome and not self.label and kind == "number":
+            self._check_distinct(strings)
+        column = to_series(self._text(strings) if values is None else values)
+        return without_marks(column, style.missing) if kind == "number" else column
 
     def finish(self, style: CellFormat) -> None:
         """Settle what a whole file has left in doubt."""
         if (decimal := self.decimals.get(style)) and decimal.doubt and not decimal.sure:
-            if (mark := decimal.inferred(style)) is None:
+            if (mark := decimal.inferred(style, self.counts)) is None:
                 problem = (
                     f"has {decimal.place}, which is ambiguous: its mark may stand before decimals or before thousands"
                 )
@@ -251,6 +265,11 @@ class ColumnReader:
         """Return labels as numbers if nothing is lost by that: no zero in front, and no two that become one."""
         if strings.all(r"^(0|-?[1-9]\d*)$"):
             return _whole(strings)
+        if (rounded := strings.like(strings.array.filter(strings.has(_ROUNDED_ID))).first()) is not None:
+            raise ValueError(
+                f"The column {self.name!r} has {strings.place(rounded)}, a long id that a spreadsheet has rounded, so "
+                "that different ids may have become one. Save it again, with the column formatted as text."
+            )
         style = strings.style
         if (style.stated or style.shown or style.separator) in (",", ";") and strings.has(",").true_count:
             if strings.has(r"\.").true_count or (style.separator == "," and not (style.stated or style.shown)):
@@ -264,26 +283,43 @@ class ColumnReader:
         texts = (text.removesuffix(".0") for text in strings.array.drop_null().unique().to_pylist())
         return numbers if all(self.spellings.setdefault(float(text), text) == text for text in texts) else None
 
+    def _check_distinct(self, strings: _Strings) -> None:
+        """Refuse levels such as 1.1 and 1.10, which are one number."""
+        for text in strings.array.drop_null().unique().to_pylist():
+            if re.search(r"[.,]0*[1-9]", text) and self.spellings.setdefault(text.rstrip("0"), text) != text:
+                self._refuse(f"has {strings.place(text)}, and {self.spellings[text.rstrip('0')]!r} elsewhere")
+
     def _text(self, strings: _Strings) -> Any:
         if strings.call("string_is_ascii").false_count:
             coded = strings.array.dictionary_encode()
-            texts = [unicodedata.normalize("NFC", text) for text in coded.dictionary.to_pylist()]
+            written = coded.dictionary.to_pylist()
+            for text in written if strings.style.encodings[1:] else ():
+                self._check_letters(text, strings)
+            texts = [unicodedata.normalize("NFC", text) for text in written]
             strings = strings.like(require("pyarrow", "files").array(texts).take(coded.indices))
-            if garbled := [text for text in texts if strings.style.assumed_western and _GARBLED.search(text)]:
-                self._refuse(f"has {strings.place(garbled[0])}, which looks like another alphabet", "encoding=...")
         if not self.label:
             self._check_text(strings)
         return strings.array
 
+    def _check_letters(self, text: str, strings: _Strings) -> None:
+        """Refuse text that would have other letters in an encoding that is about as likely."""
+        used, *rivals = strings.style.encodings
+        for rival in rivals:
+            if (other := text.encode(used).decode(rival, "replace")) != text and "\ufffd" not in other:
+                self._refuse(
+                    f"has {strings.place(text)} if the file is in {used!r}, but {other[:40]!r} if it is in {rival!r}",
+                    "encoding=...",
+                )
+
     def _check_text(self, strings: _Strings) -> None:
         counts = strings.array.drop_null().value_counts()
         texts, sizes = counts.field("values").to_pylist(), counts.field("counts").to_pylist()
-        if all(map(_DATE.fullmatch, texts)):
+        if all(map(DATE_TEXT.fullmatch, texts)):
             self._refuse(
                 f"holds dates, such as {strings.place(texts[0])}, for pandas.to_datetime(..., format=) to read"
             )
-        numeric = [size for text, size in zip(texts, sizes, strict=True) if _DRESSED_NUMBER.fullmatch(text)]
-        if 2 * sum(numeric) >= sum(sizes) or len(numeric) > _MAX_NUMBER_LEVELS:
+        numeric = [size for text, size in zip(texts, sizes, strict=True) if NUMERAL.fullmatch(text)]
+        if 2 * sum(numeric) >= sum(sizes) or len(numeric) > MAX_NUMERAL_LEVELS:
             self._refuse(
                 f"looks numeric, but has {strings.place(_culprit(texts))}, which is not a number like the rest"
             )
@@ -292,7 +328,7 @@ class ColumnReader:
             if (known := self.spellings.setdefault(folded, text)) != text:
                 self._refuse(f"has {strings.place(text)}, and the same spelt {known!r} elsewhere")
         many = len(self.spellings)
-        if many > MAX_TEXT_LEVELS or (many > _MAX_NUMBER_LEVELS and all(map(_WITH_UNIT.fullmatch, texts))):
+        if many > MAX_TEXT_LEVELS or (many > MAX_NUMERAL_LEVELS and all(map(_WITH_UNIT.fullmatch, texts))):
             self._refuse(f"is text with at least {many:,} distinct values, such as {strings.place(texts[0])}")
 
     def _refuse(self, problem: str, option: str = "") -> NoReturn:
@@ -308,6 +344,15 @@ class ColumnReader:
         raise ValueError(f"The column {self.name!r} {problem}. {remedy}")
 
 
+def without_marks(column: pd.Series, marks: Sequence[str]) -> pd.Series:
+    """Make the values missing that `na_values` lists. Among numbers, "-99" also stands for -99.0."""
+    if not marks:
+        return column
+    numbers = [float(mark) for mark in marks if re.fullmatch(r"[-+]?\d*\.?\d+", mark)]
+    flags = column.isin(np.array(numbers, column.dtype) if column.dtype == np.float32 else [*marks, *numbers])
+    return (column.convert_dtypes() if column.dtype.kind in "iu" else column).mask(flags) if flags.any() else column
+
+
 def _whole(strings: _Strings) -> Any:
     """Convert whole numbers of any length exactly."""
     if (values := strings.cast("int64")) is not None:
@@ -321,4 +366,4 @@ def _culprit(texts: list[str | None]) -> str:
         text or "" for text in texts
     ]
     misfits = min(([text for text in present if not re.match(p, text, re.ASCII)] for p in _NUMBER.values()), key=len)
-    return min(misfits or present, key=lambda text: bool(_DRESSED_NUMBER.fullmatch(text)))
+    return min(misfits or present, key=lambda text: bool(NUMERAL.fullmatch(text)))

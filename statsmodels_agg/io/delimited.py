@@ -1,11 +1,11 @@
-"""CSV files. charset-normalizer names the encoding, and pyarrow decompresses and parses a block of lines at a time."""
+"""CSV files. chardet names the encoding, and pyarrow decompresses and parses a block of lines at a time."""
 
 import csv
 import io
+import re
 import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import IO, Any
@@ -16,12 +16,32 @@ from statsmodels_agg._extras import require
 from statsmodels_agg._threads import ordered_map
 from statsmodels_agg.io.cell_types import shown_decimal
 from statsmodels_agg.io.files import CODECS, File, format_of
-from statsmodels_agg.io.sheets import EDGE_ROWS, GridSource, SheetLayout, chosen_sheets, find_header, notes_and_totals
+from statsmodels_agg.io.sheets import (
+    EDGE_ROWS,
+    GridSource,
+    SheetLayout,
+    chosen_sheets,
+    find_header,
+    notes_and_totals,
+    subheadings,
+)
 from statsmodels_agg.io.source import READING_THREADS
 
-_SEPARATORS = ",;\t|"
-#: Among more than these, short labels are often given the wrong one.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_SEPARATORS = ",;\t| "
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+#: The code pages that Excel saves in, with their odds before the file is seen.
+_CODE_PAGES = {
+    "cp1252": 3.0,
+    **dict.fromkeys(("cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874"), 1.0),
+    **dict.fromkeys(("cp932", "cp949", "gb18030", "big5hkscs"), 1.0),
+    **dict.fromkeys(("mac-roman", "cp850"), 0.5),
+}
+#: Polish, Romanian and Turkish letters read as these Icelandic ones and signs, which do not earn Windows-1252 its odds.
+_RARE_IN_THE_WEST = re.compile(rb"[\x9f\xd0\xdd\xde\xf0\xfd\xfe]|[a-z][\xa3\xb3\xb9\xbe\xbf][a-z]")
+#: A word in ASCII, or a sign such as a pound or a dash.
+_PLAIN = re.compile(rb"[@-\x7f]+|[\x80-\xbf]{1,3}")
+#: A code page is ruled out if another is this many times likelier.
+_CLEAR_ODDS = 1.5
 _BLOCK_BYTES = 1 << 22
 #: The encoding is that of the first of so many blocks that is not plain ASCII.
 _ENCODING_BLOCKS = 16
@@ -42,23 +62,40 @@ class CsvSource(GridSource):
 
     def _header(self, file: File, member: str) -> SheetLayout:
         """Choose the line and the separator that give most of the expected names; the earliest, in a tie."""
-        encoding = file.options.encoding or _encoding(file, member)
+        encoding, *rivals = [file.options.encoding] if file.options.encoding else _encodings(file, member)
         with _opened(file, member) as stream:
             lines = list(islice(_decoded(stream, encoding), EDGE_ROWS))
         lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
         layouts = []
         for separator in _SEPARATORS:
             records = [_record(lines[number:], separator) for number in range(len(lines))]
-            layout = find_header([cells for cells, _ in records], self.expected)
-            start = layout.start and layout.start - 1 + records[layout.start - 1][1]
-            layouts.append((replace(layout, start=start, sheet=member, separator=separator), records[start:]))
-        best, below = max(layouts, key=lambda pair: (pair[0].score, -pair[0].start))
-        return replace(best, encoding=encoding, decimal=shown_decimal(cell for cells, _ in below for cell in cells))
+            layouts.append((find_header([cells for cells, _ in records], self.expected), separator, records))
+        # The words of a title are separated by spaces too.
+        best, separator, records = max(layouts, key=lambda own: (own[0].score, own[1] != " ", -own[0].start))
+        starts, line = [], max(best.start - 1, 0)
+        while line < len(lines):
+            starts.append(line := line + records[line][1])
+        below = [records[line][0] for line in starts[:-1]]
+        names = _for_every_field(best.names, below, separator)
+        start = starts[subheadings(below)] if starts else 0
+        decimal = shown_decimal(cell for cells in below for cell in cells)
+        return SheetLayout(best.score, start, names, member, separator, decimal, (encoding, *rivals))
 
     def cells(self, file: File, layout: SheetLayout, used: list[int], labels: Collection[int]) -> Iterator[list[Any]]:
         with file.reading(), _opened(file, layout.sheet) as stream:
-            blocks = _blocks(_decoded(stream, layout.encoding), layout, used)
+            blocks = _blocks(_decoded(stream, layout.encodings[0]), layout, used)
             yield from ordered_map(partial(_parse, layout, used), blocks, limit=READING_THREADS)
+
+
+def _for_every_field(names: list[str], rows: list[list[str]], separator: str) -> list[str]:
+    """Allow for a separator at the end of the header or of each row, and for the row names of R's ``write.table``."""
+    rows = [row for row in rows if len(row) > 1]
+    widths = {len(row) - len(names) for row in rows}
+    if widths == {1} and not any(row[-1] for row in rows):
+        return [*names, ""]
+    if widths == {1} and separator in "\t " and len({row[0] for row in rows}) == len(rows):
+        return ["", *names]
+    return names[:-1] if widths == {-1} and not names[-1] else names
 
 
 @contextmanager
@@ -71,16 +108,26 @@ def _opened(file: File, member: str) -> Iterator[IO[bytes]]:
             yield io.BufferedReader(stream)
 
 
-def _encoding(file: File, member: str) -> str:
+def _encodings(file: File, member: str) -> list[str]:
+    """Return the encodings that the file may have, the likeliest first."""
     with _opened(file, member) as stream:
         blocks = (stream.read(_BLOCK_BYTES) + stream.readline() for _ in range(_ENCODING_BLOCKS))
-        sample = next((block for block in blocks if not block.isascii()), b"")
-    # The sample must end with a whole character, which in UTF-16 a line of bytes does not.
-    sample = sample[:64] if sample.startswith((b"\xff\xfe", b"\xfe\xff")) else sample
-    found = require("charset_normalizer", "files").from_bytes(sample, cp_isolation=_ENCODINGS, threshold=np.inf).best()
-    if found is None:
-        raise ValueError("it is not in UTF-8, UTF-16 or Windows-1252. Pass sma.DataFile(path, encoding=...).")
-    return str(found.encoding)
+        sample = next((block for block in blocks if not block.isascii() or b"\0" in block[:4]), b"")
+    if not sample:
+        return ["utf-8"]
+    detect = partial(require("chardet", "files").detect_all, ignore_threshold=True, compat_names=False)
+    unicode = detect(sample, max_bytes=len(sample), include_encodings=_UNICODE, no_match_encoding=None)[0]["encoding"]
+    if unicode:
+        return [unicode]
+    # Among a table's numbers and plain words, the few that tell code pages apart would count for nothing.
+    words = b" ".join(word for word in dict.fromkeys(re.findall(rb"[@-\xff]+", sample)) if not _PLAIN.fullmatch(word))
+    prior = _CODE_PAGES | ({"cp1252": 0.6} if _RARE_IN_THE_WEST.search(words) else {})
+    found = detect(words, include_encodings=prior, empty_input_encoding="cp1252")
+    odds = {one["encoding"]: one["confidence"] * prior[one["encoding"]] for one in found}
+    ranked = sorted(odds, key=odds.__getitem__, reverse=True)
+    # A file that was joined from two may be partly in UTF-8.
+    mixed = ["utf-8"] * ranked[0].startswith(("cp125", "mac"))
+    return [name for name in ranked if _CLEAR_ODDS * odds[name] >= odds[ranked[0]]] + mixed
 
 
 def _decoded(stream: IO[bytes], encoding: str) -> IO[str]:

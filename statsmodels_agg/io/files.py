@@ -42,9 +42,9 @@ class DataFile:
     decimal : {".", ","}, optional
         The decimal mark of numbers that are stored as text. The other mark then separates thousands.
     encoding : str, optional
-        The encoding of a CSV file that is not in UTF-8, UTF-16 or Windows-1252, or of an SPSS or SAS file.
+        The encoding of a CSV, SPSS or SAS file, if the file does not show it.
     na_values : list of str, optional
-        Further cells of a CSV file or workbook that mean a missing value.
+        Further cells, codes or value labels that mean a missing value. Not for Parquet and Feather.
     value_labels : bool
         False reads the codes of a Stata or SPSS file as numbers.
     """
@@ -135,6 +135,8 @@ def find_files(patterns: Iterable[str | os.PathLike[str] | DataFile]) -> list[Fi
         )
     if len(formats) > 1:
         raise UnsupportedError(f"The files must have one format, unlike {listing(formats.values())}.")
+    if formats.keys() & {"Parquet", "Feather"} and any(options.na_values for options in given):
+        raise UnsupportedError("na_values= does not apply to Parquet or Feather. Leave such rows out with subset=.")
     return [File(name, os.path.abspath(name), _stamp(name), options) for name, options in names]
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 from statsmodels_agg._extras import require
 from statsmodels_agg.design.frames import EXACT_IN_FLOAT
 from statsmodels_agg.design.outcome import label
+from statsmodels_agg.io.cell_types import without_marks
 from statsmodels_agg.io.files import File, FileSource
 from statsmodels_agg.io.source import Columns, Converted, Partitions, Spool, frame_rows
 
@@ -46,6 +47,9 @@ class LabelledSource(FileSource):
     def _noted(self, frame: pd.DataFrame, file: File, labels: dict[str, dict[Any, str]]) -> pd.DataFrame:
         """Note the labels of a frame's values, and apply these programs' rule that empty text is missing."""
         frame = frame.assign(**{name: x.mask(x == "") for name, x in frame.items() if x.dtype.kind == "O"})
+        for name in frame if (marks := file.options.na_values) else ():
+            codes = [str(code) for code, text in self.codebooks[file][name].items() if text in marks]
+            frame[name] = without_marks(frame[name], [*marks, *codes])
         for name in list(labels):
             given = self.codebooks[file][name] if file.options.value_labels else {}
             values = frame[name].dropna()

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from io import IOBase
 from itertools import chain
 from typing import Any
 
@@ -37,7 +38,7 @@ def open_source(data: Any, expected: Expected) -> Source:
         return _Query(data.collect_schema().names(), lambda names: data.select(names).collect_batches())
     if library == "pyarrow" and kind.endswith("Dataset") and hasattr(data, "to_batches"):
         return _Query(data.schema.names, lambda names: scan_dataset(data, names))
-    if not isinstance(data, Iterable):
+    if not isinstance(data, Iterable) or isinstance(data, IOBase):
         raise _unknown(data)
     items = iter(data)
     if (first := next(items, None)) is None:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,9 @@ import pandas as pd
 
 from statsmodels_agg._extras import require
 from statsmodels_agg._threads import ordered_map
+from statsmodels_agg.design.counts import WITHHELD_COUNT
+from statsmodels_agg.design.printed import TOTAL
+from statsmodels_agg.design.values import NUMERAL
 from statsmodels_agg.errors import listing
 from statsmodels_agg.io.cell_types import MISSING, CellFormat, ColumnReader, ReadAgain, shown_decimal
 from statsmodels_agg.io.files import Expected, File, FileSource
@@ -24,7 +28,10 @@ EDGE_ROWS = 200
 
 _NOTE = re.compile(r"(?i)((foot)?notes?|sources?|quelle|fuente)\s*:|[*†‡©¹²³#]+\s*[^\W\d]{2}|[(\[]\w\w?[)\]] \w")
 _SENTENCE = re.compile(r"(\S+ ){3,}\S*[^\W\d]{2}\W?\.$|.{70}")
-_TOTAL = re.compile(r"(?i)((grand )?totaa?l[es]?|sum(me)?|(ins)?gesamt|all)\b")
+#: A cell that is neither a figure nor a mark for one.
+_HEADING = re.compile(rf"(?!({WITHHELD_COUNT}|(?i:nil|none|suppressed|withheld))$)\W*([^\W\d]|%)")
+#: Survey software writes up to so many rows between the header and the data.
+_SUBHEADINGS = 2
 _COUNT = re.compile(r"\d{1,3}([,.\s]?\d{3})*")
 
 
@@ -38,7 +45,7 @@ class SheetLayout:
     sheet: str = ""
     separator: str = ""
     decimal: str | None = None
-    encoding: str = ""
+    encodings: tuple[str, ...] = ()
 
 
 def find_header(rows: Sequence[Sequence[str]], expected: Expected) -> SheetLayout:
@@ -54,6 +61,22 @@ def find_header(rows: Sequence[Sequence[str]], expected: Expected) -> SheetLayou
             if (score := len(wanted & set(map(_folded, names)))) > best.score:
                 best = SheetLayout(score, number + 1, _respelt(names, expected))
     return best
+
+
+def subheadings(rows: Sequence[Sequence[str]]) -> int:
+    """Count the rows of units or questions under a header: they have words, and no number, above columns of numbers."""
+    columns = [[cell.strip() for cell in column] for column in zip_longest(*rows, fillvalue="")]
+    figures = [[bool(NUMERAL.fullmatch(cell)) for cell in column[_SUBHEADINGS:] if cell] for column in columns]
+    numeric = [
+        column for column, own in zip(columns, figures, strict=True) if sum(own) > max(_SUBHEADINGS, 0.8 * len(own))
+    ]
+    for n in range(_SUBHEADINGS):
+        words = [column[n] for column in numeric if _HEADING.match(column[n]) and column[n] not in MISSING]
+        # A label that comes again further down is an answer.
+        repeated = words and any(column[n] and column[n] in column[_SUBHEADINGS:] for column in columns)
+        if len(words) < 2 or repeated or any(NUMERAL.fullmatch(column[n]) for column in numeric):
+            return n
+    return _SUBHEADINGS
 
 
 def _folded(name: str) -> str:
@@ -81,11 +104,11 @@ def notes_and_totals(rows: Sequence[Sequence[str]], used: Collection[int], width
         # A label with no figures is a row of data, unless a gap or a note comes before it.
         if not cells or marked or _SENTENCE.match(cells[-1]):
             end = number
-    totals = [number for number, cells in enumerate(filled[:end]) if cells and _TOTAL.match(cells[0])]
+    totals = [number for number, cells in enumerate(filled[:end]) if cells and TOTAL.match(cells[0])]
     found = {
         n for n in totals if [filled[k][0] for k in totals].count(filled[n][0]) == 1 and _adds_up(rows[:end], n, totals)
     }
-    if totals == [end - 1] and not found and _TOTAL.fullmatch(rows[end - 1][0].strip()) and 0 not in used:
+    if totals == [end - 1] and not found and TOTAL.fullmatch(rows[end - 1][0].strip()) and 0 not in used:
         raise ValueError(f"its last row, {filled[end - 1][0]!r}, seems to summarise the others. Delete it.")
     return {*range(end, len(rows)), *found}
 
@@ -159,8 +182,9 @@ class GridSource(FileSource):
 
     def _frames(self, file: File, readers: list[ColumnReader]) -> Iterator[pd.DataFrame]:
         layout, options, start = self.layouts[file], file.options, 0
-        missing, assumed = (*MISSING, *options.na_values), layout.encoding == "cp1252" and options.encoding is None
-        style = CellFormat(file.name, options.decimal, layout.decimal, layout.separator, missing, assumed)
+        style = CellFormat(
+            file.name, options.decimal, layout.decimal, layout.separator, options.na_values, layout.encodings
+        )
         used = [layout.names.index(reader.name) for reader in readers]
         for batch in self.cells(file, layout, used, {j for j, r in zip(used, readers, strict=True) if r.label}):
             jobs = [(reader, cells, style, start) for reader, cells in zip(readers, batch, strict=True)]
@@ -188,9 +212,11 @@ class WorkbookSource(GridSource):
             shown = [sheet.name for sheet in book.sheets_metadata if (sheet.typ, sheet.visible) == usual]
             for sheet in chosen_sheets(file, book.sheet_names, shown):
                 rows = _rows(book, sheet, file, EDGE_ROWS)
-                layout = find_header([list(map(_text, row)) for row in rows], self.expected)
-                typed = (cell for row in rows[layout.start :] for cell in row if isinstance(cell, str))
-                layouts.append(replace(layout, sheet=sheet, decimal=shown_decimal(typed)))
+                texts = [list(map(_text, row)) for row in rows]
+                layout = find_header(texts, self.expected)
+                start = layout.start + subheadings(texts[layout.start :])
+                typed = (cell for row in rows[start:] for cell in row if isinstance(cell, str))
+                layouts.append(replace(layout, start=start, sheet=sheet, decimal=shown_decimal(typed)))
         return layouts
 
     def cells(self, file: File, layout: SheetLayout, used: list[int], labels: Collection[int]) -> Iterator[list[Any]]:

@@ -196,6 +196,8 @@ class Columns:
         Weights and the like, whose value labels are ignored.
     counts : set
         The numbers that are counts, among which more marks stand for a withheld value; and `zero` for nobody.
+    outcome : str
+        The left side, whose levels must stay distinct even if it is read as numbers.
     """
 
     names: tuple[str, ...]
@@ -204,6 +206,7 @@ class Columns:
     numbers: Set[str] = frozenset()
     counts: Set[str] = frozenset()
     zero: str | None = None
+    outcome: str = ""
 
 
 class Source(ABC):

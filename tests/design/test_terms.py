@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import statsmodels_agg as sma
 import statsmodels_agg.formula as smaf
+from statsmodels_agg.design import Expression
 
 
 def winsorised(x):
@@ -213,3 +214,30 @@ def test_builders_and_arrays_take_a_condition(build, source, people):
 def test_a_bad_condition_is_refused(subset, message, source, people):
     with pytest.raises(ValueError, match=message):
         smaf.ologit("y ~ x", source(people), subset=subset)
+
+
+@pytest.mark.parametrize(
+    ("term", "message"),
+    [
+        ("I(k > 100):x", "always False"),
+        ("x.groupby(k).rolling(1).mean()", "another order"),
+        ("C(k, 2)", "Treatment"),
+        ("C(g, 'b')", "Treatment"),
+        ("center(g)", "needs numbers"),
+        ("age", "looks numeric.*'refused'"),
+        ("day", "dates"),
+    ],
+)
+def test_terms_that_would_mean_something_else_are_refused(term, message):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"y": rng.integers(3, size=300), "x": rng.normal(size=300), "k": rng.integers(4, size=300)})
+    frame["g"], frame["age"] = rng.choice(["a", "b"], 300), ["refused", *rng.integers(18, 90, 299)]
+    frame["day"] = [f"March {k + 1}, 2020" for k in frame.k]
+    with pytest.raises(ValueError, match=message):
+        smaf.ologit(f"y ~ {term}", frame).fit()
+
+
+def test_sums_do_not_wrap_and_choices_have_the_precision_of_their_column():
+    frame = pd.DataFrame({"big": [2**62, 2**62 + 2**61], "dose": np.float32([0.2, 0.3])})
+    assert Expression.parse("I(big + big)", {}, frame).evaluate(frame).tolist() == [2.0**63, 2.0**63 + 2.0**62]
+    assert Expression.parse("I(dose in [0.2])", {}, frame).result(frame).tolist() == [True, False]

@@ -44,9 +44,16 @@ SAVED = {
     "notes below": lambda f: f.to_csv(index=False) + "\nSource: Office, 2020\n* Provisional,,,,\n",
     "total": lambda f: f.to_csv(index=False) + f"Total,,,{f.w.sum()},\n",
     "line break in the header": lambda f: f.rename(columns={"stratum": "Sampling\nstratum"}).to_csv(index=False),
+    "units": lambda f: f.to_csv(index=False).replace("\n", '\nscore,"in\nkg",,persons,\n', 1),
+    "separator after each row": lambda f: f.to_csv(index=False).replace("\n", ",\n").replace(",\n", "\n", 1),
+    "separator after the header": lambda f: f.to_csv(index=False).replace("\n", ",\n", 1),
+    "write.table": lambda f: f.to_csv(sep=" ", na_rep="NA", index_label=False, quoting=2),
     "all quoted": lambda f: f.to_csv(index=False, quoting=1),
     "line break in a note": lambda f: f.assign(stratum='two\nlines, "quoted"').to_csv(index=False),
-    **{f"missing as {na}": lambda f, na=na: f.to_csv(index=False, na_rep=na) for na in ("NA", ".", "#N/A", "NULL")},
+    **{
+        f"missing as {na}": lambda f, na=na: f.to_csv(index=False, na_rep=na)
+        for na in ("NA", ".", "#N/A", "NULL", ".a")
+    },
 }
 
 
@@ -70,7 +77,7 @@ def test_one_odd_cell_is_named_with_its_row(frame, fit_text, column, value):
         fit_text(frame.to_csv())
 
 
-@pytest.mark.parametrize("spelling", ["{:.1f}%", "{:.0f} kg", "({:.0f})", "id-{}"])
+@pytest.mark.parametrize("spelling", ["{:.1f}%", "{:.0f} kg", "({:.0f})", "id-{}", "R$ {:.0f}", "CHF {:.0f}"])
 def test_dressed_numbers_never_become_a_factor(frame, fit_text, spelling):
     with pytest.raises(ValueError, match="The column 'x'"):
         fit_text(frame.assign(x=(1000 * frame.x).map(spelling.format)).to_csv())
@@ -167,12 +174,51 @@ def test_a_cluster_named_only_in_fit_may_differ_in_case(frame, tmp_path, assert_
     assert_same_fit(sma.load(tmp_path / "a.sma").model.fit(**options), ours)
 
 
-@pytest.mark.parametrize("place", ["\u0141\u00f3d\u017a", "Bia\u0142ystok", "\u015al\u0105sk", "Pre\u013eany"])
-def test_central_european_letters_that_turn_into_signs_are_refused(frame, fit_text, place):
-    with pytest.raises(ValueError, match="encoding="):
-        fit_text(frame.assign(g=np.where(frame.x > 0, place, "Opole")).to_csv(), encoding="cp1250")
+LABELS = {
+    "cp1250": ["muž|žena|Středočeský|Plzeň", "Łódź|Opole", "Białystok|Opole", "Śląsk|Opole", "férfi|nő|Győr"],
+    "cp1254": ["Kadın|Erkek", "İzmir|Eskişehir|Ankara"],  # noqa: RUF001
+    "cp1251": ["мужской|женский"],
+    "cp1253": ["Άνδρας|Γυναίκα"],
+    "cp932": ["男性|女性|東京都"],
+    "gbk": ["男|女|农村"],
+    "mac_roman": ["männlich|Köln|Süd|Thüringen"],
+    "cp1252": ["Sì|No", "Tromsø|Oslo", "Très bien|Sèvres", "Under £5,000|£5,000 or more", "Suðurland|Reykjavík"],
+    "utf-16-le": ["north|south"],
+}
+
+
+@pytest.mark.parametrize(("encoding", "labels"), [(name, one) for name, some in LABELS.items() for one in some])
+def test_labels_keep_their_letters_in_any_code_page(frame, fit_text, encoding, labels):
+    frame = frame.assign(g=np.resize(labels.split("|"), len(frame)))
+    names = fit_text(frame.to_csv(sep=";"), "y ~ g", encoding).slopes.index
+    assert list(names) == [f"g[T.{label}]" for label in sorted(labels.split("|"))[1:]]
+
+
+@pytest.mark.parametrize(
+    ("labels", "encoding"),
+    [(["Süd".encode("cp850"), "Cataluña Sí Très".encode("cp850")], "cp850"), (["Süd".encode(), b"K\xf6ln"], "utf-8")],
+)
+def test_letters_in_doubt_are_refused_only_where_they_are_used(frame, fit_text, labels, encoding):
+    text = frame.assign(g=np.resize([label.decode("latin-1") for label in labels], len(frame))).to_csv()
+    with pytest.raises(ValueError, match=f"column 'g'.* in '{encoding}'.*encoding="):
+        fit_text(text, encoding="latin-1")
+    assert fit_text(text, "y ~ x", "latin-1").llf == pytest.approx(smaf.ologit("y ~ x", frame).fit().llf)
 
 
 def test_western_signs_beside_letters_are_read(frame, fit_text):
     labels = ["\u00a3k", "m\u00b3 a day", "m\u00b3/h", "1\u00bex", "Z\u00fcrich\u00b9"]
     assert len(fit_text(frame.assign(g=np.resize(labels, len(frame))).to_csv(), "y ~ g", "cp1252").slopes) == 4
+
+
+def test_a_listed_missing_value_matches_however_the_number_is_written(frame, tmp_path, assert_same_fit):
+    frame.fillna({"x": -99}).to_csv(path := tmp_path / "a.csv")
+    assert_same_fit(*(smaf.ologit(FORMULA, data).fit() for data in (sma.DataFile(path, na_values=[-99]), frame)))
+
+
+def test_labels_that_would_merge_are_refused(frame, fit_text):
+    text = frame.assign(y=frame.y.map({0: "1.1", 1: "1.10", 2: "1.2", 3: "2"}), g="1.23457E+19").to_csv()
+    with pytest.raises(ValueError, match=r"'1\.10'.*C\(y\)"):
+        fit_text(text, "y ~ x")
+    assert len(fit_text(text, "C(y) ~ x", levels=["1.1", "1.10", "1.2", "2"]).params) == 4
+    with pytest.raises(ValueError, match="'g'.*rounded"):
+        fit_text(text, "w ~ C(g)")

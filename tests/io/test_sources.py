@@ -1,6 +1,8 @@
 """One table gives one model, whatever holds it."""
 
 import multiprocessing
+import struct
+import zipfile
 
 import dask.dataframe as dd
 import numpy as np
@@ -180,3 +182,99 @@ def test_compressed_and_portable_spss_files(ending, survey, tmp_path, assert_sam
     else:
         pyreadstat.write_sav(frame, path, compress=True)
     assert_same_fit(smaf.ologit("Y ~ X + G", path).fit(), smaf.ologit("Y ~ X + G", frame).fit())
+
+
+def test_listed_missing_values_are_never_ignored(survey, tmp_path, assert_same_fit):
+    frame = survey[["y", "psu"]]
+    frame.to_stata(tmp_path / "a.dta", value_labels={"psu": {7: "refused"}})
+    ours = smaf.ologit("y ~ psu", sma.DataFile(tmp_path / "a.dta", na_values=["refused", 8])).fit()
+    assert_same_fit(ours, smaf.ologit("y ~ psu", frame.replace({"psu": {7: np.nan, 8: np.nan}})).fit())
+    frame.to_parquet(tmp_path / "a.parquet")
+    with pytest.raises(sma.UnsupportedError, match="na_values"):
+        smaf.ologit("y ~ psu", sma.DataFile(tmp_path / "a.parquet", na_values=[8]))
+
+
+def test_long_ids_stay_exact_in_polars_and_in_conditions(survey, tmp_path, assert_same_fit):
+    frame = survey[["y", "x"]].assign(id=survey.psu)
+    frame.assign(id=[10**19 + int(i) for i in frame.id]).to_csv(path := tmp_path / "a.csv", index=False)
+    exact = smaf.ologit("y ~ x", frame, subset="id != 3").fit(**CLUSTERED)
+    for data in (path, pl.read_csv(path, schema_overrides={"id": pl.Int128})):
+        assert_same_fit(smaf.ologit("y ~ x", data, subset=f"id != {10**19 + 3}").fit(**CLUSTERED), exact)
+
+
+@pytest.fixture
+def counts():
+    cells = np.random.default_rng(0).integers(600, 1500, (6, 2))
+    return pd.DataFrame(cells, columns=["no", "yes"]).assign(sex=["Men"] * 3 + ["Women"] * 3, age=[1, 2, 3] * 2)
+
+
+@pytest.mark.parametrize("mark", ",.")
+@pytest.mark.parametrize("ending", ["csv", "xlsx"])
+def test_a_mark_among_whole_counts_stands_before_thousands(counts, tmp_path, mark, ending, assert_same_fit):
+    printed = counts.assign(**{name: [f"{n:,}".replace(",", mark) for n in counts[name]] for name in ("no", "yes")})
+    (printed.to_csv if ending == "csv" else printed.to_excel)(path := tmp_path / f"a.{ending}")
+    assert_same_fit(*(smaf.ologit("counts(no, yes) ~ age", data).fit() for data in (path, counts)))
+    with pytest.raises(ValueError, match="thousands"):
+        smaf.ologit(
+            "counts(no, yes) ~ age", counts.assign(no=counts.no.where(counts.no < 1000, counts.no / 1000), yes=900)
+        )
+
+
+@pytest.mark.parametrize("labels", [["Both sexes"] * 3, ["Everybody"] * 3, ["All young", "All grown", "All old"]])
+def test_subtotals_are_found_in_a_column_that_the_formula_lacks(counts, tmp_path, labels, assert_same_fit):
+    table = pd.concat([counts, counts.groupby("age", as_index=False).sum().assign(sex=labels)])
+    table.to_csv(path := tmp_path / "a.csv", index=False)
+    with pytest.raises(ValueError, match="'sex'.*count twice") as error:
+        smaf.ologit("counts(no, yes) ~ age", path)
+    ours = smaf.ologit("counts(no, yes) ~ age", path, subset=str(error.value).split('"')[1]).fit()
+    assert_same_fit(ours, smaf.ologit("counts(no, yes) ~ age", counts).fit())
+    with pytest.raises(ValueError, match="count twice"):
+        smaf.mnlogit("variable ~ age", table.melt(["sex", "age"]), freq_weights="value")
+    with pytest.raises(ValueError, match="'Total' is the sum"):
+        smaf.ologit("counts(no, yes, Total) ~ age", counts.assign(Total=counts.no + counts.yes))
+
+
+def ods_parts(rows):
+    def cell(value):
+        if isinstance(value, str):
+            return f'<table:table-cell office:value-type="string"><text:p>{value}</text:p></table:table-cell>'
+        return f'<table:table-cell office:value-type="float" office:value="{value!r}"/>'
+
+    body = "".join(f"<table:table-row>{''.join(map(cell, row))}</table:table-row>" for row in rows)
+    return {
+        "mimetype": "application/vnd.oasis.opendocument.spreadsheet",
+        "META-INF/manifest.xml": "<manifest:manifest/>",
+        "content.xml": f'<office:spreadsheet><table:table table:name="a">{body}</table:table></office:spreadsheet>',
+    }
+
+
+def xlsb_parts(rows):
+    def record(kind, data=b""):
+        return bytes([kind] if kind < 128 else [kind & 127 | 128, kind >> 7]) + bytes([len(data)]) + data
+
+    def text(value):
+        return struct.pack("<I", len(value)) + value.encode("utf-16-le")
+
+    sheet = record(148, struct.pack("<4I", 0, len(rows) - 1, 0, len(rows[-1]) - 1)) + record(145)
+    for i, row in enumerate(rows):
+        sheet += record(0, struct.pack("<I13x", i))
+        for j, value in enumerate(row):
+            kind, data = (6, text(value)) if isinstance(value, str) else (5, struct.pack("<d", value))
+            sheet += record(kind, struct.pack("<I4x", j) + data)
+    link = '<Relationships><Relationship Id="r" Type="{}" Target="{}"/></Relationships>'.format
+    kinds = "http://schemas.openxmlformats.org/officeDocument/2006/relationships/"
+    return {
+        "_rels/.rels": link(kinds + "officeDocument", "xl/workbook.bin"),
+        "xl/_rels/workbook.bin.rels": link(kinds + "worksheet", "worksheets/a.bin"),
+        "xl/workbook.bin": record(156, bytes(8) + text("r") + text("a")) + record(144) + record(157),
+        "xl/worksheets/a.bin": sheet + record(146) + record(130),
+    }
+
+
+@pytest.mark.parametrize(("ending", "parts"), [("ods", ods_parts), ("xlsb", xlsb_parts)])
+def test_open_document_and_binary_workbooks(ending, parts, survey, tmp_path, assert_same_fit):
+    frame = survey[["y", "x", "g"]].dropna()
+    with zipfile.ZipFile(path := tmp_path / f"a.{ending}", "w") as archive:
+        for name, data in parts([["A survey"], list(frame), *frame.to_numpy().tolist()]).items():
+            archive.writestr(name, data)
+    assert_same_fit(*(smaf.ologit("y ~ x + g", data).fit() for data in (path, frame)))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -11,10 +12,11 @@ import pandas as pd
 
 from statsmodels_agg._keywords import suggestion
 from statsmodels_agg._typing import FloatArray
-from statsmodels_agg.design import Expression, Formula
+from statsmodels_agg.design import Coded, Expression, Formula
 from statsmodels_agg.design.frames import joined
 from statsmodels_agg.design.mask import RowMask
 from statsmodels_agg.design.parsing import names_read
+from statsmodels_agg.design.printed import STUB_COLUMNS, check_totals, is_printed
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.scope import Names
 from statsmodels_agg.design.selection import Selection, select
@@ -22,6 +24,7 @@ from statsmodels_agg.design.subset import condition_codes, parse_conditions
 from statsmodels_agg.design.syntax import mentions
 from statsmodels_agg.design.values import counts_as_numbers, to_numbers
 from statsmodels_agg.errors import EstimationError, UnsupportedError
+from statsmodels_agg.io.files import FileSource
 from statsmodels_agg.io.opening import open_source
 from statsmodels_agg.io.source import Columns, Converted, Partitions, Source
 from statsmodels_agg.limits import check_memory
@@ -52,7 +55,8 @@ def request_columns(request: Request) -> Columns:
     numbers = (set(options) - set(formula.names) - labels - text) | counts
     if isinstance(request.freq_weights, str) and request.freq_weights in numbers:
         counts.add(request.freq_weights)
-    return Columns(names, labels | text, text, numbers, counts, formula.counts.zero if formula.counts else None)
+    zero = formula.counts.zero if formula.counts else None
+    return Columns(names, labels | text, text, numbers, counts, zero, formula.outcome)
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,8 +170,19 @@ class Extract:
         """Load the rows and select from them. Other columns, such as clusters, are read when they are asked for."""
         selection = select(self.load(), self.request)
         mask = selection.sample.mask
+        if is_printed(selection.sample) and isinstance(self.source, FileSource):
+            check_totals(self._other_columns(), selection.sample, Coded(selection.y, selection.outcome.observed))
         lazy = _FetchingMask(mask.table, mask.labelled, mask.kept, mask.read, self)
         return replace(selection, sample=replace(selection.sample, mask=lazy))
+
+    def _other_columns(self) -> pd.DataFrame:
+        """Return the first columns that the request does not use, as text. A fault in them is none of the model's."""
+        present = list(self.source.names())
+        names = {name for name in present[:STUB_COLUMNS] if present.count(name) == 1} - {*self.columns.names}
+        with suppress(ValueError):
+            if names:
+                return joined(list(self.source.table(Columns(tuple(sorted(names)), names, names)).frames("Loading")))
+        return pd.DataFrame()
 
 
 def _column_options(request: Request, present: Collection[str]) -> list[str]:
