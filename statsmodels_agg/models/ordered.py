@@ -9,7 +9,8 @@ import numpy as np
 from statsmodels_agg._keywords import check_choice
 from statsmodels_agg._typing import BoolArray, FloatArray
 from statsmodels_agg.design import Design
-from statsmodels_agg.errors import CollinearityError, listing, warn
+from statsmodels_agg.design.outcome import Outcome
+from statsmodels_agg.errors import CollinearityError, UnsupportedError, listing, warn
 from statsmodels_agg.estimation.bias_reduction import touching
 from statsmodels_agg.estimation.crossing import crossing
 from statsmodels_agg.estimation.newton import Estimate
@@ -46,6 +47,7 @@ class _OrderedLogit(LogitModel):
         free = free_columns(design, nonparallel)
         levels = dataset.schema.outcome.labels
         scales, spacing = scale.columns if scale else (), cuts if len(levels) > 3 else "flexible"
+        _check_empty_levels(dataset.schema.outcome, spacing)
         family = self._family_class(design.columns, levels, centre_of(dataset), free, link, scales, spacing=spacing)
         family.check_free(free)
         return replace(family, scale_centre=scale_centre_of(dataset)) if family.scale_columns else family
@@ -76,6 +78,18 @@ def free_columns(design: Design, nonparallel: bool | Iterable[str] | None) -> Bo
     if nonparallel is None or isinstance(nonparallel, bool | np.bool_):
         return np.full(len(design.columns), bool(nonparallel))
     return design.select(nonparallel, "nonparallel")
+
+
+def _check_empty_levels(outcome: Outcome, spacing: str) -> None:
+    """Refuse to drop a declared level if the cuts that remain would not be spaced as the whole scale's are."""
+    present = np.array([level in outcome.observed for level in outcome.levels])
+    gapped = (np.diff(np.flatnonzero(present)) > 1).any()
+    if (spacing == "equidistant" and gapped) or (spacing == "symmetric" and (present != present[::-1]).any()):
+        empty = [level for level in outcome.levels if level not in outcome.observed]
+        raise UnsupportedError(
+            f"The level {listing(empty)} of {outcome.name!r} has no rows, and without it {spacing} cuts would "
+            "constrain another scale than the declared one. Leave out cuts=, or leave that level out of levels=."
+        )
 
 
 def _spacing_remark(family: Family, theta: FloatArray) -> str:

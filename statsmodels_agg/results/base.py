@@ -331,6 +331,7 @@ class LogitResults(FitResults, GenericLikelihoodModelResults):
     summary = summary.summary
     plot_coefficients = plots.plot_coefficients
     plot_probabilities = plots.plot_probabilities
+    _probability_curves = request.probability_curves
     plot_slopes_by_cut = plots.plot_slopes_by_cut
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from statsmodels_agg.design.outcome import label
 from statsmodels_agg.errors import UnsupportedError
 
 
@@ -52,14 +53,18 @@ def _averages_without_weights() -> bool:
 def marginaleffects_model(results: Any) -> Any:
     """Return a fit as a model of the marginaleffects package, as in ``avg_slopes(marginaleffects_model(res))``.
 
-    The results themselves serve too, but only under Polars 1, and not for effects with splines or ``center()``.
+    Its ``group`` is then the outcome's level. The results themselves serve too, with the level's position as ``group``,
+    but not for effects with splines or ``center()``, and under Polars 2 only if every covariate is an integer.
     """
     import polars as pl
     from marginaleffects.statsmodels import ModelStatsmodels
 
     schema = results.schema
-    if schema.formula is None or results.model.exog is None:
-        raise UnsupportedError("marginaleffects needs a formula fitted to rows in memory. Use the results' margins().")
+    if schema.formula is None or schema.random or results.model.exog is None:
+        raise UnsupportedError(
+            "marginaleffects needs one fit of a formula to exact rows in memory, without random or fixed effects. Use "
+            "the results' margins()."
+        )
 
     class ModelData(pl.DataFrame):
         """Its factors answer ``cat.get_categories()``, which marginaleffects calls and Polars 2 has removed."""
@@ -85,6 +90,13 @@ def marginaleffects_model(results: Any) -> Any:
             }
             vault.modeldata = ModelData(vault.modeldata.cast(orders))
             vault.variables_type = {column.name: _kind(column) for column in vault.modeldata}
+
+        def get_predict(self, params: Any, newdata: Any) -> Any:
+            found, labels = super().get_predict(params, newdata), [*map(label, schema.outcome.levels)]
+            if "group" not in found.columns:
+                return found
+            levels = pl.col("group").cast(int).replace_strict(dict(enumerate(labels)), return_dtype=pl.Enum(labels))
+            return found.with_columns(levels).sort("group", "rowid")
 
     return FitAdapter(results)
 

@@ -15,8 +15,8 @@ _SIDES = {"l": "left", "c": "center", "r": "right"}
 _WORD_COLUMNS = 63
 #: Lengths in points: the text on an upright and on a turned page, a cell's two margins, and an indent.
 _UPRIGHT, _TURNED, _PADDING, _INDENT = 468, 648, 11, 10
-#: Text is wrapped beyond these widths in ems, in the first column and in the others.
-_LABEL_EMS, _CELL_EMS = 19.0, 7.5
+#: Text is wrapped beyond these widths in ems: in the first column, there if that saves turning the page, and elsewhere.
+_LABEL_EMS, _NARROW_EMS, _CELL_EMS = 19.0, 12.0, 7.5
 #: A reader without the font gets one up to so much wider. Figures always allow for it, and text where there is room.
 _SLACK = 1.28
 
@@ -40,12 +40,12 @@ def _ems(text: str) -> float:
     )
 
 
-def _measure(table: "Table", cells: list[list["TableCell"]]) -> tuple[list[float], list[float]]:
+def _measure(table: "Table", cells: list[list["TableCell"]], label_ems: float) -> tuple[list[float], list[float]]:
     """Return each column's width in ems, and how far its decimal points lie to the right of its middle."""
     halves = [[max(map(_ems, map(Figure, seen)), default=0) for seen in own] for own in table.decimal_halves(cells)]
     widths = [sum(pair) for pair in halves]
     for cell in sorted((cell for row in cells for cell in row), key=lambda cell: len(cell.span)):
-        wraps_at = _LABEL_EMS if cell.side == "l" else _CELL_EMS * len(cell.span)
+        wraps_at = label_ems if cell.side == "l" else _CELL_EMS * len(cell.span)
         pieces = [cell.text] if isinstance(cell.text, Figure) else cell.text.split()
         need = max([min(_ems(cell.text), wraps_at), *map(_ems, pieces)]) + cell.indented
         lacking = max(need - sum(widths[j] for j in cell.span), 0)
@@ -62,12 +62,15 @@ def write_word(tables: Sequence["Table"], notes: Sequence[str], file: IO[bytes])
     points, document = docx.shared.Pt, docx.Document()
     document.core_properties.author = document.core_properties.comments = ""
     grids = [table.cells() for table in tables]
-    measures = [_measure(table, cells) for table, cells in zip(tables, grids, strict=True)]
 
     def width_at(size: float) -> float:
         return max(size * sum(widths) + _PADDING * len(widths) for widths, _ in measures)
 
-    page, turned = document.sections[0], width_at(9) > _UPRIGHT
+    for label_ems, turned in [(_LABEL_EMS, False), (_NARROW_EMS, False), (_LABEL_EMS, True)]:
+        measures = [_measure(table, cells, label_ems) for table, cells in zip(tables, grids, strict=True)]
+        if turned or width_at(9) <= _UPRIGHT:
+            break
+    page = document.sections[0]
     page.left_margin = page.right_margin = points(72)
     if turned:
         page.orientation = require("docx.enum.section", "office").WD_ORIENT.LANDSCAPE

@@ -1,27 +1,22 @@
 """Plots of a fit. These functions are methods of the results, and each returns the matplotlib figure."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from statsmodels_agg._keywords import check_choice, strict_keywords
+from statsmodels_agg._keywords import strict_keywords
 from statsmodels_agg._plotting import GUIDE, Layer, axes, categories, legend, panels, plain, some
 from statsmodels_agg._typing import BoolArray, FloatArray
 from statsmodels_agg.errors import SeparationError, UnsupportedError, listing, warn
-from statsmodels_agg.results.effects.engine import Predicted, averages
-from statsmodels_agg.results.effects.population import population_of, targets_of
-from statsmodels_agg.results.effects.predictor import predictor_of
-from statsmodels_agg.results.effects.request import PLACES, labelled
+from statsmodels_agg.results.figures import column_label, level_label, text_labels
 from statsmodels_agg.results.proportional_odds.relaxation import Relaxation
-from statsmodels_agg.results.tables.estimates import Estimates, choose, column_label, level_label, text_labels
+from statsmodels_agg.results.tables.estimates import Estimates, choose
 
 if TYPE_CHECKING:
     from statsmodels_agg.results.base import LogitResults
 
-_GRID_POINTS = 50
 _MAX_COEFFICIENTS = 200
 _AXIS_CHARACTERS = 30
 
@@ -121,28 +116,11 @@ def plot_probabilities(
     **options
         As for `margins`, whose `plot` draws several groups at once.
     """
-    check_choice("at", at, PLACES)
-    predictor, given = predictor_of(self, plot_probabilities, options), atexog if isinstance(atexog, Mapping) else {}
-    if isinstance(atexog, Mapping) and values is not None and len(values) and variable in self.schema.variables:
-        atexog = {**atexog, variable: next(iter(values))}
-    population, names = population_of(self, predictor, atexog, None, agg_weights), text_labels(labels)
-    targets = targets_of(population, variable)
-    target = next((name for name in targets if name in population.continuous), targets[0])
-    smooth = target in population.continuous
-    if values is None:
-        values = np.linspace(*population.extent(target), _GRID_POINTS).tolist() if smooth else population.levels(target)
-    if not (grid := sorted(values) if smooth else list(values)):
-        raise ValueError("values is empty.")
-    found = averages(predictor, population, [Predicted()], [{target: value} for value in grid], at=at)
-    # A curve must not pass from one population to another.
-    found.values[found.crossed] = np.nan
+    curves = self._probability_curves(variable, values, at, atexog, agg_weights, **options)
     if label is None:
-        settings = {name: value for name, value in given.items() if name != target and np.ndim(value) == 0}
-        texts = (f"{names.get(str(name), name)} = {names.get(str(value), value)}" for name, value in settings.items())
-        label = ", ".join(texts) if ax is not None else ""
-    curves = labelled(self, predictor, population, found, {target: grid}, at)
-    title = "Average predicted probability" if at == "overall" else "Predicted probability"
-    curves = replace(curves, title=title) if predictor.probabilities else curves
+        names, given = text_labels(labels), atexog if isinstance(atexog, Mapping) and ax is not None else {}
+        settings = {name: value for name, value in given.items() if name not in curves.index and np.ndim(value) == 0}
+        label = ", ".join(f"{names.get(str(k), k)} = {names.get(str(v), v)}" for k, v in settings.items())
     return curves.plot(curves.index.columns[0], hue="level", alpha=alpha, labels=labels, label=label, ax=ax)
 
 

@@ -1,6 +1,7 @@
 """Adjacent-category and continuation-ratio models, structured cuts and bias reduction."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -74,6 +75,22 @@ def test_structured_cuts_have_their_own_null_model(frame, cuts):
         smaf.ologit("y ~ x0", frame, cuts=cuts, nonparallel=True)
     with pytest.raises(sma.UnsupportedError, match="not nested"):
         smaf.ologit("y ~ x0 + x1 + g + w", frame, cuts=cuts).fit().compare_lr_test(flexible)
+
+
+@pytest.mark.parametrize(
+    ("cuts", "harmless", "changing"),
+    [
+        ("equidistant", [0, 1, 2, 3, 4, 5], [0, 1, 1.5, 2, 3, 4]),
+        ("symmetric", [-1, 0, 1, 2, 3, 4, 5], [0, 1, 2, 3, 4, 5]),
+    ],
+)
+def test_structured_cuts_drop_an_empty_level_only_if_the_constraint_stays(frame, cuts, harmless, changing):
+    with pytest.warns(sma.ModelWarning, match="no rows"):
+        fit = smaf.ologit("y ~ x0", frame, cuts=cuts, levels=harmless).fit()
+    assert fit.llf == pytest.approx(smaf.ologit("y ~ x0", frame, cuts=cuts).fit().llf)
+    with warnings.catch_warnings(), pytest.raises(sma.UnsupportedError, match="5 of 'y' has no rows"):
+        warnings.simplefilter("ignore", sma.ModelWarning)
+        smaf.ologit("y ~ x0", frame, cuts=cuts, levels=changing)
 
 
 REDUCED = [

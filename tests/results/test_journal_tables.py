@@ -56,6 +56,27 @@ def test_statsmodels_fits_share_rows_with_ours(data, fit):
             np.testing.assert_allclose(*frame.to_numpy(dtype=float).T, rtol=2e-3)
 
 
+def test_a_binary_logit_shares_its_rows_with_other_models(data):
+    fits = smaf.ovrlogit("vote" + RIGHT, data).fit(), smf.logit("vote" + RIGHT, data).fit(disp=0)
+    frame = numbers(list(fits), errors="none", labels={"age[1]": "Age"})
+    assert list(frame) == [("(1)", "1"), ("(2)", "")]
+    rows = frame.loc[["Intercept", "selfLR", "Age"]].to_numpy(dtype=float).T
+    np.testing.assert_allclose(rows, [fits[1].params[["Intercept", "selfLR", "age"]]] * 2, rtol=1e-6)
+
+
+def test_a_nominal_fit_goes_level_by_level_beside_columns_for_cuts(data):
+    fits = [smaf.ologit("party ~ school", data, nonparallel=True).fit(), smaf.mnlogit("party ~ school", data).fit()]
+    index = list(numbers(fits, labels={"school": "S"}, keep="school", errors="none").index)
+    assert index[:12] == [row for heading in ("S", "S [I]", "S [R]") for row in (heading, "none", "some", "degree")]
+
+
+def test_effects_stay_together_beside_their_contrasts_and_notes_use_the_labels(fit):
+    gaps = fit.margins("school", at={"age": [30, 60]}).contrast("age")
+    table = sma.summary_table([fit.margins("school"), gaps], labels={"school": "S", "age": "Age"}, errors="none")
+    assert list(table.to_frame().index[:5]) == ["S", "none", "some", "degree", "S: some, Age: 60 vs 30"]
+    assert {"Discrete changes are from S = none.", "(2): Average effects: differences by Age."} <= set(table.notes)
+
+
 def test_linear_models(data, fit):
     ols = sm.OLS(data.PID.to_numpy(), sm.add_constant(data.age.to_numpy())).fit()
     mixed = smf.mixedlm("PID ~ selfLR", data, groups="income").fit(method="powell")
@@ -168,6 +189,9 @@ def test_word(table, tmp_path):
     found = [[cell.text for cell in row.cells] for row in document.tables[0].rows]
     assert [row[:4] for row in found] == [row[:4] for row in table.data]
     assert "DECIMAL" in str(document.tables[0].cell(2, 1).paragraphs[0].paragraph_format.tab_stops[0].alignment)
+    Table([["a long label that may be wrapped " * 2, *["-0.0023***"] * 6]]).save(tmp_path / "t.docx")
+    page = docx.Document(tmp_path / "t.docx").sections[0]
+    assert page.page_width < page.page_height
     with pytest.raises(sma.UnsupportedError, match="63 columns"):
         Table([["a"] * 64]).save(tmp_path / "wide.docx")
 

@@ -1,5 +1,7 @@
 """Margins against a plain numerical delta method, and as users of Stata and SPost would ask for them."""
 
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -220,6 +222,19 @@ def test_joint_tests_hold_their_size_with_a_rare_level(data):
     assert np.mean(np.array(pvalues) < 0.05, axis=0).max() <= 0.1
 
 
+@pytest.mark.parametrize("build", [smaf.ologit, smaf.mnlogit])
+def test_a_slope_in_a_rare_group_is_not_found_to_differ_by_curvature(data, build):
+    """The plain Wald test of these contrasts rejects over a third of the true nulls."""
+    rng, pvalues = np.random.default_rng(0), []
+    frame = data.assign(h=np.where(data.index < 12, 2, data.b))
+    for _ in range(40):
+        model = build("y ~ x + u * C(h)", frame.assign(y=np.digitize(rng.logistic(data.x), [-1, 0, 1])))
+        with suppress(sma.SeparationError):
+            pvalues.append(model.fit().margins("u", at="h").contrast("h").select(h=2).wald_test().pvalue)
+    assert len(pvalues) > 15
+    assert np.mean(np.array(pvalues) < 0.05) <= 0.1
+
+
 def test_words_lists_and_rounded_values(data, fit):
     asked = fit.margins({"x": [1, 2, ("min", "mean")]})
     singly = [fit.margins({"x": one}).estimate for one in (1, 2, (data.x.min(), data.x.mean()))]
@@ -253,6 +268,30 @@ def test_a_factor_of_many_levels_is_folded_to_the_same_answer(data, monkeypatch)
         pd.testing.assert_frame_equal(call().to_frame(), expected, rtol=1e-9)
 
 
+@pytest.mark.parametrize(
+    ("build", "formula", "options"),
+    [
+        (smaf.ologit, "y ~ x + b + C(h)", {"nonparallel": ["b"]}),
+        (smaf.ologit, "y ~ x + C(h, Sum)", {"scale": "b", "link": "cloglog"}),
+        (smaf.ologit, "y ~ x + C(h) + x:h", {}),
+        (smaf.aclogit, "y ~ x + C(h)", {}),
+        (smaf.ovrlogit, "I(y > 1) ~ x + C(h)", {}),
+    ],
+)
+def test_the_changes_of_very_many_levels_equal_those_taken_one_by_one(data, build, formula, options):
+    rng = np.random.default_rng(1)
+    frame = data.sample(5000, replace=True, random_state=rng).assign(h=np.arange(5000) % 110)
+    frame["y"] = np.digitize(rng.logistic(0.5 * frame.x + 0.6 * np.sin(frame.h)), [-1, 0, 1])
+    res = build(formula, frame, sampling_weights="w", **options).fit()
+    for method in ("dydx", "eydx"):
+        effects = res.margins("h", method=method)
+        for level in (1, 55, 109):
+            swept = effects.select(variable=effects.index["variable"].unique()[level - 1])
+            alone = res.margins({"h": (0, level)}, method=method)
+            assert_allclose(swept.estimate, alone.estimate, atol=1e-9)
+            assert_allclose(swept.cov_params(), alone.cov_params(), atol=1e-10)
+
+
 def test_only_averages_that_need_an_empty_cell_are_nan(data):
     with pytest.warns(sma.ModelWarning, match="empty"):
         res = smaf.ologit("y ~ x + g * C(k)", data.query("not (g == 'c' and k == 3)")).fit()
@@ -277,9 +316,13 @@ def test_a_variable_called_level_keeps_its_column(data):
     assert frame["level"].unique().tolist() == [0, 1, 2, 3]
 
 
-def test_a_spline_is_not_followed_beyond_its_knots(data):
-    with pytest.raises(ValueError, match="lower_bound="):
-        smaf.ologit("y ~ bs(x, df=4)", data).fit().margins({"x": "sd"})
+def test_a_spline_is_followed_only_within_its_knots(data):
+    res = smaf.ologit("y ~ bs(x, df=4)", data).fit()
+    with pytest.raises(ValueError, match="subset="):
+        res.margins({"x": "sd"})
+    rows = data.query("x < 0.5")
+    expected = res.predict(rows.assign(x=rows.x + data.x.std())) - res.predict(rows)
+    assert_allclose(res.margins({"x": "sd"}, subset="x < 0.5").estimate, expected.mean())
 
 
 def test_a_histogram_has_groups_only_of_what_it_holds_exactly(data):

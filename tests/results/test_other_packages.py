@@ -52,15 +52,10 @@ def test_maketables(fits):
     assert_shows_every_figure(table.make(type="tex"), fits)
 
 
-@pytest.fixture(params=["results", "adapter"])
-def offer(request):
-    """How a fit is handed to marginaleffects, whose own adapter fails on any float column under Polars 2."""
+@pytest.fixture
+def offer():
     pytest.importorskip("marginaleffects")
-    if request.param == "adapter":
-        return sma.marginaleffects_model
-    if not pytest.importorskip("polars").__version__.startswith("1."):
-        pytest.skip("marginaleffects reads statsmodels' results only under Polars 1")
-    return lambda res: res
+    return sma.marginaleffects_model
 
 
 def as_frame(theirs, *order):
@@ -89,9 +84,8 @@ def test_marginaleffects_keeps_splines_and_is_held_to_the_weights(data, offer):
     np.testing.assert_allclose(theirs["estimate"], res.predict(old).to_numpy().ravel())
     pairs = [
         (avg_predictions(offer(res), wts="w"), res.margins()),
+        (avg_comparisons(offer(res), variables="school", wts="w"), res.margins("school")),
     ]
-    if offer is sma.marginaleffects_model:  # its own reading of such a formula finds no variable to change
-        pairs += [(avg_comparisons(offer(res), variables="school", wts="w"), res.margins("school"))]
     for theirs, ours in pairs:
         np.testing.assert_allclose(as_frame(theirs)["estimate"], ours.estimate)
         np.testing.assert_allclose(as_frame(theirs)["std_error"], ours.std_err, rtol=1e-3)
@@ -100,6 +94,31 @@ def test_marginaleffects_keeps_splines_and_is_held_to_the_weights(data, offer):
             call(offer(res))
     with pytest.raises(sma.UnsupportedError, match="wts='w'"):
         avg_comparisons(offer(smaf.ologit(FORMULA, data, freq_weights="w").fit()))
+
+
+def test_marginaleffects_reads_the_results_themselves(data):
+    """Its own reading of a model fails under Polars 2 on any covariate but integers."""
+    effects = pytest.importorskip("marginaleffects")
+    data = data[["y", "selfLR", "age", "educ"]].astype(int)
+    res = smaf.ologit("y ~ selfLR + bs(age, 4)", data, sampling_weights="educ").fit()
+    old = data[data.age > 60]
+    theirs = as_frame(effects.predictions(res, newdata=old), "rowid")
+    np.testing.assert_allclose(theirs["estimate"], res.predict(old).to_numpy().ravel())
+    theirs, ours = as_frame(effects.avg_slopes(res, variables="selfLR", wts="educ")), res.margins("selfLR")
+    np.testing.assert_allclose(theirs["estimate"], ours.estimate, rtol=1e-4)
+    with pytest.raises(sma.UnsupportedError, match="wts='educ'"):
+        effects.avg_predictions(res)
+
+
+def test_the_adapter_takes_floats_and_names_the_levels(data):
+    effects = pytest.importorskip("marginaleffects")
+    res = smaf.ologit("z ~ x + C(educ)", data.assign(z=data.income // 2 + 1, x=data.age / 10)).fit()
+    theirs, ours = as_frame(effects.avg_slopes(sma.marginaleffects_model(res), variables="x")), res.margins("x")
+    theirs = theirs.set_index("group").loc[ours.index["level"].astype(int).astype(str)]
+    np.testing.assert_allclose(theirs["estimate"], ours.estimate, rtol=1e-4)
+    np.testing.assert_allclose(theirs["std_error"], ours.std_err, rtol=5e-2)
+    with pytest.raises(sma.UnsupportedError, match="random"):
+        sma.marginaleffects_model(smaf.ologit("y ~ age + (1 | educ)", data).fit())
 
 
 def test_naming_one_index_names_no_other(fits):

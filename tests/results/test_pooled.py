@@ -34,12 +34,35 @@ def pooled(fits):
     return sma.pool(fits)
 
 
+def test_the_plot_of_probabilities_is_pooled(pooled):
+    pyplot = pytest.importorskip("matplotlib.pyplot")
+    (ax,) = pooled.plot_probabilities("x", at="overall").axes
+    points = ax.lines[0].get_xdata()[[0, 20, 49]]
+    expected = pooled.margins(at={"x": points}).to_frame().query("level == 0")
+    np.testing.assert_allclose(ax.lines[0].get_ydata()[[0, 20, 49]], expected["estimate"])
+    assert ax.collections[0].get_paths()[0].vertices[:, 1].max() == pytest.approx(expected["conf_high"].max())
+    pyplot.close(ax.figure)
+
+
 def by_rubin(estimates, errors, v):
     m, estimates = len(estimates), np.array(estimates)
     added = (1 + 1 / m) * estimates.var(axis=0, ddof=1)
     total = np.square(errors).mean(axis=0) + added
     share = added / total
     return estimates.mean(axis=0), np.sqrt(total), 1 / (share**2 / (m - 1) + (v + 3) / (v * (v + 1) * (1 - share)))
+
+
+def test_a_function_of_the_parameters_is_pooled(fits, pooled):
+    def ratio(params):
+        return params["b"] / params["x"]
+
+    errors = []
+    for fit in fits:
+        gradient = np.array([1, -ratio(fit.params)]) / fit.params["x"]
+        errors.append(np.sqrt(gradient @ fit.cov_params().loc[["b", "x"], ["b", "x"]] @ gradient))
+    estimate, error, df = by_rubin([ratio(fit.params) for fit in fits], errors, pooled.complete_df)
+    found = pooled.get_nlfun(ratio).summary_frame().iloc[0]
+    assert list(found.iloc[[0, 1, 3]]) == pytest.approx([estimate, error, 2 * stats.t.sf(estimate / error, df)], 1e-5)
 
 
 def by_d1(estimates, covariances):

@@ -8,6 +8,7 @@ from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from statsmodels_agg._threads import ordered_map
 from statsmodels_agg._typing import BoolArray, FloatArray
@@ -68,6 +69,10 @@ class Changes(NamedTuple):
 
     def totals(self, predictor: Predictor, scenario: Scenario, logged: bool) -> Totals:
         own, predictor = scenario.numbers(self.target) if self.relative else None, self.held or predictor
+        if swept := predictor.sweep(scenario, self.values, partial(_total, scenario, logged)):
+            weight, first = _row_weights(scenario, predictor.surface(scenario)).sum(), swept[0]
+            yield from ((value - first.value, gradient - first.gradient, weight) for value, gradient in swept[1:])
+            return
         scenarios = (scenario.set({self.target: value if own is None else own + value}) for value in self.values)
         ends = ((moved, predictor.surface(moved)) for moved in scenarios)
         base = next(ends)
@@ -86,6 +91,7 @@ class Averages(NamedTuple):
     """Estimates by quantity, grid point, group and outcome; `root` has a last axis as for `Predictor.root`.
 
     `crossed` says, without the outcome's axis, where some rows were left out because their curves cross.
+    `depends` is as for `Margins`.
     """
 
     names: tuple[str, ...]
@@ -94,6 +100,7 @@ class Averages(NamedTuple):
     groups: list[Key]
     values: FloatArray
     root: FloatArray
+    depends: Any
     crossed: BoolArray
     notes: list[str]
 
@@ -162,9 +169,11 @@ def averages(
     notes = [*predictor.notes, *population.notes, *_blank_undefined(predictor, names, values, gradients, method)]
     left_out = 1 - weights / np.array([passes[0][key].total for key in groups])
     weights = np.where(weights > 0, weights, np.nan)[..., None]
-    root = predictor.root((gradients / weights[..., None]).reshape(values.size, -1)).reshape(*values.shape, -1)
+    gradients = (gradients / weights[..., None]).reshape(values.size, -1)
+    root = predictor.root(gradients).reshape(*values.shape, -1)
+    depends = sparse.csr_matrix(gradients[:, : predictor.theta.size] != 0)
     notes += _crossing_notes(left_out.max())
-    return Averages(names, quantities, grid, groups, values / weights, root, left_out > 1e-12, notes)
+    return Averages(names, quantities, grid, groups, values / weights, root, depends, left_out > 1e-12, notes)
 
 
 def _block_rows(predictor: Predictor, by_row: bool, quantity: Quantity) -> int:
@@ -223,6 +232,10 @@ def _slopes(predictor: Predictor, scenario: Scenario, slopes: Sequence[Slope], m
 def _level(predictor: Predictor, scenario: Scenario, surface: Surface, weights: FloatArray, logged: bool) -> Total:
     value, gradient = (surface.log_level if logged else surface.level)(weights)
     return Total(value, predictor.unfold(gradient, scenario))
+
+
+def _total(scenario: Scenario, logged: bool, surface: Surface) -> Total:
+    return (surface.log_level if logged else surface.level)(_row_weights(scenario, surface))
 
 
 def _row_weights(scenario: Scenario, *surfaces: Surface) -> FloatArray:

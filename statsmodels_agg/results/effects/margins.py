@@ -1,19 +1,19 @@
 """Labelled estimates with one joint covariance: their contrasts, tests and summary."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations, pairwise
-from math import ceil, isclose
-from typing import TYPE_CHECKING, Any, NamedTuple
+from math import isclose
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
 from statsmodels_agg._keywords import check_alpha, check_choice, strict_keywords, suggestion
-from statsmodels_agg._typing import FloatArray, IntArray
+from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.design import linear_constraint
 from statsmodels_agg.errors import UnsupportedError, listing
 from statsmodels_agg.inference.hypothesis import Verdict, quadratic_test
@@ -38,17 +38,8 @@ _REDUNDANT = 1e-6
 _CURVED = 0.1
 #: The greatest and the least p-value that earn a star in a table.
 _SUGGESTIVE, _DECISIVE = 0.1, 0.001
-
-
-class Channel(NamedTuple):
-    """The parameters without which a variable has no effect, shared among this many contrasts of its levels."""
-
-    names: frozenset[str]
-    contrasts: int = 1
-
-    def constraints(self, contrasts: int) -> int:
-        """Return how many constraints on the parameters make this many of the contrasts zero."""
-        return ceil(len(self.names) * min(contrasts / self.contrasts, 1) - 1e-9)
+#: In ample data, the statistic of some margins stays below this multiple of that of the coefficients behind them.
+_INFLATED = 1.1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -78,7 +69,9 @@ class Margins(ShownAsSummary):
     parts : sparse matrix or None
         Each estimate's weights on the averages that it compares; None if each is an average of its own.
     coefficients : dict
-        What each ("variable", effect) and each ("at", name) acts through.
+        For each ("variable", effect) and ("at", name), a mask of the parameters without which it makes no difference.
+    depends : sparse matrix or None
+        Nonzero where an estimate (row) depends on a parameter (column).
     contrasted : frozenset of str
         The names whose values have been compared.
     """
@@ -95,7 +88,8 @@ class Margins(ShownAsSummary):
     notes: tuple[str, ...] = ()
     results: "LogitResults | None" = None
     parts: Any = None
-    coefficients: Mapping[tuple[str, Any], Channel] = field(default_factory=dict)
+    coefficients: Mapping[tuple[str, Any], BoolArray] = field(default_factory=dict)
+    depends: Any = None
     contrasted: frozenset[str] = frozenset()
 
     @cached_property
@@ -144,6 +138,7 @@ class Margins(ShownAsSummary):
         estimate[constant & (abs(estimate) <= _CONSTANT * (abs(matrix) @ abs(self.estimate)))] = 0.0
         df = np.minimum.reduceat(self.df[matrix.indices], matrix.indptr[:-1]) if np.ndim(self.df) else self.df
         changes["parts"] = matrix if self.parts is None else matrix @ self.parts
+        changes["depends"] = None if self.depends is None else abs(matrix) @ self.depends
         return replace(self, index=index.reset_index(drop=True), estimate=estimate, root=root, df=df, **changes)
 
     def coded(self, name: str) -> tuple[IntArray, list[Any]]:
@@ -254,42 +249,46 @@ class Margins(ShownAsSummary):
     def _take(self, rows: IntArray) -> "Margins":
         return self.mapped(sparse.identity(len(self.index), format="csr")[rows], self.index.iloc[rows])
 
-    @property
-    def _most_directions(self) -> int | None:
-        """How many constraints on the coefficients make all the estimates zero, if that is known.
-
-        Under that null the estimates vary in no more directions; any others in their covariance are curvature.
-        """
-        counts = [
-            self.coefficients["at", name].constraints(self.index[name].nunique())
-            for name in self.contrasted
-            if ("at", name) in self.coefficients
+    def _sufficient_nulls(self) -> list[IntArray]:
+        """Return sets of parameters, any one of which makes all the estimates zero if its members are."""
+        if not self.coefficients:
+            return []
+        masks = [self.coefficients.get(("at", name)) for name in sorted(self.contrasted)]
+        shown = set(self.index.get("variable", ()))
+        effects = [
+            mask
+            for (kind, name), mask in self.coefficients.items()
+            if kind == "variable" and (name in shown or "variable" in self.contrasted)
         ]
-        if "variable" in self.contrasted:
-            effects: list[Channel | None] = [own for (kind, _), own in self.coefficients.items() if kind == "variable"]
-        else:
-            effects = [self.coefficients.get(("variable", one)) for one in set(self.index.get("variable", ()))]
-        if known := Counter(filter(None, effects)):
-            total = sum(own.constraints(count) for own, count in known.items())
-            counts.append(min(total, len(frozenset().union(*(own.names for own in known)))))
-        return max(counts, default=0) or None
+        masks += [np.any(effects, axis=0)] if effects else []
+        used = np.asarray(self.depends.sum(axis=0)).ravel() > 0
+        return [np.flatnonzero(mask & used) for mask in masks if mask is not None and (mask & used).any()]
 
     @property
     def _is_one_cell(self) -> bool:
         return not self._cells(self.index.columns.drop("level", errors="ignore")).any()
 
-    def verdict(self, target: FloatArray | float = 0.0, most: int | None = None) -> Verdict:
-        """Test that all the estimates equal the target. Those that the others imply add no degrees of freedom."""
+    def verdict(self, target: FloatArray | float = 0.0, nulls: Sequence[IntArray] | None = None) -> Verdict:
+        """Test that all the estimates equal the target. Those that the others imply add no degrees of freedom.
+
+        Where zero coefficients would make the estimates zero, these vary in no more directions than those do, and
+        hold no more evidence. Any excess is curvature, so the coefficients' own test takes over from a test with one.
+        """
+        nulls = [] if np.any(target) else self._sufficient_nulls() if nulls is None else nulls
         figures = np.column_stack([self.estimate - target, self.root])
         if self.parts is not None:
             _change_noisy_references(figures, self.parts)
         restated = replace(self, estimate=figures[:, 0], root=figures[:, 1:])
-        bounded = restated._against_zero(None if np.any(target) else most or self._most_directions)
-        if not self._is_one_cell:
-            return bounded
-        # The usual test of one contrast stands, unless curvature is what makes it significant.
-        usual = restated._against_zero(None)
-        return bounded if usual.pvalue < _SUGGESTIVE and bounded.pvalue > max(usual.pvalue, _DECISIVE) else usual
+        usual = restated._against_zero(None if self._is_one_cell else max(map(len, nulls), default=None))
+        if self.results is None or usual.pvalue > _SUGGESTIVE or (self._is_one_cell and usual.df == 1):
+            return usual
+        tests = [usual]
+        for null in nulls:
+            with suppress(UnsupportedError):  # more coefficients than the clusters can test
+                own = self.results.wald_verdict(np.eye(self.depends.shape[1])[null], None, use_f=self.results.use_t)
+                decisive = own.statistic > special.chdtri(min(own.df, usual.df), _DECISIVE)
+                tests += [own] * (not decisive and usual.statistic > _INFLATED * own.statistic)
+        return max(tests, key=lambda test: test.pvalue)
 
     def _against_zero(self, most: int | None) -> Verdict:
         """Test the leading principal components of the standardised estimates, up to this many."""
@@ -314,7 +313,8 @@ class Margins(ShownAsSummary):
 
         Estimates that follow from the others, as the last level's does because probabilities sum to one, are not
         counted in the degrees of freedom. Over several variables, values or groups, nor are those that nearly do,
-        and the degrees of freedom are at most the number of coefficients behind the estimates.
+        and the degrees of freedom are at most the number of coefficients behind the estimates. If only the curvature
+        of the probabilities makes a result significant, as it can for a rare level, those coefficients' test is given.
 
         Parameters
         ----------
@@ -330,7 +330,7 @@ class Margins(ShownAsSummary):
             cells = self._cells(self.index.columns.drop("level"))
             compared = pd.DataFrame({"cells": [frozenset(cells[row != 0]) for row in matrix]})
             constraints = self.mapped(sparse.csr_matrix(matrix), compared, coefficients={})
-            return wald_result(constraints.verdict(target, self._most_directions))
+            return wald_result(constraints.verdict(target, self._sufficient_nulls()))
         if self.probabilities:
             raise UnsupportedError(
                 "No probability is zero, so there is nothing to test. To test that they are equal across a name's "

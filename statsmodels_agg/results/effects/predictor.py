@@ -1,11 +1,12 @@
 """What a fit supplies for margins: its outputs at any rows, their derivatives, and the uncertainty of its estimates."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.polynomial import chebyshev
 from scipy.linalg import lapack
 
 from statsmodels_agg._keywords import check_keywords, keywords_of
@@ -14,7 +15,7 @@ from statsmodels_agg.design import Coded
 from statsmodels_agg.design.schema import Schema
 from statsmodels_agg.errors import EstimationError, UnsupportedError
 from statsmodels_agg.families import Family
-from statsmodels_agg.families.surface import Surface
+from statsmodels_agg.families.surface import Surface, Total
 from statsmodels_agg.kinds.dataset import Dataset
 from statsmodels_agg.results.effects.scenarios import Scenario
 
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 #: A factor with more columns than this is folded when it is held at one level.
 _FOLDED_COLUMNS = 8
+#: The points at which a factor's levels are first interpolated, and the relative size of a series' last terms.
+_FIRST_POINTS, _LAST_TERMS = 24, 1e-10
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +76,10 @@ class Predictor:
         """Return the gradient of a `surface` in the fit's own parameters."""
         return gradient
 
+    def sweep(self, scenario: Scenario, values: Sequence[Any], total: Callable[[Surface], Total]) -> list[Total] | None:
+        """Return a total at each of these levels of a held factor, if that takes fewer passes than there are levels."""
+        return None
+
     @cached_property
     def is_plain(self) -> bool:
         """Whether the outputs are the family's own, and it has no parameters beyond slopes, scales and cuts."""
@@ -98,7 +105,7 @@ class _Fold(Predictor):
     kept : int array
         Positions in the smaller theta (first row) of the parameters that come from the full one (second row).
     positions, slopes : matrices
-        Of the folded columns in the full theta, by equation.
+        Of the folded columns in the full theta, by equation if they differ in that.
     rows : matrix
         Those columns' values, centred, at each level of the factor.
     """
@@ -115,9 +122,9 @@ class _Fold(Predictor):
         rest = np.setdiff1d(np.arange(len(design.columns)), folded).astype(np.intp)
         columns, recipes = (*(design.columns[j] for j in rest), ""), (*(design.recipes[j] for j in rest), ())
         schema = replace(whole.schema, design=replace(design, columns=columns, recipes=recipes))
-        family = (shared := full.with_columns(rest)).with_extra_columns(1, free=True)
+        family = (shared := full.with_columns(rest)).with_extra_columns(1, free=(free := full.free[folded].any()))
         here, there = family.places_of(shared, np.arange(rest.size)), full.places_of(shared, rest)
-        theta, positions = np.zeros(family.size), full.slope_positions[:, folded]
+        theta, positions = np.zeros(family.size), full.slope_positions[: None if free else 1, folded]
         theta[here] = whole.theta[there]
         return cls(
             *(schema, family, theta, whole.covariance, whole.dataset, whole.outcomes),
@@ -133,16 +140,52 @@ class _Fold(Predictor):
         assert isinstance(value, Coded)
         return self.rows[value.codes[0]]
 
-    def surface(self, scenario: Scenario) -> Surface:
+    def _arrays(self, scenario: Scenario) -> tuple[Any, FloatArray | None]:
+        return replace(scenario, schema=self.schema).arrays()
+
+    def _theta(self, shift: FloatArray) -> FloatArray:
         theta = self.theta.copy()
-        theta[self.family.slope_positions[:, -1]] = self.slopes @ self._row(scenario)
-        return self.family.surface(theta, *replace(scenario, schema=self.schema).arrays())
+        theta[self.family.slope_positions[:, -1]] = shift
+        return theta
+
+    def surface(self, scenario: Scenario) -> Surface:
+        return self.family.surface(self._theta(self.slopes @ self._row(scenario)), *self._arrays(scenario))
+
+    def sweep(self, scenario: Scenario, values: Sequence[Any], total: Callable[[Surface], Total]) -> list[Total] | None:
+        """A factor that only shifts the index moves a total along a smooth curve, which a few points determine."""
+        factor = self.schema.factors[self.code]
+        others = [code for design in self.schema.designs for recipe in design.recipes for code, _ in recipe]
+        read = {name for code in others for name in self.schema.factors[code].expression.variables}
+        if read & {*factor.expression.variables} or len(self.positions) > 1:
+            return None
+        places = {level: i for i, level in enumerate(factor.levels)}
+        rows = self.rows[[places[value] for value in values]]
+        shifts, count = rows @ self.slopes[0], _FIRST_POINTS
+        middle, reach = (shifts.max() + shifts.min()) / 2, np.ptp(shifts) / 2 or 1.0
+        while 2 * count < len(values):
+            points, arrays = chebyshev.chebpts1(count), self._arrays(scenario)
+            found = np.array(
+                [np.column_stack(total(self.family.surface(self._theta(middle + reach * t), *arrays))) for t in points]
+            )
+            series = np.linalg.solve(chebyshev.chebvander(points, count - 1), found.reshape(count, -1))
+            if (abs(series[-2:]) <= _LAST_TERMS * abs(series).max(axis=0)).all():
+                levels = (chebyshev.chebvander((shifts - middle) / reach, count - 1) @ series).reshape(
+                    -1, *found[0].shape
+                )
+                return [
+                    Total(own[:, 0], self._unfolded(own[:, 1:], row)) for own, row in zip(levels, rows, strict=True)
+                ]
+            count *= 2
+        return None
 
     def unfold(self, gradient: FloatArray, scenario: Scenario) -> FloatArray:
-        full, row = np.zeros((len(gradient), len(self.covariance))), self._row(scenario)
+        return self._unfolded(gradient, self._row(scenario))
+
+    def _unfolded(self, gradient: FloatArray, row: FloatArray) -> FloatArray:
+        full = np.zeros((len(gradient), len(self.covariance)))
         full[:, self.kept[1]] = gradient[:, self.kept[0]]
         used = np.flatnonzero(row)
-        by_equation = gradient[:, self.family.slope_positions[:, -1], None] * row[used]
+        by_equation = gradient[:, self.family.slope_positions[: len(self.positions), -1], None] * row[used]
         np.add.at(full.T, self.positions[:, used], by_equation.transpose(1, 2, 0))
         return full
 

@@ -1,6 +1,8 @@
 """`margins`: from what the user asks to the engine's quantities, grid and groups."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 from itertools import product
 from math import prod
 from numbers import Real
@@ -11,10 +13,11 @@ import pandas as pd
 from scipy import sparse
 
 from statsmodels_agg._keywords import check_choice
+from statsmodels_agg._typing import BoolArray
 from statsmodels_agg.errors import UnsupportedError, listing
 from statsmodels_agg.limits import MAX_GRID_POINTS
 from statsmodels_agg.results.effects.engine import Averages, Changes, Predicted, Quantity, Slope, averages
-from statsmodels_agg.results.effects.margins import FIGURES, Channel, Margins, degrees_of_freedom, in_order
+from statsmodels_agg.results.effects.margins import FIGURES, Margins, degrees_of_freedom, in_order
 from statsmodels_agg.results.effects.population import Population, population_of, targets_of
 from statsmodels_agg.results.effects.predictor import Predictor, predictor_of
 from statsmodels_agg.results.effects.variables import checked_settings, plain_factor, without_limits
@@ -26,6 +29,7 @@ PLACES = {"overall": "averaged over the rows", "mean": "at the means", "median":
 METHODS = {"dydx": "dy/dx", "eyex": "d(lny)/d(lnx)", "dyex": "dy/d(lnx)", "eydx": "d(lny)/dx"}
 SUMMARIES = ("mean", "median", "min", "max")
 _AMOUNTS = ("slope", "unit", "sd", "range", "pairwise")
+_CURVE_POINTS = 50
 
 
 def margins(
@@ -119,6 +123,32 @@ def margins(
     return labelled(self, predictor, population, found._replace(notes=notes + found.notes), settings, others, method)
 
 
+def probability_curves(
+    self: "LogitResults", variable: str | None, values: Any, at: str, atexog: Any, agg_weights: Any, **options: Any
+) -> Margins:
+    """Return what `plot_probabilities` draws."""
+    check_choice("at", at, PLACES)
+    predictor = predictor_of(self, self.plot_probabilities, options)
+    if isinstance(atexog, Mapping) and values is not None and len(values) and variable in self.schema.variables:
+        atexog = {**atexog, variable: next(iter(values))}
+    population = population_of(self, predictor, atexog, None, agg_weights)
+    targets = targets_of(population, variable)
+    target = next((name for name in targets if name in population.continuous), targets[0])
+    smooth = target in population.continuous
+    if values is None:
+        values = (
+            np.linspace(*population.extent(target), _CURVE_POINTS).tolist() if smooth else population.levels(target)
+        )
+    if not (grid := sorted(values) if smooth else list(values)):
+        raise ValueError("values is empty.")
+    found = averages(predictor, population, [Predicted()], [{target: value} for value in grid], at=at)
+    # A curve must not pass from one population to another.
+    found.values[found.crossed] = np.nan
+    curves = labelled(self, predictor, population, found, {target: grid}, at)
+    title = "Average predicted probability" if at == "overall" else "Predicted probability"
+    return replace(curves, title=title) if predictor.probabilities else curves
+
+
 def labelled(
     results: "LogitResults",
     predictor: Predictor,
@@ -147,11 +177,10 @@ def labelled(
     what += f" ({METHODS[method]})" * (method != "dydx")
     curves = [name for name in settings if name in population.continuous]
     curves += [name for name, values in groups.items() if len(set(values)) > 2 and name not in population.discrete]
-    moved = {name: found.grid[0] if name == "scenario" else [name] for name in settings}
-    coefficients: dict[tuple[str, Any], Channel]
-    coefficients = {("at", labels.get(name, name)): _channel(predictor, *inputs) for name, inputs in moved.items()}
+    moved: dict[Any, Collection[str]]
+    moved = {("at", labels.get(name, name)): found.grid[0] if name == "scenario" else [name] for name in settings}
     for effect in (one for one in found.quantities if isinstance(one, Slope | Changes)):
-        coefficients |= dict.fromkeys(product(["variable"], effect.names), _channel(predictor, effect.target))
+        moved |= dict.fromkeys(product(["variable"], effect.names), (effect.target,))
     return Margins(
         pd.DataFrame(columns),
         found.values.ravel(),
@@ -164,7 +193,8 @@ def labelled(
         notes=tuple(notes),
         results=results,
         parts=_parts(found) if effects else None,
-        coefficients=coefficients,
+        coefficients=_coefficients(results, moved),
+        depends=found.depends[:, pd.Index(predictor.family.names).get_indexer(results.family.names)],
     )
 
 
@@ -177,28 +207,27 @@ def _parts(found: Averages) -> Any:
     return sparse.csr_matrix((np.tile([1.0, -1.0], size), columns, 2 * np.arange(size + 1)))
 
 
-def _channel(predictor: Predictor, *targets: str) -> Channel:
-    """Return the parameters without which these targets have no effect."""
-    schema, family = predictor.schema, predictor.family
-    if schema.random or schema.offset in targets:  # they may act through more than their coefficients
-        return Channel(frozenset(family.names))
-    codes = {code for code, factor in schema.factors.items() if {code, *factor.expression.variables} & {*targets}}
-    columns = {
-        design.columns[j]
-        for design in filter(None, (schema.design, schema.scale))
-        for term in design.terms
-        if codes.intersection(term.codes)
-        for j in term.columns
-    }
-    names = frozenset(
-        name
-        for name, role, column, _ in family.parameters
-        if column is not None and (family.scale_columns if role == "scale" else family.columns)[column] in columns
-    )
-    only = schema.factors[min(codes)] if len(codes) == 1 else None
-    return Channel(
-        names, len(only.levels) - 1 if only and only.kind == "categorical" and only.expression.is_plain else 1
-    )
+def _coefficients(results: "LogitResults", moved: Mapping[Any, Collection[str]]) -> dict[Any, BoolArray]:
+    """Return `Margins.coefficients`, given the targets that each key moves."""
+    schema, family = results.schema, results.family
+    random = (factor.expression.variables for design in schema.random for factor in design.factors.values())
+    without_coefficients = {schema.offset}.union(*random)
+    if any(without_coefficients.intersection(targets) for targets in moved.values()):
+        return {}
+
+    @cache
+    def mask(*targets: str) -> BoolArray:
+        codes = {code for code, factor in schema.factors.items() if {code, *factor.expression.variables} & {*targets}}
+        designs = filter(None, (schema.design, schema.scale))
+        columns = {d.columns[j] for d in designs for term in d.terms if codes & {*term.codes} for j in term.columns}
+        return np.array(
+            [
+                j is not None and (family.scale_columns if role == "scale" else family.columns)[j] in columns
+                for _, role, j, _ in family.parameters
+            ]
+        )
+
+    return {key: mask(*targets) for key, targets in moved.items()}
 
 
 def _grid(population: Population, at: Any) -> tuple[list[dict[str, Any]], dict[str, Sequence[Any]], list[str]]:

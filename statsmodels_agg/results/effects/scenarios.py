@@ -152,8 +152,9 @@ def _defined(factor: Factor, columns: Mapping[str, pd.Series]) -> Value:
         if "outermost knots" not in str(error):
             raise
         raise ValueError(
-            f"{factor.code!r} is not defined beyond its outer knots, where these values would take some rows. Stay "
-            "within the fitted range, as with a change (from, to), or refit with lower_bound= and upper_bound=."
+            f"{factor.code!r} is not defined beyond its outer knots, where these values would take some rows. Give a "
+            "change (from, to) within the fitted range, choose with subset= the rows that stay inside it, or use cr(), "
+            "which continues as a straight line. Wider lower_bound= and upper_bound= would extrapolate a polynomial."
         ) from None
     undefined = value.codes < 0 if isinstance(value, Coded) else ~np.isfinite(np.asarray(value))
     for row in np.nonzero(undefined)[0][:1]:

@@ -18,6 +18,7 @@ from statsmodels_agg.results.effects.margins import Margins
 from statsmodels_agg.results.effects.predictions import Prediction
 from statsmodels_agg.results.effects.predictor import standard_errors
 from statsmodels_agg.results.effects.request import SUMMARIES
+from statsmodels_agg.results.record import unwrapped
 
 if TYPE_CHECKING:
     from statsmodels_agg.results.pooled.results import PooledResults
@@ -116,6 +117,14 @@ def get_margeff(self: "PooledResults", *args: Any, **options: Any) -> MarginalEf
     """Return `get_margeff` with the usual options. Each imputation averages over its own rows."""
     parts = [fit.get_margeff(*args, **options) for fit in self.fits]
     return MarginalEffects(PooledMargins.of(self, [part.margins for part in parts]), parts[0].margeff_options)
+
+
+def probability_curves(self: "PooledResults", variable: Any, values: Any, *args: Any, **options: Any) -> PooledMargins:
+    """Pool the curves of `plot_probabilities`, at the points of the first imputation's."""
+    first, *others = (unwrapped(fit)._probability_curves for fit in self.fits)
+    curves = first(variable, values, *args, **options)
+    points = curves.coded(curves.index.columns[0])[1]
+    return PooledMargins.of(self, [curves, *(other(variable, points, *args, **options) for other in others)])
 
 
 def _stacked(frames: Sequence[Any]) -> FloatArray:

@@ -1,6 +1,6 @@
 """The results of `pool`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -63,6 +63,11 @@ def pool(
     if complete_df is not None and not complete_df > 0:
         raise ValueError(f"complete_df must be positive, not {complete_df!r}.")
     return PooledResults([copy(fit) for fit in matching_fits(fits, varying_rows=varying_rows)], complete_df)
+
+
+def _t_tests(pooled: Pooled, target: FloatArray | float = 0.0) -> ContrastResults:
+    error = np.sqrt(pooled.variance)
+    return ContrastResults(t=(pooled.estimate - target) / error, sd=error, effect=pooled.estimate, df_denom=pooled.df)
 
 
 class NoPooledFormError(UnsupportedError, AttributeError):
@@ -174,11 +179,13 @@ class PooledResults(FitResults):
     def t_test(self, r_matrix: Any) -> ContrastResults:
         """Test each linear constraint on its own, with its own degrees of freedom."""
         matrix, target = hypotheses.testable_constraint(self.family, r_matrix)
-        pooled = self._combined(matrix)
-        error = np.sqrt(pooled.variance)
-        return ContrastResults(
-            t=(pooled.estimate - target) / error, sd=error, effect=pooled.estimate, df_denom=pooled.df
-        )
+        return _t_tests(self._combined(matrix), target)
+
+    def get_nlfun(self, fun: Callable[[pd.Series], Any]) -> ContrastResults:
+        """Estimate a function of `params` in each imputation, as any fit does, and pool those estimates."""
+        parts = [fit.get_nlfun(fun) for fit in self._fits]
+        estimates, errors = np.array([(part.effect, part.sd) for part in parts]).swapaxes(0, 1)
+        return _t_tests(rubin(estimates, errors**2, self.complete_df))
 
     def wald_verdict(self, r_matrix: Any, cov_p: Any, *, use_f: bool) -> Verdict:
         if cov_p is not None or not use_f:
@@ -200,11 +207,6 @@ class PooledResults(FitResults):
             "to compare models, or look at each of the imputations' own fits, in .fits."
         )
 
-    def plot_probabilities(self, *args: Any, **options: Any) -> NoReturn:
-        raise UnsupportedError(
-            "Name the values and plot the pooled margins: margins(at={'age': range(20, 81)}).plot()."
-        )
-
     compare_lr_test = autofit = bootstrap = plot_slopes_by_cut = _refuse
     test_goodness_of_fit = pseudo_rsquared = fit_statistics = pred_table = _refuse
     resid_prob = rows_used = property(_refuse)
@@ -212,7 +214,8 @@ class PooledResults(FitResults):
     wald_test, f_test, wald_test_terms = hypotheses.wald_test, hypotheses.f_test, hypotheses.wald_test_terms
     test_proportional_odds = proportional_odds.test_proportional_odds
     odds_ratios = odds_ratios.odds_ratios
-    plot_coefficients = plots.plot_coefficients
+    plot_coefficients, plot_probabilities = plots.plot_coefficients, plots.plot_probabilities
+    _probability_curves = effects.probability_curves
     predict = effects.predict
     get_prediction = effects.get_prediction
     margins = effects.margins

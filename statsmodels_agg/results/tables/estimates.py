@@ -11,12 +11,10 @@ from statsmodels_agg._keywords import suggestion
 from statsmodels_agg.design.outcome import label
 from statsmodels_agg.results.effects import MarginalEffects
 from statsmodels_agg.results.effects.margins import Margins
-from statsmodels_agg.results.figures import Coefficient, Dummy, column_label, level_label, text_labels
+from statsmodels_agg.results.figures import Coefficient, Dummy
 from statsmodels_agg.results.odds_ratios import ratio_caveat, ratio_positions
 from statsmodels_agg.results.record import FitResults, unwrapped
 from statsmodels_agg.results.tables.other_models import OtherFit, other_effects
-
-__all__ = ["Estimates", "choose", "column_label", "level_label", "text_labels"]
 
 _RATIO_COLUMNS = ["odds_ratio", "ci_lower", "ci_upper", "pvalue"]
 _ROLES = ("slope", "scale", "cut", "intercept", "sd", "corr")

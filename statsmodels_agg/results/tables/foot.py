@@ -1,5 +1,6 @@
 """What a side-by-side table says about its fits: the rows at its foot, and its notes."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -38,6 +39,7 @@ _TESTS = {"score": "score", "wald": "Wald", "lr": "LR", "brant": "Brant"}
 _USUAL = {("Likelihood", "exact"), ("Weights", "none"), ("Covariance", "nonrobust"), ("Estimator", "ML")}
 #: The descriptions that go into a note when the fits share them. Any other, such as a count of groups, is a row.
 _SHAREABLE = ("Outcome", "Model", "Base level", "Estimator", "Likelihood", "Weights", "Covariance")
+_VARIABLE_IN_NOTE = re.compile(r"(changes are from |; |differences by |then by |The effect of )(\w+)")
 _PSEUDO = "Log pseudo-likelihood"
 #: The seconds, roughly, that a table may spend on tests that nobody asked for: in all, and on any one.
 _TABLE_SECONDS, _TEST_SECONDS = 4.0, 2.0
@@ -75,10 +77,15 @@ def foot(
     )
     common = " ".join(f"{label}: {text}." for label, text in shared.items() if (label, text) not in _USUAL)
     remarks = [
-        [*source.notes, *(source.fit.remarks() if source.fit else ()), *own]
+        [*(_labelled(note, labels) for note in source.notes), *(source.fit.remarks() if source.fit else ()), *own]
         for source, (_, own) in zip(sources, tests, strict=True)
     ]
     return rows, list(filter(None, [common, _samples_note(sources, names), *_attributed(remarks, names)]))
+
+
+def _labelled(note: str, labels: Entries) -> str:
+    """Give the variables in a note on margins the names that they have in the rows."""
+    return _VARIABLE_IN_NOTE.sub(lambda found: found[1] + labels.get(found[2], found[2]), note)
 
 
 def _rows(entries: Sequence[Entries]) -> dict[str, list[str]]:

@@ -105,7 +105,7 @@ def summary_table(
         Decimals. A small figure gets more, so that it keeps two significant digits.
     wide : bool, optional
         Give a column to each level of a nominal fit, and to each cut of a fit with non-parallel slopes. By default
-        only the latter get them. Margins always do.
+        only the latter and binary logits get them. Margins always do.
     statistics : list of str, optional
         From nobs, llf, llnull, prsquared, rsquared, rsquared_adj, llr, llr_pvalue, df_model, aic, bic, gof_pvalue and
         the kinds of `pseudo_rsquared`. One that is not valid is blank. By default fits get nobs, llf, an R-squared, aic
@@ -154,7 +154,7 @@ def summary_table(
     columns = _columns(sources, chosen, wide)
     rows, remarks = foot(sources, names, statistics, proportional_odds, style.labels)
     return Table(
-        *_body(columns, forms, style, by_level=any(s.by_level for s in sources) and not _has_cuts(sources)),
+        *_body(columns, forms, style, by_level=_goes_by_level(columns, sources)),
         [[style.labels.get(label, label), *_spread(row, columns)] for label, row in (extra | rows).items()],
         header=_header(columns, names, sources, style),
         title=title,
@@ -180,7 +180,10 @@ def _labels(labels: Mapping[Any, str] | None, sources: list[Estimates], own_rows
     figures = [figure for source in sources + fits for figure in source.figures]
     figures += [_reference(figures[0], level) for source in sources + fits for level in source.references().values()]
     levels = {level for source in sources for level in source.outcome[1]}
-    return checked_labels(labels, figures, levels, row_names(sources) | own_rows)
+    texts = checked_labels(labels, figures, levels, row_names(sources) | own_rows)
+    # A binary logit's rows are named without the level.
+    binary = (f for s in sources if s.by_level and not s.derived and _is_wide(s, None) for f in s.figures)
+    return {f.name(with_equation=False): texts[f.name()] for f in binary if f.name() in texts} | texts
 
 
 def _own_row(entries: list[Any]) -> list[str]:
@@ -226,14 +229,27 @@ def _with_references(figures: list[Coefficient], references: dict[str, Dummy], s
     return listed
 
 
-def _has_cuts(sources: list[Estimates]) -> bool:
-    """Whether a source has slopes for each cut."""
-    return any(not s.by_level and f.role == "slope" and f.equation is not None for s in sources for f in s.figures)
+def _has_slopes_by_equation(figures: list[Coefficient]) -> bool:
+    return any(figure.role == "slope" and figure.equation is not None for figure in figures)
+
+
+def _is_wide(source: Estimates, wide: bool | None) -> bool:
+    """A binary logit's one level heads its column, so that it shares its rows with other models."""
+    if source.derived:
+        return True
+    if source.by_level:
+        return len({figure.equation for figure in source.figures} - {None}) == 1 if wide is None else wide
+    return wide is not False and _has_slopes_by_equation(source.figures)
+
+
+def _goes_by_level(columns: list[_TableColumn], sources: list[Estimates]) -> bool:
+    """Whether the slopes that are still named by an equation are all those of nominal fits."""
+    return {sources[own.result].by_level for own in columns if _has_slopes_by_equation(own.figures)} == {True}
 
 
 def _columns(sources: list[Estimates], chosen: list[list[Coefficient]], wide: bool | None) -> list[_TableColumn]:
     """Split the results that are to be wide. A slope that the cuts share is repeated in each, as gologit2 does."""
-    split = [s.derived or (wide if s.by_level else wide is not False and _has_cuts([s])) for s in sources]
+    split = [_is_wide(source, wide) for source in sources]
     # Where another fit has a row for each cut, these use the same rows.
     cut_rows = any(f.role == "cut" for figures, flag in zip(chosen, split, strict=True) if not flag for f in figures)
     columns = []
@@ -270,7 +286,7 @@ def _body(columns: list[_TableColumn], forms: list[str], style: _Style, *, by_le
         level = Dummy.of(figure.column) if _section(figure) < 2 else None
         groups = [(figure.equation if by_level else None,), level.factor if level else figure.column, figure.column]
         order = [places.setdefault((figure.role == "scale", group), len(places)) for group in groups]
-        return _section(figure), figure.rank, *order
+        return _section(figure), figure.rank, bool(figure.at), *order
 
     sections = []
     for _, names in groupby(sorted(examples, key=place), key=lambda name: _section(examples[name])):
