@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import special
 from statsmodels.base.model import GenericLikelihoodModelResults, LikelihoodModelResults, LikelihoodResultsWrapper
 
-from statsmodels_agg._keywords import check_alpha, check_choice, strict_keywords
+from statsmodels_agg._keywords import check_choice, strict_keywords
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.errors import EstimationError, UnsupportedError
 from statsmodels_agg.estimation.bias_reduction import reduce_bias
@@ -34,6 +34,7 @@ from statsmodels_agg.results import (
     summary,
 )
 from statsmodels_agg.results.effects import request
+from statsmodels_agg.results.effects.margins import critical_value, degrees_of_freedom
 from statsmodels_agg.results.proportional_odds import testing
 from statsmodels_agg.results.proportional_odds.null_model import NullModel
 from statsmodels_agg.results.record import FitRecord, FitResults, old_pickle
@@ -206,10 +207,7 @@ class LogitResults(FitResults, GenericLikelihoodModelResults):
 
     def critical_value(self, alpha: float) -> float:
         """Return the half-width of a 1 - alpha interval in standard errors; NaN where no interval is valid."""
-        check_alpha(alpha)
-        if self.facts.inference == "none":
-            return np.nan
-        return -float(special.stdtrit(self.df_resid_inference, alpha / 2) if self.use_t else special.ndtri(alpha / 2))
+        return float(critical_value(degrees_of_freedom(self), alpha))
 
     @strict_keywords
     def conf_int(self, alpha: float = 0.05, *, method: str = "wald") -> FloatArray:

@@ -350,6 +350,7 @@ def test_a_histogram_has_groups_only_of_what_it_holds_exactly(data):
         (lambda res: res.margins(subset="x > 9"), "No rows are left"),
         (lambda res: res.margins(subset="x > 9", others="mean"), "No rows are left"),
         (lambda res: res.margins(by="b").contrast("g"), "not by 'g'"),
+        (lambda res: res.margins(at=["b", "g"]).contrast(["b", "g"]), "vary by 'b', 'g', 'level', not by"),
         (lambda res: res.margins(at={"b": 1}).contrast("b"), "nothing to compare"),
         (lambda res: res.margins(by="b").wald_test(), "contrast"),
         (lambda res: res.margins("x").combine({"all": range(4)}).wald_test(), "nothing to test"),

@@ -143,8 +143,7 @@ class Margins(ShownAsSummary):
 
     def coded(self, name: str) -> tuple[IntArray, list[Any]]:
         """Return each row's position among a column's values, and those in their order."""
-        if name not in self.index:
-            known = list(self.index)
+        if name not in (known := list(self.index)):
             raise ValueError(f"These margins vary by {listing(known)}, not by {name!r}.{suggestion(name, known)}")
         codes, values = pd.factorize(self.index[name])
         if self.index[name].dtype == "category":

@@ -138,7 +138,7 @@ class Scenario:
 def _filled(column: pd.Series, value: Any) -> pd.Series:
     """Return a column of new values. Categories keep their type, on which an expression may rely."""
     if isinstance(column.dtype, pd.CategoricalDtype) and value in column.dtype.categories:
-        codes = np.full(len(column), column.dtype.categories.get_loc(value))
+        codes = np.full_like(column.array.codes, column.dtype.categories.get_loc(value))
         return pd.Series(pd.Categorical.from_codes(codes, dtype=column.dtype), column.index, name=column.name)
     spread = np.broadcast_to(value, len(column)) if isinstance(value, float | int) else value
     return pd.Series(spread, column.index, name=column.name, copy=False)

@@ -49,7 +49,8 @@ class Estimates:
         if isinstance(source, Margins):
             return _from_margins(source, alpha)
         if isinstance(source, MarginalEffects):
-            return _from_effects(source, alpha)
+            notes = [f"Marginal effects ({source.heading}) {source.place}.", *source.notes]
+            return replace(_from_margins(source.margins, alpha), kind="Marginal effects", notes=notes)
         if isinstance(source, pd.DataFrame) and set(_RATIO_COLUMNS) <= set(source):
             rows = source[_RATIO_COLUMNS].itertuples()
             return cls("Odds ratios", [Coefficient("slope", str(n), None, v, np.nan, *rest) for n, v, *rest in rows])
@@ -125,18 +126,6 @@ def _names(names: str | Iterable[str] | None, known: set[str], option: str) -> l
         if name not in known and name not in _ROLES:
             raise ValueError(f"{option} names {name!r}, which is no term or parameter here.{suggestion(name, known)}")
     return listed
-
-
-def _from_effects(effects: MarginalEffects, alpha: float) -> Estimates:
-    limits = effects.conf_int(alpha).swapaxes(0, 1)
-    figures = np.stack([effects.margeff, effects.margeff_se, *limits, effects.pvalues, effects.tvalues])
-    estimates = [
-        Coefficient("slope", name, level, *figures[:, i, k])
-        for i, name in enumerate(effects.names)
-        for k, level in enumerate(effects.labels)
-    ]
-    notes = [f"Marginal effects ({effects.heading}) {effects.place}.", *effects.notes]
-    return Estimates("Marginal effects", estimates, unwrapped(effects.results), True, notes, derived=True)
 
 
 def _from_margins(margins: Margins, alpha: float) -> Estimates:
