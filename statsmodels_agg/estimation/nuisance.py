@@ -84,6 +84,14 @@ class WarmStart:
             return None
         return mode.nuisance + (mode.response @ (theta - mode.theta) if mode.family is family else 0.0)
 
+    def padded(self, size: int) -> "WarmStart":
+        """Return the start for a longer u, whose further entries begin at zero."""
+        if (mode := self.mode) is None:
+            return WarmStart()
+        more = (0, size - mode.nuisance.size)
+        response = np.pad(mode.response, (more, (0, 0)))
+        return WarmStart(replace(mode, nuisance=np.pad(mode.nuisance, more), response=response))
+
     def offer(self, mode: Mode) -> None:
         if self.following and mode.evaluation.value >= self.value:
             self.mode, self.value = mode, mode.evaluation.value

@@ -167,6 +167,10 @@ class Dataset(ABC):
         """Return the data with whatever they estimate from a model's outcome; the refits of its tests share that."""
         return self
 
+    def for_free_slopes(self) -> "Dataset":
+        """Return the data with the further unknowns that matter only where slopes may differ between cuts."""
+        return self
+
     def for_penalty(self) -> "Dataset":
         """Return the data with that estimate held fixed, so that it cannot stand in for the slopes that are shrunk."""
         return self
@@ -204,6 +208,10 @@ class Dataset(ABC):
             rests = 0.0 if family.is_likelihood else (totals.sum() - totals) @ np.log1p(-shares)
             return float(totals @ np.log(shares) + rests)
         return null_maximum(self.objective(family), totals)
+
+    def under_null(self, restricted: "Dataset") -> "Dataset":
+        """Return the data with what they estimate from the outcome made to agree with a nested model."""
+        return self
 
     def nested(self, restricted: "Dataset") -> "Dataset":
         """Return a nested model's data under this one's assumptions; see `Schema.shares_density`."""

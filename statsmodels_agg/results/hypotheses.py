@@ -224,14 +224,16 @@ def compare_lr_test(self: "LogitResults", restricted: Any) -> tuple[float, float
 
     Both must be converged fits of the same likelihood to the same observations.
     """
-    df, baseline = nested_df(self, restricted), restricted.llf
+    df, value, baseline = nested_df(self, restricted), self.llf, restricted.llf
     if restricted.schema.random:
         raise UnsupportedError("The restricted model has random effects that the full one lacks, so it is not nested.")
     alike = self.facts.likelihood == restricted.facts.likelihood and not self.facts.n_suppressed
     if not (alike and self.schema.shares_density(restricted.schema)):
-        nested = self.model.dataset.nested(restricted.model.dataset)
-        baseline = nested.maximise(restricted.family, restricted.theta).value
-    statistic = 2 * (self.llf - baseline)
+        full = self.model.dataset.under_null(restricted.model.dataset)
+        baseline = full.nested(restricted.model.dataset).maximise(restricted.family, restricted.theta).value
+        if full is not self.model.dataset:
+            value = full.maximise(self.family, self.theta).value
+    statistic = 2 * (value - baseline)
     if statistic < -1e-6 - 1e-10 * abs(self.llf):
         raise UnsupportedError("The restricted model fits better than the full one, so it is not nested in it.")
     verdict = chi_squared(max(statistic, 0.0), df)

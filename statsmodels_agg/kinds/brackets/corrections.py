@@ -19,7 +19,9 @@ from statsmodels_agg.kinds.brackets.nodes import Rule
 #: Prior standard deviations in an inner bracket and in an outer one. They are round figures for the errors of the
 #: guess on real variables; `benchmarks/brackets.py` checks the intervals that result. The mean's is a share of the
 #: bracket's room. A tilt's is a share of the guessed tilt, and beside that the tilt of a covariate with this slope.
-_MEAN, _TILT, _ANY_SLOPE = (0.11, 0.15), (0.5, 1.0), (0.3, 0.4)
+_MEAN, _TILT, _ANY_SLOPE = (0.1, 0.15), (0.5, 1.0), (0.3, 0.4)
+#: This `Knots.roughness` doubles the variance of the means. At the most, a heap may be anywhere in its bracket.
+_ROUGH, _MOST_HEAPED = 0.8, 3.0
 #: The corrections that only outer brackets have: what each multiplies (0 is one, 1 the location), its prior standard
 #: deviation as a share of the room, and how far it moves the nodes outwards, stretches them and skews them. The first
 #: lengthens the tail, which changes its mean and its spread alike.
@@ -68,6 +70,11 @@ class Corrections:
     keys: IntArray
     centres: FloatArray
     coefficients: FloatArray
+
+    @property
+    def outer(self) -> IntArray:
+        """The groups that reach into a tail."""
+        return np.flatnonzero(_zones(self.edges, self.keys) * self.keys)
 
     def moves(self) -> FloatArray:
         """Return how far each correction of each group shifts the nodes, and moves them along the two `shapes`."""
@@ -142,6 +149,8 @@ class Unknowns:
         The entry behind each of the prior's coefficients; -1 where that is zero.
     guessed : int array
         The entries for the means that are not published.
+    tails : (tails, 2) int array
+        For each tail that has space to grow, the entries that shift it and that lengthen it.
     groups, room, regressors
         As `Corrections.basis` takes them.
     """
@@ -149,6 +158,7 @@ class Unknowns:
     prior: Corrections
     positions: IntArray
     guessed: IntArray
+    tails: IntArray
     groups: IntArray
     room: FloatArray
     regressors: FloatArray
@@ -169,8 +179,9 @@ class Unknowns:
         mean, tilt, any_slope = (np.where(zones, outer, inner) for inner, outer in (_MEAN, _TILT, _ANY_SLOPE))
         spreads = np.outer(zones > 0, _OUTER_DEVIATIONS)
         spreads[:, -1] *= len(guess.rule.points) > 3
-        # A bracket with more than its share of the rows is the likelier to hold a heap.
-        mean *= np.sqrt(totals / np.median(totals)).clip(1, 2)
+        # Heaps are likelier in a bracket with more than its share of the rows, and in a variable whose density jumps.
+        heaped = min(np.hypot(1, knots.roughness / _ROUGH), _MOST_HEAPED)
+        mean *= np.maximum(np.sqrt(totals / np.median(totals)).clip(1, 2), heaped)
         known = np.zeros(keys.size, dtype=bool)
         if guess.bracket.mean is not None:
             known = np.bincount(groups, np.isnan(guess.bracket.mean)) == 0
@@ -191,7 +202,9 @@ class Unknowns:
         labels, positions = owners * owners.shape[1] + np.arange(owners.shape[1]), np.full(owners.shape, -1)
         positions[deviations > 0] = np.unique(labels[deviations > 0], return_inverse=True)[1]
         prior = Corrections(edges, least, keys, centres, deviations)
-        return cls(prior, positions, positions[~known & (keys > 0), 0], groups, room, guess.regressors)
+        unknown, spacious = ~known & (keys > 0), np.bincount(groups, room == guess.bracket.hi - guess.bracket.lo) == 0
+        tails = positions[unknown & spacious & (zones > 0)][:, [0, -len(_OUTER)]]
+        return cls(prior, positions, positions[unknown, 0], tails, groups, room, guess.regressors)
 
     @property
     def size(self) -> int:

@@ -184,16 +184,32 @@ class SmoothDataset(BracketDataset):
             return data.corrected(anchor, profiled, mode.nuisance), Attempt(mode.theta, mode.evaluation, data.mixture)
 
         if self.nuisance.around is not None:
-            return attempt(1)[0]
-        return refined(attempt, family, self.n_bracketed, self.count_per_weight)
+            data = attempt(1)[0]
+        else:
+            data = refined(attempt, family, self.n_bracketed, self.count_per_weight)
+        return data.for_free_slopes() if family.ordered and not family.single_index else data
+
+    def for_free_slopes(self) -> "SmoothDataset":
+        if (
+            self.anchor is None
+            or self.anchor.tails
+            or not (tails := self.nuisance.long_tails(self.anchor, self.mixture))
+        ):
+            return self
+        anchor = self.anchor._replace(tails=tails)
+        return replace(self, anchor=anchor, profiled=self._profiled(anchor, self.mixture))
+
+    def _profiled(self, anchor: Anchor, mixture: Mixture) -> Profiled:
+        """Return another term that starts from this one's corrections, since large ones may have several maxima."""
+        assert self.profiled is not None
+        term = self.nuisance.term(anchor, mixture)
+        return replace(term, start=self.profiled.start.padded(term.mean.size))
 
     def corrected(self, anchor: Anchor, profiled: Profiled, nuisance: FloatArray) -> "SmoothDataset":
         """Return the data with this estimate of the corrections, for predictions and the summary."""
         assert isinstance(self.schema.within, Smooth)
         within = replace(self.schema.within, corrections=self.nuisance.corrections(anchor, nuisance))
-        notes = tuple(
-            self._describe(code, within.corrections[code], factor) for code, factor in anchor.widening.items()
-        )
+        notes = tuple(self._describe(code, within.corrections[code], max(own)) for code, own in anchor.widening.items())
         facts = replace(self.facts, notes=tuple(dict.fromkeys(self.facts.notes + notes)))
         return replace(self, schema=replace(self.schema, within=within), facts=facts, profiled=profiled, anchor=anchor)
 
@@ -254,6 +270,15 @@ class SmoothDataset(BracketDataset):
     def null_value(self, family: Family) -> float:
         return Dataset.null_value(replace(self, profiled=None), family)
 
+    def under_null(self, restricted: Dataset) -> "SmoothDataset":
+        """Corrections that move each cut by its own estimated slope would make a parallel model fit badly."""
+        if self.anchor is None or not isinstance(restricted, SmoothDataset) or restricted.anchor is None:
+            return self
+        anchor = self.nuisance.parallel_like(self.anchor, restricted.nuisance, restricted.anchor)
+        if np.allclose(anchor.slopes, self.anchor.slopes, 1e-12, 0):
+            return self
+        return replace(self, anchor=anchor, profiled=self._profiled(anchor, self.mixture))
+
     def nested(self, restricted: Dataset) -> Dataset:
         """Return the smaller model with this one's guess, and its extra columns for the corrections."""
         rules = self.nuisance.rules
@@ -262,7 +287,7 @@ class SmoothDataset(BracketDataset):
         if not restricted.index.equals(self.index):
             raise UnsupportedError("Fits with brackets can be compared only on the same rows, in the same order.")
         mixture = restricted.layout.mixture(rules)
-        profiled = None if self.anchor is None else self.nuisance.term(self.anchor, mixture)
+        profiled = None if self.anchor is None else self._profiled(self.anchor, mixture)
         return replace(restricted, mixture=mixture, profiled=profiled)
 
     def assess(self, estimate: Estimate) -> Assessment:

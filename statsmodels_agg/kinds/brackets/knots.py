@@ -91,6 +91,14 @@ class Knots:
         margin = Margin.through(self.edges, self.scores, *self.limits)
         return margin.with_tails(max(margin.bends[0], -_HEAVIEST), min(margin.bends[-1], _HEAVIEST))
 
+    @property
+    def roughness(self) -> float:
+        """How much the log density jumps from piece to piece, beside a lognormal law's. Heaps make it large."""
+        if self.edges.size < 3:
+            return 0.0
+        log_slopes = np.log(np.diff(self.edges) / np.diff(self.scores))
+        return float(np.sqrt(np.mean(np.diff(log_slopes, min(log_slopes.size - 1, 2)) ** 2)))
+
 
 def _close_gaps(lo: FloatArray, hi: FloatArray) -> Bracket:
     """Let two brackets with no rows between them meet halfway."""

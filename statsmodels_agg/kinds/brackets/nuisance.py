@@ -24,6 +24,7 @@ from statsmodels_agg.estimation.scale import ScaleCentring, with_centred_scale
 from statsmodels_agg.families import Family
 from statsmodels_agg.kinds.brackets.corrections import Corrections, Unknowns, shapes
 from statsmodels_agg.kinds.brackets.nodes import BracketDesign, Rule
+from statsmodels_agg.kinds.brackets.tails import LongTail
 from statsmodels_agg.likelihood.mixture import Mixture
 from statsmodels_agg.likelihood.objective import Likelihood, QuadraticPenalty
 from statsmodels_agg.likelihood.rows import Rows
@@ -36,8 +37,11 @@ _SETTLED, _ROUNDS = 0.02, 20
 #: Until then the corrections are found only to this decrement, and a step on the quadratic.
 _ROUGH = 30.0
 #: Where the outcome shows the means to stray further than their prior says, that is widened. It counts as so many
-#: brackets' worth of evidence. At the most, a mean may be anywhere in its bracket.
-_PRIOR_DF, _WIDEST, _SMALL_CHANGE = 3.0, 3.0, 0.15
+#: brackets' worth of evidence.
+_PRIOR_DF, _SMALL_CHANGE = 3.0, 0.15
+#: At the most, a mean may be anywhere in its bracket. A tail that is far longer than guessed has a factor of its own,
+#: or it would loosen the inner brackets and then decide the slope.
+_WIDEST, _LONGEST = 3.0, 10.0
 
 
 class Anchor(NamedTuple):
@@ -48,11 +52,14 @@ class Anchor(NamedTuple):
     slopes : (equations, columns of x) float array
         In units of the scale at its covariates' mean.
     widening : dict
-        For each variable, the factor on the prior of its brackets' means.
+        For each variable, the factor on the prior of its brackets' means, and then that of each of `Unknowns.tails`.
+    tails : tuple of LongTail
+        Their entries of the nuisance follow those of the corrections.
     """
 
     slopes: FloatArray
-    widening: Mapping[str, float]
+    widening: Mapping[str, tuple[float, ...]]
+    tails: tuple[LongTail, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +90,10 @@ class Nuisance:
         with suppress(EstimationError):
             shrinking = with_centred_scale(lambda inner, start: newton(QuadraticPenalty(inner, start, ridge), start))
             theta = shrinking(Likelihood(family, rows), theta).theta
-        level, widening = _scale_mean(rows), dict.fromkeys(self.unknowns, 1.0)
+        level, widening = (
+            _scale_mean(rows),
+            {code: (1.0,) * (1 + len(u.tails)) for code, u in self.unknowns.items()},
+        )
         term, settled, floor = None, None, -np.inf
         for _ in range(_ROUNDS):
             anchor = Anchor(theta[family.slope_positions] * np.exp(-level @ theta[family.positions("scale")]), widening)
@@ -117,7 +127,7 @@ class Nuisance:
         if earlier is not None and owners.size == len(self.unknowns):
             gains = anchor.slopes[:, np.repeat(owners, [u.size for u in self.unknowns.values()])] * factors
             return replace(earlier, pieces=tuple(replace(p, gains=gains[:, p.positions]) for p in earlier.pieces))
-        made = ordered_map(lambda rows: self._piece(rows, anchor.slopes, plain), self._splits)
+        made = ordered_map(lambda rows: self._piece(rows, anchor, plain), self._splits)
         pieces, rows = tuple(replace(p, gains=p.gains * factors[p.positions]) for p in made), plain.base
         start = WarmStart() if earlier is None else earlier.start
         return Profiled(plain, pieces, np.zeros(factors.size), 1 / self.count_per_weight, _scale_mean(rows), start)
@@ -127,7 +137,7 @@ class Nuisance:
 
         The anchor must be the same in every equation.
         """
-        piece, width = self._piece(np.arange(len(plain)), anchor.slopes, plain), plain.base.x.shape[1]
+        piece, width = self._piece(np.arange(len(plain)), anchor, plain), plain.base.x.shape[1]
         mixture, gains = (
             piece.term,
             np.append(np.ones(width), scale * piece.gains[0] * self._factors(anchor)[piece.positions]),
@@ -136,29 +146,61 @@ class Nuisance:
         base = replace(mixture.base, x=mixture.base.x * gains)
         return replace(mixture, base=base, loadings=mixture.loadings * gains[mixture.columns]), piece.positions
 
+    def long_tails(self, anchor: Anchor, plain: Mixture) -> tuple[LongTail, ...]:
+        """Return the outer brackets across which the index ranges far."""
+        tails, counts = [], plain.unit_weights * self.count_per_weight
+        for code, unknowns in self.unknowns.items():
+            by_equation, slopes = self._slopes(code, np.arange(len(plain)), anchor.slopes)
+            room = unknowns.room * max(anchor.widening[code])
+            ranges = np.abs(by_equation).mean(axis=0) @ np.abs(slopes) * room
+            tails += [LongTail.of(unknowns, group, ranges, counts, len(by_equation)) for group in unknowns.prior.outer]
+        return tuple(filter(None, tails))
+
+    def parallel_like(self, anchor: Anchor, nested: "Nuisance", theirs: Anchor) -> Anchor:
+        """Return the anchor with one slope for all the cuts, for each variable that has that in a nested model."""
+        slopes = anchor.slopes.copy()
+        for code in self.unknowns.keys() & nested.unknowns.keys():
+            if not np.ptp(theirs.slopes[:, nested._columns(code)], axis=0).any():
+                slopes[:, self._columns(code)] = slopes[:, self._columns(code)].mean(axis=0)
+        return anchor._replace(slopes=slopes)
+
     def corrections(self, anchor: Anchor, nuisance: FloatArray) -> dict[str, Corrections]:
         entries = nuisance * self._factors(anchor)
         return {code: unknowns.at(entries[self._starts[code] :]) for code, unknowns in self.unknowns.items()}
 
     def _factors(self, anchor: Anchor) -> FloatArray:
         """Return the factor on the prior of each entry of the nuisance."""
-        factors = np.ones(sum(unknowns.size for unknowns in self.unknowns.values()))
+        factors = np.ones(self.size + sum(tail.gains.shape[1] for tail in anchor.tails))
         for code, unknowns in self.unknowns.items():
-            factors[self._starts[code] + unknowns.guessed] = anchor.widening[code]
+            common, *own = anchor.widening[code]
+            factors[self._starts[code] + unknowns.guessed] = common
+            for tail, factor in zip(self._starts[code] + unknowns.tails, own, strict=True):
+                factors[tail] = np.maximum(factors[tail], factor)
         return factors
 
-    def _widening(self, anchor: Anchor, mode: Mode, theta: FloatArray) -> dict[str, float]:
+    def _widening(self, anchor: Anchor, mode: Mode, theta: FloatArray) -> dict[str, tuple[float, ...]]:
         """Re-estimate how far the means stray, as for the variance of a random effect; a small change is not made."""
-        entries, widening = mode.nuisance + mode.response @ (theta - mode.theta), dict(anchor.widening)
+        entries = (mode.nuisance + mode.response @ (theta - mode.theta)) * self._factors(anchor)
         through_theta = np.einsum("ij,ij->i", mode.response @ inverse(-mode.evaluation.hessian), mode.response)
         informed = 1 - (inverse(mode.information).diagonal() + through_theta) / self.count_per_weight
+
+        def widened(means: IntArray, factor: float, widest: float) -> float:
+            squares, df = entries[means] @ entries[means], informed[means].clip(0).sum()
+            found = float(np.sqrt((squares + _PRIOR_DF) / (df + _PRIOR_DF)).clip(1, widest))
+            return found if abs(np.log(found / factor)) > _SMALL_CHANGE else factor
+
+        widening = {}
         for code, unknowns in self.unknowns.items():
-            means, factor = self._starts[code] + unknowns.guessed, widening[code]
-            squares, df = factor**2 * entries[means] @ entries[means], informed[means].clip(0).sum()
-            found = float(np.sqrt((squares + _PRIOR_DF) / (df + _PRIOR_DF)).clip(1, _WIDEST))
-            if abs(np.log(found / factor)) > _SMALL_CHANGE:
-                widening[code] = found
+            (common, *own), tails = anchor.widening[code], self._starts[code] + unknowns.tails
+            own = list(map(widened, tails, own, np.where(entries[tails[:, 1]] > 0, _LONGEST, 1.0)))
+            rest = np.setdiff1d(self._starts[code] + unknowns.guessed, tails[np.greater(own, 1)])
+            widening[code] = (widened(rest, common, _WIDEST), *own)
         return widening
+
+    @property
+    def size(self) -> int:
+        """The number of corrections."""
+        return sum(unknowns.size for unknowns in self.unknowns.values())
 
     @cached_property
     def _starts(self) -> dict[str, int]:
@@ -190,14 +232,14 @@ class Nuisance:
             return np.ones((len(gains), 1)), gains[:1] @ loadings
         return (gains, loadings) if columns.size <= len(gains) else (np.eye(len(gains)), gains @ loadings)
 
-    def _piece(self, rows: IntArray, anchor: FloatArray, plain: Mixture) -> Piece:
+    def _piece(self, rows: IntArray, anchor: Anchor, plain: Mixture) -> Piece:
         """A correction's shift is a column of the base rows, to which its stretch and skew add at each node."""
         own = plain.take(rows)
         x, values, positions, gains = [own.base.x.T], list(own.values), [], []
         loadings, columns, dimensions = [own.loadings.T], [own.columns], [own.dimensions]
         for code, unknowns in self.unknowns.items():
             used, moves, sizes = unknowns.columns(rows)
-            by_equation, slopes = self._slopes(code, rows, anchor)
+            by_equation, slopes = self._slopes(code, rows, anchor.slopes)
             extra, moves = (sizes[:, None] * slopes).reshape(-1, rows.size), np.repeat(moves, len(slopes), axis=0)
             found = shapes(own.values[list(self.rules).index(code)], own.shares) if moves[:, 1:].any() else ()
             for shape, move in zip(found, moves.T[1:], strict=False):
@@ -210,6 +252,13 @@ class Nuisance:
             x.append(extra)
             positions.append(self._starts[code] + np.repeat(used, len(slopes)))
             gains.append(np.tile(by_equation, used.size))
+        end = self.size
+        for tail in anchor.tails:
+            start, end = end, end + tail.gains.shape[1]
+            if (shifts := tail.columns(rows)) is not None:
+                x.append(shifts)
+                positions.append(np.arange(start, end))
+                gains.append(tail.gains)
         entries = np.concatenate(loadings).T, np.concatenate(columns), np.concatenate(dimensions)
         term = Mixture(replace(own.base, x=np.concatenate(x).T), *entries, np.array(values), own.shares)
         return Piece(

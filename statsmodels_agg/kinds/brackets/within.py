@@ -201,7 +201,10 @@ def _regress(
 
     Putting each row at its bracket's mean score shrinks the covariances by the share of the variance that this keeps.
     """
-    a, b = (knots.margin.score(limit) for limit in (knots.distinct.lo, knots.distinct.hi))
+    (lo, hi), (low, high) = (knots.distinct.lo, knots.distinct.hi), knots.limits
+    # The outermost brackets hold the whole of the score's tails, even where the smooth margin runs past their limits.
+    a = knots.margin.score(np.where((lo == low) & (hi >= knots.edges[0]) & (lo < hi), -np.inf, lo))
+    b = knots.margin.score(np.where((hi == high) & (lo <= knots.edges[-1]) & (lo < hi), np.inf, hi))
     scores, total = Rule(*truncated_normal_rule(a, b, 2)).mean, counts.sum()
     scores -= knots.weights @ scores / total
     covariances = (counts * scores[knots.codes]) @ matrix / (knots.weights @ scores**2)

@@ -57,7 +57,7 @@ class MultilevelBrackets(MultilevelDataset):
         anchor = Anchor(slopes.repeat(len(family.equations), axis=0) * np.exp(-level), anchor.widening)
         mixture, entries = pooled.nuisance.whole(anchor, pooled.mixture, float(np.exp(level)))
         joint = MarginalLikelihood.of(_widened(whole, entries.size), self._over(mixture, entries.size), 1)
-        nuisance = np.zeros(sum(unknowns.size for unknowns in pooled.nuisance.unknowns.values()))
+        nuisance = np.zeros(pooled.nuisance.size)
         nuisance[entries] = rough_maximum(joint, _inserted(joint, theta), 0.01)[joint.nuisance]
         pooled = pooled.corrected(anchor, pooled.nuisance.term(anchor, pooled.mixture), nuisance)
         schema, facts = replace(self.schema, within=pooled.schema.within), replace(self.facts, notes=pooled.facts.notes)  # type: ignore[call-arg]

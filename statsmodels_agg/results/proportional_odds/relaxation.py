@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -45,17 +46,19 @@ class Relaxation:
         results.check_testable()
         family.with_free(np.ones_like(family.free), results.theta)
         # The tests are of maximum-likelihood fits, which a bias-reduced one is not.
-        estimate = results.estimate
-        return cls(results, family, {} if results.record.bias_reduction else {family.free.tobytes(): estimate})
+        estimate, relaxation = results.estimate, cls(results, family)
+        if not results.record.bias_reduction and relaxation.dataset is results.model.dataset:
+            relaxation._fits[family.free.tobytes()] = estimate
+        return relaxation
 
     @property
     def assumption(self) -> str:
         """The name of the null hypothesis."""
         return "proportional odds" if self.family.cumulative else "parallel slopes"
 
-    @property
+    @cached_property
     def dataset(self) -> Dataset:
-        return self.results.model.dataset
+        return self.results.model.dataset.for_free_slopes()
 
     @property
     def null_free(self) -> BoolArray:
@@ -95,7 +98,8 @@ class Relaxation:
         fits = (fit for fit in self._fits.values() if isinstance(fit, Estimate))
         nested = max((fit for fit in fits if not (fit.objective.family.free & ~free).any()), default=None, key=_value)
         if nested is None:
-            family, start = self.family.with_free(free, self.results.theta)[0], None
+            family = self.family.with_free(free, self.results.theta)[0]
+            start = self.results.theta if np.array_equal(free, self.family.free) else None
         else:
             family, start = nested.objective.family.with_free(free, nested.theta)
         estimate = converged(self.dataset.maximise(family, start, with_centred_scale()))

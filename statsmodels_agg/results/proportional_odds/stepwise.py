@@ -10,6 +10,7 @@ import pandas as pd
 from statsmodels_agg._keywords import check_choice, strict_keywords
 from statsmodels_agg._typing import BoolArray
 from statsmodels_agg.errors import EstimationError, UnsupportedError, listing, warn
+from statsmodels_agg.estimation.scale import with_centred_scale
 from statsmodels_agg.inference.hypothesis import Verdict
 from statsmodels_agg.results.layout import Report, Table
 from statsmodels_agg.results.proportional_odds.null_model import NullModel
@@ -158,6 +159,8 @@ def autofit(self: "LogitResults", alpha: float = 0.05, *, direction: str = "forw
         print(Report(table, notes=[*notes, *legend(verdicts)]))
     freed = [step.term for step in steps if step.action == "free"]
     estimate = relaxation.fit(_union(relaxation.null_free, relaxation.terms(freed).values() if freed else ()))
+    if relaxation.dataset is not self.model.dataset:
+        estimate = self.model.dataset.maximise(estimate.objective.family, estimate.theta, with_centred_scale())
     chosen = self.model.with_family(estimate.objective.family).report(estimate, self.cov_spec, use_t=self.use_t)
     chosen.autofit_steps = pd.DataFrame(
         [(step.action, *step.verdict[:3], step.test.lower(), step.verdict.reference) for step in steps],

@@ -81,20 +81,74 @@ def test_every_kind_of_interval_carries_the_ignorance():
     assert_allclose(weighted.bse, fit.bse, rtol=0.1)
 
 
+def expected_table(x, other, edges, total):
+    """Expected counts stand in for a large sample, which leaves only the error of the density."""
+    shares = np.diff(special.expit([-1, 0, 1.2] - (0.6 * x + 0.4 * other)[:, None]), prepend=0, append=1)
+    edges = np.append(edges, np.inf)
+    position = np.searchsorted(edges, x, "right")
+    frame = pd.DataFrame({"lo": edges[position - 1], "hi": edges[position], "other": other})
+    frame = frame.loc[frame.index.repeat(4)].reset_index(drop=True)
+    return frame.assign(y=np.tile(np.arange(4), x.size), n=total / x.size * shares.ravel())
+
+
+def fit_table(table, **options):
+    return smaf.ologit("y ~ binned(lo, hi) + other", table, freq_weights="n", **options).fit()
+
+
 def test_a_heap_and_a_long_tail_are_covered_however_large_the_sample():
-    """Expected counts stand in for a sample of a million, which leaves only the error of the density."""
     rng = np.random.default_rng(0)
     other = rng.normal(size=2000)
     x = np.where(rng.random(2000) < 0.3, 0.0, np.round(np.exp(0.4 * other + rng.normal(size=2000)), 1))
-    shares = np.diff(special.expit([-1, 0, 1.2] - (0.6 * x + 0.4 * other)[:, None]), prepend=0, append=1)
-    frame = pd.DataFrame({"x": x, "other": other}).loc[np.repeat(np.arange(2000), 4)]
-    frame = frame.assign(y=np.tile(np.arange(4), 2000), n=500 * shares.ravel())
-    edges = np.array([0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, np.inf])
-    position = np.searchsorted(edges, frame["x"], "right")
-    frame["lo"], frame["hi"] = edges[position - 1], edges[position]
-    fit = smaf.ologit("y ~ binned(lo, hi) + other", frame, freq_weights="n").fit()
+    fit = fit_table(expected_table(x, other, [0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3], 1e6))
     assert (np.abs(fit.params[:2] - [0.6, 0.4]) < 2 * fit.bse[:2]).all()
     assert 0.01 < fit.bse.iloc[0] < 0.06
+
+
+def test_a_heap_on_the_lowest_limit_does_not_inflate_the_dependence_on_other_covariates():
+    rng = np.random.default_rng(0)
+    other, error = rng.normal(size=(2, 4000))
+    children = np.digitize(0.7 * other + np.sqrt(0.51) * error, [-0.3, 0.15, 0.8, 1.3, 1.8]).astype(float)
+    fit = fit_table(expected_table(children, other, [0, 1, 2, 3], 1e5))
+    (density,) = fit.model.schema.within.densities.values()
+    assert np.sqrt(1 - density.scale**-2) == pytest.approx(0.7, abs=0.03)
+    assert (np.abs(fit.params[:2] - [0.6, 0.4]) < 2 * fit.bse[:2]).all()
+
+
+def test_a_density_that_jumps_between_brackets_widens_the_interval():
+    rng = np.random.default_rng(0)
+    x = rng.choice([0, 0.7, 1, 1.2, 2.2, 2.5, 4], 2000, p=[0.2, 0.05, 0.2, 0.1, 0.25, 0.1, 0.1])
+    fit = fit_table(expected_table(x, rng.normal(size=2000), [0, 0.1, 1, 1.2, 2.2, 2.5], 1e6))
+    assert abs(fit.params.iloc[0] - 0.6) < 1.96 * fit.bse.iloc[0] < 0.15
+
+
+@pytest.fixture(scope="module")
+def long_tail():
+    rng = np.random.default_rng(0)
+    other = rng.normal(size=2000)
+    x = np.exp(0.3 * other + rng.normal(size=2000)) / 6
+    edges = np.quantile(x, np.arange(5) / 5)
+    x[x > edges[-1]] *= rng.choice([1, 4, 50], (x > edges[-1]).sum())
+    return expected_table(x, other, edges, 1e6)
+
+
+def test_a_tail_that_is_far_longer_than_guessed_does_not_decide_the_slope(long_tail):
+    fit = fit_table(long_tail)
+    assert abs(fit.params.iloc[0] - 0.6) < fit.bse.iloc[0] < 0.1
+
+
+def test_a_long_tail_does_not_pass_for_slopes_that_differ_between_cuts(long_tail):
+    fit = fit_table(long_tail)
+    assert all(test.statistic < 2 for test in fit.test_proportional_odds().values())
+    assert fit_table(long_tail, nonparallel=True).compare_lr_test(fit)[0] < 2
+    assert_allclose(fit.autofit(disp=False).params, fit.params, atol=1e-5)
+
+
+def test_slopes_that_differ_between_cuts_are_found_beside_a_long_tail(long_tail):
+    table = long_tail.assign(n=long_tail.n * np.exp(0.02 * long_tail.other * long_tail.y.isin([1, 2])))
+    assert list(fit_table(table).autofit(disp=False).autofit_steps["action"].items()) == [
+        ("other", "free"),
+        ("binned(lo, hi)", "parallel"),
+    ]
 
 
 def test_a_covariate_that_only_locates_the_bracketed_one_is_not_significant():
