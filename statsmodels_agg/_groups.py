@@ -25,7 +25,7 @@ def totals_by(codes: IntArray, values: FloatArray, size: int) -> FloatArray:
 
 def any_of_each(codes: IntArray, values: Any, size: int | None = None) -> Any:
     """Return the value of some row of each group; zero for a group with none."""
-    examples = np.zeros(int(codes.max()) + 1 if size is None else size, dtype=values.dtype)
+    examples = np.zeros((int(codes.max()) + 1 if size is None else size, *values.shape[1:]), dtype=values.dtype)
     examples[codes] = values
     return examples
 

@@ -1,7 +1,7 @@
 """The design matrix of a right-hand side."""
 
 import itertools
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, reduce
 from math import prod
@@ -75,17 +75,26 @@ class Design:
         for term in sorted(design.terms, key=lambda term: len(term.codes)):
             if term.codes in tables:
                 keep[design._redundant(term, tables[term.codes], keep, cuts)] = False
-        ends = np.append(0, np.cumsum(keep)).tolist()
-        terms = [
-            term._replace(columns=range(ends[term.columns.start], ends[term.columns.stop])) for term in design.terms
-        ]
         return replace(
-            design,
-            terms=tuple(term for term in terms if term.columns),
-            columns=tuple(itertools.compress(design.columns, keep)),
-            recipes=tuple(itertools.compress(design.recipes, keep)),
+            design._keeping(keep),
             empty=tuple({frozenset(table.codes): table for table in tables.values()}.values()),
             omitted=tuple(itertools.compress(design.columns, ~keep)),
+        )
+
+    def without(self, terms: Collection[tuple[str, ...]]) -> "Design":
+        """Leave out some terms. The others keep the coding that they had beside those."""
+        keep = np.ones(len(self.columns), dtype=bool)
+        keep[[j for term in self.terms if term.codes in terms for j in term.columns]] = False
+        return self._keeping(keep)
+
+    def _keeping(self, keep: BoolArray) -> "Design":
+        ends = np.append(0, np.cumsum(keep)).tolist()
+        terms = [term._replace(columns=range(ends[term.columns.start], ends[term.columns.stop])) for term in self.terms]
+        return replace(
+            self,
+            terms=tuple(term for term in terms if term.columns),
+            columns=tuple(itertools.compress(self.columns, keep)),
+            recipes=tuple(itertools.compress(self.recipes, keep)),
         )
 
     def _redundant(self, term: DesignTerm, table: EmptyCells, keep: BoolArray, cuts: bool) -> list[int]:
@@ -201,10 +210,10 @@ class Design:
         cells = " ".join(table.describe() for table in self.empty)
         return f"The interaction {cells} {omitted}Predictions for an empty cell are NaN."
 
-    def factor_terms(self, fewest: int) -> list[DesignTerm]:
-        """Return the terms of categorical factors alone that have at least so many columns."""
+    def factor_terms(self, fewest: int, which: Callable[[Iterable[bool]], bool] = all) -> list[DesignTerm]:
+        """Return the terms with at least so many columns, of whose factors `all` or `any` are categorical."""
         wide = (term for term in self.terms if len(term.columns) >= fewest)
-        return [term for term in wide if all(self.factors[code].kind == "categorical" for code in term.codes)]
+        return [term for term in wide if which(self.factors[code].kind == "categorical" for code in term.codes)]
 
     def check_terms(self, right: RightSide) -> None:
         """Refuse a term that has no column because a factor has one level in the rows used, or that never holds."""

@@ -12,6 +12,10 @@ from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.families import Family
 from statsmodels_agg.limits import MAX_SUPPRESSED_COUNT
 
+#: The options that every model takes, and those that it takes only with a formula.
+DATA_OPTIONS = ("levels", "freq_weights", "sampling_weights", "offset", "subset", "missing", "suppressed")
+FORMULA_OPTIONS = ("within", "omitted", "bias_correction", "quadrature")
+
 
 @dataclass(frozen=True, eq=False)
 class Request:

@@ -1,12 +1,14 @@
 """A formula evaluated on a frame: the step that every kind of data starts from."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from statsmodels_agg._groups import constant_within
 from statsmodels_agg._threads import ordered_map
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.design import Bracket, Coded, Expression, Factor, Formula, Value, missing_rows, take, to_coded
@@ -158,9 +160,35 @@ class Selection:
     def has_brackets(self) -> bool:
         return any(factor.kind == "bracket" for factor in self.factors.values())
 
-    def schema(self, request: Request) -> Schema:
-        schema = Schema.requested(self.formula, self.outcome, self.factors, request)
+    def schema(self, request: Request, absorbed: Sequence[IntArray] = ()) -> Schema:
+        """Code the formula, beside fixed effects for the groups whose codes are `absorbed`."""
+        formula, implied = self.formula, self._implied_terms(absorbed) if absorbed else ()
+        if implied:
+            formula = replace(formula, right=replace(formula.right, terms=(*formula.right.terms, *implied)))
+        schema = Schema.requested(formula, self.outcome, self.factors, request)
+        if implied:
+            schema = replace(schema, formula=self.formula, design=schema.design.without(implied))
         return replace(schema, groupings=tuple(own for own, _ in self.groups.values())) if self.groups else schema
+
+    def _implied_terms(self, absorbed: Sequence[IntArray]) -> tuple[tuple[str, ...], ...]:
+        """Return the terms that an interaction's dummies would add up to, where the effects already hold them.
+
+        Beside each person's effect, ``treated:C(year)`` thus has a reference year, as it has beside ``treated``.
+        """
+
+        def is_held(codes: Iterable[str]) -> bool:
+            values = [own.codes if isinstance(own := self.values[code], Coded) else own for code in codes]
+            return any(all(constant_within(groups, own) for own in values) for groups in absorbed)
+
+        lower = {
+            frozenset(kept): kept
+            for term in self.formula.right.terms
+            for size in range(1, len(term))
+            for kept in combinations(term, size)
+            if all(self.factors[code].kind == "categorical" for code in term if code not in kept) and not is_held(term)
+        }
+        given = set(map(frozenset, self.formula.right.terms))
+        return tuple(sorted((kept for key, kept in lower.items() if key not in given and is_held(kept)), key=len))
 
     def narrowed(self, keep: BoolArray) -> "Selection":
         """Return some of the rows, with only the factors' levels that they have. The outcome and groups keep theirs."""

@@ -4,13 +4,13 @@ It is the part of the first-order bias that comes from the variance of each leve
 """
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from statsmodels_agg._coded import stored_width
 from statsmodels_agg._typing import FloatArray, IntArray
-from statsmodels_agg.errors import UnsupportedError
+from statsmodels_agg.errors import UnsupportedError, listing
 from statsmodels_agg.estimation.bias_reduction import level_gains
 from statsmodels_agg.estimation.linalg import inverse
 from statsmodels_agg.estimation.newton import Estimate
@@ -23,6 +23,8 @@ from statsmodels_agg.likelihood.term import Term
 FEWEST_COLUMNS = 10
 #: A slope's relative bias is within this many times the factor's columns per row outside the commonest level.
 _BOUND = 2.0
+#: And it is at least about this many times the columns per row.
+_LEAST = 0.7
 _BLOCK_CELLS = 1 << 20
 
 REMEDIES = (
@@ -53,6 +55,24 @@ def check_dummies(
             f"The factor {name!r} has so few rows per level that its dummies bias the slope of "
             f"{family.names[others[biases.argmax()]]!r} by about {biases.max():.2g} standard errors. "
             f"{REMEDIES.format(name=name)} bias_correction=False gives the plain fit."
+        )
+
+
+def check_crowding(family: Family, terms: Mapping[str, Sequence[int]], statistics: FloatArray, nobs: float) -> None:
+    """Refuse terms that have so many columns between them that they must bias another slope by over an error.
+
+    This is rougher than `check_dummies`, but needs only the z `statistics`. So it serves any kind of data, several
+    factors together, and a slope for each level.
+    """
+    columns = [j for own in terms.values() for j in own]
+    others = np.setdiff1d(family.positions("slope"), family.slope_positions[:, columns])
+    biases = _LEAST * len(columns) / nobs * np.abs(statistics[others])
+    if biases.max(initial=0.0) > 1:
+        raise UnsupportedError(
+            f"There are so few rows per level of {listing(terms)} that those {len(columns):,} columns bias the slope "
+            f"of {family.names[others[biases.argmax()]]!r} by about {biases.max():.2g} standard errors. Absorb such "
+            "factors, as in ologit('y ~ x | person + firm'), or give them random effects, as in (1 + t | person). "
+            "bias_correction=False gives the plain fit."
         )
 
 

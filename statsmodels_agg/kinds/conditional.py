@@ -102,11 +102,15 @@ class ConditionalDataset(SampleDataset):
 def pooled_rows(selection: Selection, request: Request) -> RowDataset:
     """Return the rows, less those at a factor's level that occurs only in groups whose outcome does not vary."""
     notes: tuple[str, ...] = ()
-    if request.groups is not None and any(len(factor.levels) > 2 for factor in selection.factors.values()):
+    absorbed = []
+    if request.groups is not None and any(factor.kind == "categorical" for factor in selection.factors.values()):
         codes, labels = pd.factorize(selection.sample.mask.vector(request.groups, "groups"))
         keep, notes = selection.informed_levels(_varies(selection.y, codes, len(labels))[codes])
-        selection = selection.narrowed(keep) if notes else selection
-    pooled = RowDataset.from_selection(selection, request)
+        if notes:
+            selection, codes = selection.narrowed(keep), codes[keep]
+        # A row with no group is dropped later, so here it is alone in one.
+        absorbed = [np.where(codes < 0, len(labels) + np.cumsum(codes < 0), codes)]
+    pooled = RowDataset.from_selection(selection, request, absorbed)
     return replace(pooled, facts=replace(pooled.facts, notes=notes))
 
 

@@ -127,8 +127,8 @@ class RowDataset(SampleDataset):
     rows: Rows
 
     @classmethod
-    def from_selection(cls, selection: Selection, request: Request) -> "RowDataset":
-        schema = selection.schema(request)
+    def from_selection(cls, selection: Selection, request: Request, absorbed: Sequence[IntArray] = ()) -> "RowDataset":
+        schema = selection.schema(request, absorbed)
         rows = selected_rows(selection, schema, selection.values, compact=True)
         return cls.checked(schema, selection.sample, selection.level_totals, selection.variables, rows)
 

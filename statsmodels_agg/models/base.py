@@ -12,7 +12,7 @@ from statsmodels_agg._keywords import check_keywords
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.design import capture_namespace
 from statsmodels_agg.design.mask import RowMask
-from statsmodels_agg.design.request import Request
+from statsmodels_agg.design.request import DATA_OPTIONS, FORMULA_OPTIONS, Request
 from statsmodels_agg.design.schema import Schema
 from statsmodels_agg.errors import UnsupportedError, listing, warn
 from statsmodels_agg.estimation.newton import Estimate
@@ -35,8 +35,6 @@ from statsmodels_agg.results.labels import Labels
 from statsmodels_agg.results.multilevel import MultilevelResults
 
 Self = TypeVar("Self", bound="LogitModel")
-
-DATA_OPTIONS = ("levels", "freq_weights", "sampling_weights", "offset", "subset", "missing", "suppressed")
 
 
 class LogitModel(Saveable, GenericLikelihoodModel):
@@ -110,9 +108,7 @@ class LogitModel(Saveable, GenericLikelihoodModel):
             As for the class.
         """
         names = Lookups(capture_namespace(eval_env))
-        request, family_options = cls._split(
-            formula, names, options, ("within", "omitted", "bias_correction", "quadrature")
-        )
+        request, family_options = cls._split(formula, names, options, FORMULA_OPTIONS)
         model = cls.from_dataset(cls._to_dataset(data, request), **family_options)
         model.holding.call = Call.of(formula, data, model.dataset, names.found, options)
         return model

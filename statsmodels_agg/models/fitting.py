@@ -9,9 +9,10 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from statsmodels_agg._keywords import check_choice, check_keywords, keywords_of
 from statsmodels_agg._typing import FloatArray
+from statsmodels_agg.design.request import DATA_OPTIONS, FORMULA_OPTIONS
 from statsmodels_agg.errors import SeparationError, warn
 from statsmodels_agg.estimation.bias_reduction import check_reducible, pseudo_count_variance, reduce_bias
-from statsmodels_agg.estimation.incidental import FEWEST_COLUMNS, REMEDIES, check_dummies
+from statsmodels_agg.estimation.incidental import FEWEST_COLUMNS, REMEDIES, check_crowding, check_dummies
 from statsmodels_agg.estimation.newton import Estimate, Optimiser
 from statsmodels_agg.estimation.scale import with_centred_scale
 from statsmodels_agg.inference.covariance import CovarianceSpec
@@ -70,6 +71,9 @@ def fit(
         When the data do not determine the estimates. Both name the terms.
     """
     if optimiser_options:
+        of_model = {*DATA_OPTIONS, *FORMULA_OPTIONS, *self._request_options, *self._family_options}
+        if misplaced := sorted(of_model.intersection(optimiser_options)):
+            raise TypeError(f"{misplaced[0]}= is an option of the model, not of fit(). Give it beside the formula.")
         check_keywords(optimiser_options, keywords_of(fit) | OPTIMISER_OPTIONS, "fit()")
     dataset = self.dataset
     spec = CovarianceSpec.parse(dataset.default_cov_type(self.family) if cov_type is None else cov_type, cov_kwds)
@@ -84,7 +88,17 @@ def fit(
     if disp:
         ending = "Converged" if estimate.converged else "Stopped"
         print(f"{ending} after {estimate.iterations} iterations, with log-likelihood {estimate.value:.6f}.")
-    return self.report(estimate, spec, method=method, use_t=use_t, bias_reduction=bool(bias_reduction))
+    results = self.report(estimate, spec, method=method, use_t=use_t, bias_reduction=bool(bias_reduction))
+    if _minds_bias(self) and estimate.converged and not (bias_reduction or self.schema.outcome.brackets):
+        terms = {term.name: term.columns for term in self.schema.design.factor_terms(FEWEST_COLUMNS, any)}
+        if terms:
+            check_crowding(self.family, terms, results.tvalues.fillna(0).to_numpy(), self.facts.nobs)
+    return results
+
+
+def _minds_bias(model: "LogitModel") -> bool:
+    call = model.holding.call
+    return call is not None and call.options.get("bias_correction", True)
 
 
 def maximise(self: "LogitModel", start: FloatArray | None, optimiser: Optimiser) -> Estimate:
@@ -104,7 +118,7 @@ def maximise(self: "LogitModel", start: FloatArray | None, optimiser: Optimiser)
         raise
     pooled = self.dataset.without_random_effects(estimate)
     plain = isinstance(pooled.objective, Likelihood) and pooled.objective.term.is_rows and not pooled.penalised
-    if call and call.options.get("bias_correction", True) and plain and pooled.converged:
+    if _minds_bias(self) and plain and pooled.converged:
         for name, columns in groups.items():
             check_dummies(pooled, name, columns, self.facts.level_totals, self.facts.mean_weight)
     return estimate

@@ -9,7 +9,7 @@ import pandas as pd
 
 from statsmodels_agg._keywords import check_keywords, keywords_of
 from statsmodels_agg.design import capture_namespace
-from statsmodels_agg.design.request import Request
+from statsmodels_agg.design.request import DATA_OPTIONS, Request
 from statsmodels_agg.design.trust import restricted
 from statsmodels_agg.errors import UnsupportedError, listing
 from statsmodels_agg.kinds.arrays import array_dataset
@@ -18,7 +18,7 @@ from statsmodels_agg.kinds.dataset import Dataset
 from statsmodels_agg.kinds.histogram import Histogram, histogram
 from statsmodels_agg.kinds.histogram.build import EveryLevel
 from statsmodels_agg.kinds.summary import Summary
-from statsmodels_agg.models.base import DATA_OPTIONS, LogitModel
+from statsmodels_agg.models.base import LogitModel
 from statsmodels_agg.models.holding import Call
 from statsmodels_agg.models.nominal import MultinomialLogit, OneVsRestLogit
 

@@ -1,5 +1,7 @@
 """Absorbed effects, against R, against dummies, and against plain NumPy."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,8 @@ from scipy.special import expit
 import statsmodels_agg as sma
 import statsmodels_agg.formula as smaf
 from benchmarks.panel import ONE_WAY, TWO_WAY, panel
+from statsmodels_agg.families import links
+from statsmodels_agg.inference.covariance import CovarianceSpec
 from statsmodels_agg.likelihood import absorbed, elimination
 from tests import shared
 
@@ -337,3 +341,51 @@ def test_dummies_beside_random_effects_are_checked_too():
     with pytest.raises(sma.UnsupportedError, match="few rows per level"):
         smaf.ologit(formula, data, quadrature=1).fit()
     assert smaf.ologit(formula, data, quadrature=1, bias_correction=False).fit().converged
+
+
+@pytest.mark.parametrize("term", ["treated:C(wave)", "C(treated):C(wave)"])
+def test_an_event_study_has_a_reference_wave(term):
+    data = panel(200, 6, 4).assign(treated=lambda d: d.g0 % 2, wave=lambda d: d.index // 200)
+    by_hand = "y ~ x0 + " + " + ".join(f"I(treated * (wave == {wave}))" for wave in range(1, 6))
+    for model, rest in [(smaf.ologit, " | g0 + wave"), (partial(smaf.feologit, groups="g0"), " + C(wave)")]:
+        ours, theirs = (model(start + rest, data).fit() for start in (f"y ~ x0 + {term}", by_hand))
+        assert_allclose(ours.params.filter(like=":"), theirs.params.filter(like="I("), atol=1e-6)
+        assert_allclose(ours.bse.filter(like=":"), theirs.bse.filter(like="I("), rtol=1e-5)
+
+
+def test_dummies_are_checked_in_every_kind_of_fit():
+    data = panel(200, 4, 5).assign(x=lambda d: d.filter(regex="^x").sum(axis=1), wave=lambda d: d.index // 200)
+    data = data[data.groupby("g0").y.transform("std") > 0].assign(lo=lambda d: d.wave, hi=lambda d: d.wave + 1)
+    for model in (
+        partial(smaf.feologit, "y ~ x + C(g0)", groups="wave"),
+        partial(smaf.ologit, "y ~ x + C(g0) | wave"),
+        partial(smaf.ologit, "y ~ x + C(g0) + binned(lo, hi)", within="uniform"),
+    ):
+        with pytest.raises(sma.UnsupportedError, match="few rows per level"):
+            model(data).fit()
+        plain = model(data, bias_correction=False).fit()
+        assert plain.params["x"] - 0.5 > plain.bse["x"]
+
+
+def test_the_option_is_not_mistaken_for_bias_reduction(frame):
+    with pytest.raises(TypeError, match="option of the model"):
+        smaf.ologit(FORMULA, frame).fit(bias_correction=False)
+
+
+@pytest.mark.parametrize(
+    ("link", "cuts", "waves"), [("probit", [2.2], 12), ("cauchit", [3, 8], 8), ("logit", [-3, 3], 20)]
+)
+def test_groups_that_hardly_vary_leave_no_silent_bias(link, cuts, waves):
+    """A rare outcome, or a middle level that most rows share, leaves far more bias than the length suggests."""
+    rng, groups = np.random.default_rng(0), 8000
+    sizes = 1 + rng.geometric(1 / (waves - 1), groups)
+    group = np.repeat(range(groups), sizes)
+    x = rng.normal(size=group.size)
+    latent = 0.6 * x + rng.normal(0, 0.5, groups)[group] + links.quantile(link, rng.random(group.size))
+    model = smaf.ologit("y ~ x | g", pd.DataFrame({"y": np.digitize(latent, cuts), "x": x, "g": group}), link=link)
+    estimate = model.dataset.maximise(model.family)
+    gap = np.abs(estimate.theta[0] - 0.6 if len(cuts) == 1 else np.diff(estimate.theta[1:]) - np.diff(cuts))
+    direction = np.array([1, 0] if len(cuts) == 1 else [0, -1, 1])
+    stated = model.dataset.covariance(estimate, CovarianceSpec("nonrobust")).matrix
+    assert gap / np.sqrt(direction @ np.linalg.inv(-estimate.hessian) @ direction) > 2
+    assert gap / np.sqrt(direction @ stated @ direction) < 1.96

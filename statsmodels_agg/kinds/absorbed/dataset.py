@@ -19,7 +19,6 @@ from statsmodels_agg.design.selection import Selection
 from statsmodels_agg.errors import EstimationError, UnsupportedError, listing
 from statsmodels_agg.estimation import absorbed
 from statsmodels_agg.estimation.absorbed import AbsorbedEstimate, AbsorbedLikelihood, constant_shift
-from statsmodels_agg.estimation.incidental import FEWEST_COLUMNS
 from statsmodels_agg.estimation.newton import Estimate, Optimiser, newton
 from statsmodels_agg.families import Family
 from statsmodels_agg.inference.covariance import Covariance, CovarianceSpec, Meat
@@ -93,7 +92,7 @@ class AbsorbedDataset(SampleDataset):
         factors = tuple(sorted(range(len(groups)), key=lambda f: -len(groups[f][0])))
         keys = [selection.formula.absorbed[f] for f in factors]
         selection, connection, notes = _connected(selection, keys, corrected=request.bias_correction)
-        schema = selection.schema(request)
+        schema = selection.schema(request, [selection.groups[key][1] for key in keys])
         schema.check(ordered=request.ordered)
         data = _grouped_rows(selection, schema, [selection.groups[key][1] for key in keys], connection)
         used = {groups[f][0].name: size for f, size in sorted(zip(factors, data.layout.sizes, strict=True))}
@@ -170,19 +169,8 @@ class AbsorbedDataset(SampleDataset):
                 "outcome varies too little within them.",
                 profile,
             )
-        self._check_dummies(family, slopes, sizes)
         note = f"The correction for the effects' bias moved the slopes by up to {largest:.3g} standard errors."
         return Assessment((note, *notes), {"bias": largest, "remaining_bias": remaining})
-
-    def _check_dummies(self, family: Family, slopes: IntArray, sizes: FloatArray) -> None:
-        """Refuse a factor's dummies that bias another slope by over an error; each does so about as an effect does."""
-        for term in self.schema.design.factor_terms(FEWEST_COLUMNS):
-            others = sizes[~np.isin(slopes, family.slope_positions[:, term.columns])]
-            if others.max(initial=0.0) * len(term.columns) > self.data.rank:
-                raise UnsupportedError(
-                    f"The factor {term.name!r} has so few rows per level that its dummies bias the other slopes, and "
-                    "only absorbed effects are corrected. Move it after the |."
-                )
 
     def covariance(self, estimate: Estimate, spec: CovarianceSpec) -> Covariance:
         """Return the mean squared error: that also covers the bias that the correction may leave."""
