@@ -151,7 +151,7 @@ class Expression:
         calls = (self._run(lesson, frame, **{name: Arguments}) for name, lesson in passes.items())
         values = [to_value(args[0], self.code) for args, _ in calls if args]
         labels = (level for value in values if isinstance(value, Coded) for level in value.levels)
-        if functions(self.code) & _OF_NUMBERS and any(isinstance(level, str) for level in labels):
+        if any(isinstance(level, str) for level in labels) and functions(self.code) & _OF_NUMBERS:
             raise ValueError(f"{self.code!r} needs numbers, and is given labels. {habits.CODES}")
         return values
 
