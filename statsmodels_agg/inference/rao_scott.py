@@ -33,6 +33,18 @@ def rao_scott_test(score: FloatArray, variance: FloatArray, df: float | None, to
     return moment_test(score, float(variance.trace()), df, *traces)
 
 
+def few_rows_test(score: FloatArray, within: float, kurtosis: float) -> Verdict:
+    """Test scores that rest on so few rows that, divided by their own squares, they could never be significant.
+
+    The model supplies the mean of those squares and their variance, the `kurtosis`. The design supplies only what the
+    products of different rows `within` its clusters add to the mean. The reference is the multiple of F with that
+    mean and variance.
+    """
+    q = score.size
+    statistic, df = float(score @ score) * q / (q + max(within, 0.0)), 4 + 2 * q * (q + 2) / kurtosis
+    return Verdict(statistic, q, float(special.fdtrc(q, df, statistic / q * df / (df - 2))), "rao-scott")
+
+
 def moment_test(score: FloatArray, mean: float, df: float | None, second: float, third: float) -> Verdict:
     """Finish `rao_scott_test` from the variance's trace, and those of its square and cube at a trace of one."""
     q, total = score.size, float(score @ score)

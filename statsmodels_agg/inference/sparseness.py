@@ -3,7 +3,8 @@
 Freeing q columns asks each level for q more figures, estimated from that level's rows. With m such rows the statistic's
 mean exceeds its limit by about E|z|^4 / m, where z is the columns standardised within the level: Mardia's kurtosis, as
 in the Bartlett factor of empirical likelihood. That one figure is large for a thin level, for many columns, and for a
-rare dummy, a long tail or uneven weights. It rests on expected counts, so it does not select on the statistic.
+rare dummy, a long tail or uneven weights. A statistic that divides by observed information must also allow for the
+excess of Hotelling's, which is larger for a dummy. Both rest on expected counts, so neither selects on the statistic.
 """
 
 from collections.abc import Iterator
@@ -20,8 +21,8 @@ from statsmodels_agg.likelihood.objective import Likelihood
 from statsmodels_agg.likelihood.rows import Rows
 
 #: The excess of a statistic's mean, in standard deviations, that takes a 5% test to nearly 7%; less for a Wald form,
-#: whose variance grows as well.
-_TOLERATED, _TOLERATED_BY_WALD = 0.19, 0.16
+#: whose variance grows as well. With observed information, both shrink beyond so many contrasts between cuts.
+_TOLERATED, _TOLERATED_BY_WALD, _MANY_CONTRASTS = 0.19, 0.16, 4
 #: The rows that a level needs for each column: the expected count of a dummy, and its like for any other column.
 _LEAST_COUNT = 5.0
 #: Without a sandwich the first and last level count for less, since no gap between two cuts has to be estimated.
@@ -119,12 +120,12 @@ class ExpectedCounts:
         """The expected sum of squared weights of each level (rows) and row."""
         return self.probabilities * self.rows.unit_weights * self.sampling_weights
 
-    def supports(self, tested: BoolArray, freed: BoolArray, *, sandwich: bool, wald: bool) -> bool:
+    def supports(self, tested: BoolArray, freed: BoolArray, method: str, *, sandwich: bool) -> bool:
         """Whether a test of some columns has its limit, in a fit that frees these and perhaps others."""
         # If a part of the rows is enough, so is the whole.
-        if len(self.rows) > 4 * _SAMPLE and self._part._supports(tested, freed, sandwich, wald):
+        if len(self.rows) > 4 * _SAMPLE and self._part._supports(tested, freed, method, sandwich):
             return True
-        return self._reduced._supports(tested, freed, sandwich, wald)
+        return self._reduced._supports(tested, freed, method, sandwich)
 
     @cached_property
     def _part(self) -> "ExpectedCounts":
@@ -139,16 +140,22 @@ class ExpectedCounts:
         chances = inclusion_chances(self.rows.x, self.counts, size)
         return self.take(np.flatnonzero(chances), chances[chances > 0])
 
-    def _supports(self, tested: BoolArray, freed: BoolArray, sandwich: bool, wald: bool) -> bool:
+    def _supports(self, tested: BoolArray, freed: BoolArray, method: str, sandwich: bool) -> bool:
         if (self._column_kurtoses(tested) * _LEAST_COUNT > 1).any():
             return False
-        excess = self._kurtoses(tested, freed)
-        if not sandwich:
-            excess[[0, -1]] *= _END_SHARE
-        contrasts, clustered = len(excess) - 2, wald and self.clusters is not None
+        excess, wald = self._kurtoses(tested, freed), method in ("wald", "brant")
+        contrasts, shares = len(excess) - 2, np.ones(len(excess))
+        shares[[0, -1]] = 1.0 if sandwich else _END_SHARE
         df = contrasts * int(tested.sum())
-        total = excess.sum() + (contrasts * self._cluster_excess(tested, freed) if clustered else 0.0)
-        return bool(total <= (_TOLERATED_BY_WALD if wald else _TOLERATED) * np.sqrt(2 * df) * df / (df + 1))
+        unit = np.sqrt(2 * df) * df / (df + 1)
+        # It takes several levels for the outliers of observed information to add up.
+        if contrasts > 1 and (wald or (method == "score" and not sandwich)):
+            unit *= np.sqrt(min(_MANY_CONTRASTS / contrasts, 1))
+            if shares @ (excess + (1 - 1 / contrasts) * (self._hotelling(tested) - excess)) > _TOLERATED * unit:
+                return False
+        clustered = wald and self.clusters is not None
+        total = shares @ excess + (contrasts * self._cluster_excess(tested, freed) if clustered else 0.0)
+        return bool(total <= (_TOLERATED_BY_WALD if wald else _TOLERATED) * unit)
 
     def supports_expected_information(self, tested: BoolArray) -> bool:
         """Whether the score statistic with expected information has its limit.
@@ -168,11 +175,25 @@ class ExpectedCounts:
         unweighted = replace(own, rows=own.rows.reweighted(own.counts))
         return bool((unweighted._column_kurtoses(freed) * _LEAST_COUNT / 2 > 1).any())
 
+    def kurtosis(self, tested: BoolArray) -> float:
+        """Return about the variance of the rows' sum of squared standardised scores for these columns."""
+        return float(self._reduced._kurtoses(tested, tested).sum())
+
     def _kurtoses(self, tested: BoolArray, freed: BoolArray) -> FloatArray:
         """Return E|z_tested|^2 |z_freed|^2 / m for each level."""
         first = self._leverages(tested)
         second = first if np.array_equal(tested, freed) else self._leverages(freed)
         return (self.variances * self.sampling_weights**2 * first * second).sum(axis=1)
+
+    def _hotelling(self, columns: BoolArray) -> FloatArray:
+        """Return (q(q + 2) + 2 skewness^2) / m for each level, the excess of Hotelling's statistic for q columns."""
+        x, q, found = self._standardised(columns), int(columns.sum()), []
+        for variances, weights in zip(self.variances, self.sampling_weights, strict=True):
+            z = _whitened(x, variances)
+            skewness = (variances * weights * np.square(z).sum(axis=1)) @ z
+            rows = variances.sum() ** 2 / max(variances @ weights**2, np.finfo(float).tiny)
+            found.append(q * (q + 2) / max(rows, _RIDGE) + 2 * skewness @ skewness)
+        return np.array(found)
 
     @cached_property
     def _known_leverages(self) -> dict[bytes, FloatArray]:

@@ -8,7 +8,7 @@ from scipy import special, stats
 
 import statsmodels_agg as sma
 import statsmodels_agg.formula as smaf
-from benchmarks.proportional_odds_size import DESIGNS, SATISFACTION, Design
+from benchmarks.proportional_odds_size import DESIGNS, SATISFACTION, Design, pvalues
 from statsmodels_agg.inference import null_distribution
 from statsmodels_agg.inference.rao_scott import rao_scott_test
 from statsmodels_agg.inference.simulation import Simulator, sequential_pvalue
@@ -107,6 +107,31 @@ def test_rao_scott_is_the_f_test_for_one_constraint():
     variance = 400 * np.cov(totals.T).reshape(1, 1)
     expected = special.fdtrc(1, 399, totals.sum() ** 2 / variance[0, 0])
     assert_allclose(rao_scott_test(totals.sum(axis=0), variance, 399, totals).pvalue, expected, rtol=0.02)
+
+
+def test_a_dummy_over_many_levels_is_calibrated_where_its_limit_would_reject_too_often():
+    rng, found = np.random.default_rng(0), []
+    for _ in range(250):
+        frame = pd.DataFrame({"y": rng.integers(15, size=330), "b": np.arange(330) % 2})
+        test = smaf.ologit("y ~ b", frame).fit().test_proportional_odds("score")
+        found.append([test.pvalue, stats.chi2.sf(test.statistic, test.df)])
+    ours, limit = (np.array(found) < 0.05).mean(axis=0)
+    assert 0.02 < ours < 0.08 < limit
+
+
+@pytest.mark.parametrize(
+    "design", [Design(1500, (45, 5, 50), "r", weights="uneven"), Design(600, (50, 0.7, 50), "n", 40)]
+)
+def test_one_constraint_that_rests_on_a_few_rows_can_still_be_rejected(design):
+    found = pvalues(design, 300, ["score"])["score"][:, 0]
+    assert np.isfinite(found).sum() > 280
+    assert 0.02 < np.mean(found < 0.05) < 0.08
+
+
+def test_brant_is_refused_where_a_dummy_may_miss_the_only_middle_level():
+    res = Design(300, (45, 5, 50), "r").fit(0)
+    with pytest.raises(sma.UnsupportedError, match="more rows in the thin levels"):
+        res.test_proportional_odds("brant")
 
 
 def test_few_clusters_still_get_tests_by_term():

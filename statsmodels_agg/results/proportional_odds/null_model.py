@@ -19,7 +19,7 @@ from statsmodels_agg.inference.covariance import CovarianceSpec, Meat
 from statsmodels_agg.inference.hypothesis import Verdict, chi_squared
 from statsmodels_agg.inference.null_distribution import NullDistribution, expected_departures
 from statsmodels_agg.inference.parallel import Departures, Nesting, slope_differences, wald_test
-from statsmodels_agg.inference.rao_scott import rao_scott_test
+from statsmodels_agg.inference.rao_scott import few_rows_test, rao_scott_test
 from statsmodels_agg.inference.sampling import StratifiedDesign
 from statsmodels_agg.inference.simulation import Simulator, climb
 from statsmodels_agg.inference.sparseness import ExpectedCounts, expected_information
@@ -37,6 +37,8 @@ _LEAST_UNREPAIRED = 0.6
 #: The fewest degrees of freedom from which a design's moments can be estimated.
 _LEAST_DF = 5
 _LEAST_UNSAMPLED = 0.01
+#: A test of at most so many constraints rests on few rows if their squares have more than this relative variance.
+_FEW_CONSTRAINTS, _ERRATIC = 2, 0.5
 _TOO_LITTLE = (
     "These data hold too little information on the slopes at each cut for a test. Merge thin levels, or test fewer "
     "terms with terms=."
@@ -97,6 +99,9 @@ class NullModel:
                 "With clusters or weights it needs more rows in the thin levels. Use the score test, or leave out "
                 "rare dummies with terms=."
             )
+        if method == "brant" and verdict.df == 1 and self.may_separate:
+            # Where the middle level lacks a dummy, the statistic is larger than any departure would make it.
+            raise UnsupportedError("Brant's test needs more rows in the thin levels. Use the score test.")
         with serial_blas():
             pvalue = self._simulated(method, columns, verdict.statistic) if self._can_simulate(method) else np.nan
         if np.isnan(pvalue):
@@ -110,7 +115,7 @@ class NullModel:
         freed = self.free | (self.tested if wald and not alone else columns)
         if (verdict := self.relaxation.dataset.has_limit(method, columns, freed)) is not None:
             return verdict
-        return self._counts.supports(columns, freed, sandwich=self._robust and method != "lr", wald=wald)
+        return self._counts.supports(columns, freed, method, sandwich=self._robust and method != "lr")
 
     def score_statistic(self, columns: BoolArray) -> Verdict | None:
         """Return the score test against its limit, if it exists."""
@@ -366,11 +371,15 @@ class NullModel:
             return Verdict(0.0, 0, np.nan)
         whitening = solve_triangular(factor, np.eye(chosen.size), lower=True) / np.sqrt(variance.diagonal().max())
         design = whitening @ departures.variance[np.ix_(chosen, chosen)] @ whitening.T
+        score, standardising = whitening @ departures.score[chosen], whitening @ departures.projection[chosen]
         if self._meat is not None and self._meat.repair is not None:
             # The test rests on the trace, which needs no repair: with it, it would hardly ever reject.
-            standardising = whitening @ departures.projection[chosen]
             added = np.sum(standardising @ self._meat.repair * standardising)
             design *= max(1 - added / design.trace(), _LEAST_UNREPAIRED)
+        few = chosen.size <= _FEW_CONSTRAINTS and facts.likelihood == "exact"
+        if few and (kurtosis := self._counts.kurtosis(columns)) > _ERRATIC * chosen.size**2:
+            squares = self.relaxation.dataset.meat(*self._at_null, CovarianceSpec("HC0")).matrix
+            return few_rows_test(score, design.trace() - np.sum(standardising @ squares * standardising), kurtosis)
         design *= 1 + self._counts.shrinkage(columns)
         totals = None if totals is None else totals[:, chosen] @ whitening.T
-        return rao_scott_test(whitening @ departures.score[chosen], design, df, totals)
+        return rao_scott_test(score, design, df, totals)
