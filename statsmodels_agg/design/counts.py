@@ -3,7 +3,7 @@
 import ast
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
@@ -24,7 +24,8 @@ from statsmodels_agg.errors import listing
 
 #: What statistical offices print in place of a figure, and of a small count. A dash usually means nobody.
 WITHHELD = r"\([A-Za-z]{1,2}\)|\[[A-Za-z]{1,2}\]|\.{1,3}|…|:|\*+"
-WITHHELD_COUNT = rf"{WITHHELD}|(<=?|≤) ?\d+|[CcDdSsXx]|n\.?p\.?"
+BELOW = r"(<=?|≤) ?(\d+)"
+WITHHELD_COUNT = rf"{WITHHELD}|{BELOW}|[CcDdSsXx]|n\.?p\.?"
 MARKS_REMEDY = (
     'If that mark means nobody, say so, as in counts(a, b, zero="-"). If it hides a count, make the cell empty and '
     "give suppressed=."
@@ -37,16 +38,19 @@ _DASHES = "-\u2010\u2012\u2013\u2014\u2212"
 class CountTable:
     """The counts of all the rows of a table, with a column for each of the `levels`. An empty cell is NaN.
 
-    `name` is the formula's left side, or None for a matrix.
+    `name` is the formula's left side, or None for a matrix. `marks` has the distinct cells of each column of text.
     """
 
     levels: tuple[Any, ...]
     counts: FloatArray
     name: str | None = None
+    marks: Mapping[Any, Iterable[Any]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, columns: Mapping[Any, Any], name: str | None = None, zero: str | None = None) -> "CountTable":
-        return cls(tuple(columns), np.column_stack([_numbers(*item, zero) for item in columns.items()]), name)
+        counts = np.column_stack([_numbers(*item, zero) for item in columns.items()])
+        marks = {level: pd.unique(column) for level, column in columns.items() if not counts_as_numbers(column)}
+        return cls(tuple(columns), counts, name, marks)
 
     @classmethod
     def of_formula(
@@ -81,6 +85,8 @@ class CountTable:
     def cells(self, mask: RowMask, request: Request, missing: list[tuple[str, Any]]) -> tuple[Sample, Coded]:
         """Return the cells of the complete rows as a sample with frequency weights, and the level of each."""
         request.refuse("freq_weights", because="the columns of counts already say how many each row stands for")
+        for name, marks in self.marks.items():
+            check_marks(name, marks, request.suppressed_range)
         if request.suppressed_range == (0, 0) and (empty := np.isnan(self.counts)).any():
             return replace(self, counts=np.where(empty, 0.0, self.counts)).cells(mask, request, missing)
         counts = mask.take(self.counts)
@@ -162,6 +168,16 @@ def printed_rows(sample: Sample, schema: Schema) -> pd.DataFrame | None:
         if factor.kind == "categorical" and isinstance(value := factor.expression.evaluate(frame), Coded):
             unknown |= np.array([level not in factor.levels for level in value.levels] + [False])[value.codes]
     return frame.apply(lambda column: column.mask(unknown)) if unknown.any() else frame
+
+
+def check_marks(name: Any, marks: Iterable[Any], suppressed: tuple[int, int] | None) -> None:
+    """Refuse a mark such as "<20" if it admits more than the `suppressed` range does."""
+    for found in filter(None, (re.fullmatch(BELOW, str(mark).strip()) for mark in marks)):
+        if suppressed is not None and (most := int(found[2]) - (found[1] == "<")) > suppressed[1]:
+            raise ValueError(
+                f"The counts of {name!r} have {found[0]!r}, but suppressed={suppressed} allows at most "
+                f"{suppressed[1]}. Give the table's own range, such as suppressed=({min(suppressed[0], 1)}, {most})."
+            )
 
 
 def zero_pattern(mark: str) -> str:

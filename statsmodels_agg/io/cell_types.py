@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from statsmodels_agg._extras import require
-from statsmodels_agg.design.counts import MARKS_REMEDY, WITHHELD, WITHHELD_COUNT, zero_pattern
+from statsmodels_agg.design.counts import MARKS_REMEDY, WITHHELD, WITHHELD_COUNT, check_marks, zero_pattern
 from statsmodels_agg.design.factor import DATE_TEXT
 from statsmodels_agg.design.frames import to_series
 from statsmodels_agg.design.values import CURRENCIES, MAX_NUMERAL_LEVELS, NUMERAL
@@ -168,8 +168,8 @@ class ColumnReader:
         "number", "logical", "date" or "text", once it is known; `example` is the value that showed it.
     spellings : dict
         The distinct values as they are written, by their number or by their form without case.
-    counts, zero
-        Whether it is among `Columns.counts`, and their mark for nobody.
+    counts, zero, suppressed
+        Whether it is among `Columns.counts`, their mark for nobody, and the range of a withheld one.
     outcome : bool
         Whether its values are the outcome's levels.
     """
@@ -184,12 +184,21 @@ class ColumnReader:
     counts: bool = False
     zero: str | None = None
     outcome: bool = False
+    suppressed: tuple[int, int] | None = None
 
     @classmethod
     def of(cls, name: str, columns: Columns) -> "ColumnReader":
         kind = "text" if name in columns.text else ""
         counts, outcome = name in columns.counts, name == columns.outcome
-        return cls(name, name in columns.labels, kind, counts=counts, zero=columns.zero, outcome=outcome)
+        return cls(
+            name,
+            name in columns.labels,
+            kind,
+            counts=counts,
+            zero=columns.zero,
+            outcome=outcome,
+            suppressed=columns.suppressed,
+        )
 
     def read(self, cells: Any, style: CellFormat, start: int) -> pd.Series:
         """Convert an Arrow array of text, or of its bytes, whose first row is `start`."""
@@ -200,7 +209,9 @@ class ColumnReader:
         strings = strings.like(strings.like(decoded).call("utf8_trim_whitespace"))
         if self.counts:
             strings = strings if self.zero is None else strings.sub(f"^({zero_pattern(self.zero)})$", "0")
-            strings = strings.without(strings.has(f"^({WITHHELD_COUNT})$"))
+            withheld = strings.has(f"^({WITHHELD_COUNT})$")
+            check_marks(self.name, strings.array.filter(withheld).unique().to_pylist(), self.suppressed)
+            strings = strings.without(withheld)
         strings = strings.without(strings.call("is_in", arrow.array([*MISSING, *style.missing], "string")))
         if strings.array.null_count == len(cells):
             return to_series(arrow.nulls(len(cells), "int64" if self.label else "float64"))

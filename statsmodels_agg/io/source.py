@@ -198,6 +198,8 @@ class Columns:
         The numbers that are counts, among which more marks stand for a withheld value; and `zero` for nobody.
     outcome : str
         The left side, whose levels must stay distinct even if it is read as numbers.
+    suppressed : tuple or None
+        The range of a withheld count, which no mark among the `counts` may exceed.
     """
 
     names: tuple[str, ...]
@@ -207,6 +209,7 @@ class Columns:
     counts: Set[str] = frozenset()
     zero: str | None = None
     outcome: str = ""
+    suppressed: tuple[int, int] | None = None
 
 
 class Source(ABC):

@@ -67,6 +67,16 @@ def test_a_range_of_one_count_is_that_count(tables):
         assert_allclose(ours.params, smaf.ovrlogit(formula, printed.fillna(count)).fit().params)
 
 
+@pytest.mark.parametrize("mark", ["<20", "<= 5", "\u22645"])
+def test_a_mark_that_admits_more_than_the_range_is_refused(tables, tmp_path, mark):
+    printed, _, formula = tables
+    marked = printed.astype(object).fillna({"y0": mark})
+    marked.to_csv(tmp_path / "table.csv", index=False)
+    for source in (marked, tmp_path / "table.csv"):
+        with pytest.raises(ValueError, match=f"'y0' have '{mark}', but suppressed=.1, 4. allows at most 4"):
+            smaf.ologit(formula, source, **SMALL)
+
+
 def test_every_spelling_gives_one_fit(tables, fit, tmp_path):
     printed, _, formula = tables
     long = printed.melt(["x", "d"], LEVELS, "y", "n")

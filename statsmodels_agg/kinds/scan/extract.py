@@ -56,7 +56,7 @@ def request_columns(request: Request) -> Columns:
     if isinstance(request.freq_weights, str) and request.freq_weights in numbers:
         counts.add(request.freq_weights)
     zero = formula.counts.zero if formula.counts else None
-    return Columns(names, labels | text, text, numbers, counts, zero, formula.outcome)
+    return Columns(names, labels | text, text, numbers, counts, zero, formula.outcome, request.suppressed_range)
 
 
 @dataclass(frozen=True, eq=False)
