@@ -175,6 +175,10 @@ class ExpectedCounts:
         unweighted = replace(own, rows=own.rows.reweighted(own.counts))
         return bool((unweighted._column_kurtoses(freed) * _LEAST_COUNT / 2 > 1).any())
 
+    def is_rare_dummy(self, column: BoolArray) -> bool:
+        """Whether the column has two values, one of which some level may well lack."""
+        return self.may_separate(column) and np.unique(self._reduced.rows.x[:, column]).size == 2
+
     def kurtosis(self, tested: BoolArray) -> float:
         """Return about the variance of the rows' sum of squared standardised scores for these columns."""
         return float(self._reduced._kurtoses(tested, tested).sum())

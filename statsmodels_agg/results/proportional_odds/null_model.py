@@ -99,7 +99,7 @@ class NullModel:
                 "With clusters or weights it needs more rows in the thin levels. Use the score test, or leave out "
                 "rare dummies with terms=."
             )
-        if method == "brant" and verdict.df == 1 and self.may_separate:
+        if method == "brant" and verdict.df == 1 and self._counts.is_rare_dummy(columns):
             # Where the middle level lacks a dummy, the statistic is larger than any departure would make it.
             raise UnsupportedError("Brant's test needs more rows in the thin levels. Use the score test.")
         with serial_blas():
