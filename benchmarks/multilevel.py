@@ -1,9 +1,13 @@
-"""``python -m benchmarks.multilevel [speed | scale | coverage | size] [REPLICATES]``: the tables of the manual.
+"""``python -m benchmarks.multilevel [speed | scale | coverage | size] [REPLICATES] [WORDS]``: the tables of the manual.
 
-Times are processor time, from the formula to the standard errors. Set STATSMODELS_AGG_THREADS=1 and OMP_NUM_THREADS=1.
+The words choose designs by name. To save time, a simulated p-value rests on the fewest replicates.
+Times run from the formula to the standard errors. The speed table needs glmm and GPBoost, and times R's `clmm` if
+Rscript is on the PATH.
 """
 
+import shutil
 import sys
+import tempfile
 import time
 import tracemalloc
 import warnings
@@ -12,12 +16,15 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from scipy.special import logit
 from statsmodels.datasets import anes96
 
 import statsmodels_agg.formula as smaf
 from benchmarks.designs import draw_covariates
-from benchmarks.timing import best_time, duration, print_table
+from benchmarks.proportional_odds_size import SATISFACTION
+from benchmarks.timing import best_time, duration, print_table, run_r
 from statsmodels_agg.errors import EstimationError, UnsupportedError
+from statsmodels_agg.results.proportional_odds import multilevel as null_model
 
 SLOPES = "y ~ x0 + x1 + x2 + x3 + x4"
 
@@ -54,6 +61,16 @@ def gpboost(frame: pd.DataFrame, points: int) -> object:
     return model.get_coef(std_err=True)
 
 
+def clmm_time(frame: pd.DataFrame) -> float:
+    program = f"""
+    d <- transform(read.csv("rows.csv"), y = ordered(y), g0 = factor(g0))
+    cat(system.time(ordinal::clmm({formula_of(frame)}, data = d))[["elapsed"]])
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        frame.to_csv(f"{folder}/rows.csv", index=False)
+        return run_r(program, folder)[0]
+
+
 def speed(_: int) -> None:
     def rows() -> Iterator[list[str]]:
         for n, sizes, k, points, peers in [
@@ -67,11 +84,10 @@ def speed(_: int) -> None:
             (20_000, (2000,), 5, 1, ()),
         ]:
             frame = grouped(n, sizes, k)
-            others = (
-                f"{peer.__name__} {duration(best_time(partial(peer, frame, points), timer=time.process_time))}"
-                for peer in peers
-            )
-            own = duration(best_time(partial(ours, frame, points), timer=time.process_time))
+            others = [f"{peer.__name__} {duration(best_time(partial(peer, frame, points)))}" for peer in peers]
+            if n == 20_000 and shutil.which("Rscript"):
+                others.append(f"clmm {duration(clmm_time(frame))}")
+            own = duration(best_time(partial(ours, frame, points)))
             groups = " x ".join(f"{size:,}" for size in sizes)
             yield [f"{n:,}", groups, str(k), str(points or "default"), own, ", ".join(others)]
 
@@ -84,9 +100,9 @@ def scale(_: int) -> None:
             frame = grouped(n, (n // 10,), 5)
             for points in (1, None):
                 tracemalloc.start()
-                start = time.process_time()
+                start = time.perf_counter()
                 ours(frame, points)
-                spent, peak = time.process_time() - start, tracemalloc.get_traced_memory()[1]
+                spent, peak = time.perf_counter() - start, tracemalloc.get_traced_memory()[1]
                 tracemalloc.stop()
                 yield [f"{n:,}", str(points or "default"), duration(spent), f"{peak / frame.memory_usage().sum():.2f}"]
 
@@ -123,6 +139,26 @@ def schools(seed: int) -> Sample:
     return "y ~ a + b + c + (1 | school/room)", frame, {"link": "probit"}, {}, dict.fromkeys(x, 0.3)
 
 
+def raters(seed: int, *, count: int = 150, levels: int = 4) -> Sample:
+    """1,500 ratings of 100 items by `count` raters, with a covariate of the rater, of the item and of the row."""
+    rng = np.random.default_rng(seed)
+    rater, item = np.arange(1500) % count, rng.integers(100, size=1500)
+    x = {"a": rng.normal(size=count)[rater], "b": rng.integers(2, size=100)[item], "c": rng.normal(size=1500)}
+    latent = rng.logistic(0.5 * sum(x.values()) + rng.normal(size=count)[rater] + rng.normal(0, 0.7, 100)[item])
+    y = np.searchsorted(np.linspace(-1.5, 1.5, levels - 1) if levels > 2 else [0], latent)
+    frame = pd.DataFrame({"y": y, "rater": rater, "item": item, **x})
+    return "y ~ a + b + c + (1 | rater) + (1 | item)", frame, {}, {}, dict.fromkeys(x, 0.5)
+
+
+def satisfaction(seed: int) -> Sample:
+    """A 0-10 scale with thin low levels, in 100 groups of 10."""
+    rng, group = np.random.default_rng(seed), np.arange(1000) % 100
+    x = {"a": rng.normal(size=1000), "b": rng.integers(2, size=100)[group]}
+    cuts = 1.2 * logit(np.cumsum(SATISFACTION[:-1]) / sum(SATISFACTION))
+    y = np.searchsorted(cuts, rng.logistic(0.5 * sum(x.values()) + rng.normal(size=100)[group]))
+    return "y ~ a + b + (1 | g)", pd.DataFrame({"y": y, "g": group, **x}), {}, {}, dict.fromkeys(x, 0.5)
+
+
 def voters(seed: int, *, thin: bool = False) -> Sample:
     """The election study's covariates, in 100 groups of unequal size; `thin` adds a rare dummy and a rare level."""
     rng, frame = np.random.default_rng(seed), anes96.load_pandas().data
@@ -152,7 +188,9 @@ DESIGNS: dict[str, Callable[[int], Sample]] = {
     "binary, 200 groups of 3, sd 1.5": partial(plain, 600, (200,), 2, 1.5),
     "random slope, 100 groups of 5": trial,
     "nested, 100 x 3 x 5": schools,
-    "crossed, 150 x 100": partial(plain, 1500, (150, 100), 4, 0.8),
+    "crossed, 150 x 100": raters,
+    "crossed, binary, 500 x 100": partial(raters, count=500, levels=2),
+    "0-10 scale": satisfaction,
     "real covariates": voters,
     "the same, a rare dummy and level": partial(voters, thin=True),
     "brackets": incomes,
@@ -187,7 +225,9 @@ def coverage(count: int) -> None:
 
 def size(count: int) -> None:
     def rejects(fit, _):
-        return {method: test.pvalue < 0.05 for method, test in fit.test_proportional_odds().items() if test.pvalue >= 0}
+        return {
+            method: test.pvalue <= 0.05 for method, test in fit.test_proportional_odds().items() if test.pvalue >= 0
+        }
 
     def rows() -> Iterator[list[object]]:
         for name, design in DESIGNS.items():
@@ -203,6 +243,8 @@ def size(count: int) -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    null_model._BUDGET = 0.0
+    DESIGNS = {name: own for name, own in DESIGNS.items() if any(word in name for word in sys.argv[3:] or [""])}
     tables = {table.__name__: table for table in (speed, scale, coverage, size)}
     for table in [tables[sys.argv[1]]] if sys.argv[1:] else tables.values():
         table(int(sys.argv[2]) if sys.argv[2:] else 1000)
