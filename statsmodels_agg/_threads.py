@@ -8,7 +8,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache, reduce
 from operator import add
@@ -63,6 +63,43 @@ def serial_blas() -> Iterator[None]:
                 limit.restore_original_limits()
 
 
+class _Shared(threading.local):
+    #: By their number of threads; None outside `shared_threads`.
+    pools: dict[int, ThreadPoolExecutor] | None = None
+
+
+_shared = _Shared()
+
+
+@contextmanager
+def _pools() -> Iterator[dict[int, ThreadPoolExecutor]]:
+    """Yield the pools that are being shared, or a place for new ones, which end with the block."""
+    if _shared.pools is not None:
+        yield _shared.pools
+        return
+    pools: dict[int, ThreadPoolExecutor] = {}
+    interrupted = False
+    try:
+        yield pools
+    except KeyboardInterrupt:
+        interrupted = True
+        raise
+    finally:
+        for pool in pools.values():
+            pool.shutdown(wait=not interrupted, cancel_futures=True)
+
+
+@contextmanager
+def shared_threads() -> Iterator[None]:
+    """Let the passes in this block use the same threads, since starting them takes as long as a short pass."""
+    outer = _shared.pools
+    with _pools() as _shared.pools:
+        try:
+            yield
+        finally:
+            _shared.pools = outer
+
+
 def ordered_map(
     function: Callable[[Item], Result], items: Iterable[Item], *, limit: int = _DEFAULT_LIMIT
 ) -> Iterator[Result]:
@@ -71,22 +108,19 @@ def ordered_map(
     if threads == 1:
         yield from map(function, items)
         return
-    pool = ThreadPoolExecutor(threads, _PREFIX)
     pending: deque[Future[Result]] = deque()
-    interrupted = False
-    try:
-        with serial_blas():
+    with _pools() as pools, serial_blas():
+        pool = pools.setdefault(threads, ThreadPoolExecutor(threads, _PREFIX))
+        try:
             for item in items:
                 pending.append(pool.submit(function, item))
                 if len(pending) > 2 * threads:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
-    except KeyboardInterrupt:
-        interrupted = True
-        raise
-    finally:
-        pool.shutdown(wait=not interrupted, cancel_futures=True)
+        except (Exception, GeneratorExit):
+            wait([future for future in pending if not future.cancel()])
+            raise
 
 
 def ordered_sum(function: Callable[[Item], Result], items: Iterable[Item]) -> Result:

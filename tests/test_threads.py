@@ -1,7 +1,10 @@
+import threading
+import time
+
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from statsmodels_agg._threads import ordered_map, thread_count
+from statsmodels_agg._threads import ordered_map, shared_threads, thread_count
 
 
 def blas_threads():
@@ -22,6 +25,21 @@ def test_an_error_stops_the_remaining_work():
     with pytest.raises(ZeroDivisionError):
         list(ordered_map(lambda i: started.append(i) or 1 / i, range(1000)))
     assert len(started) < 10
+
+
+def test_shared_threads_serve_every_pass_and_then_end():
+    def worker(_):
+        time.sleep(0.002)
+        return threading.current_thread()
+
+    with shared_threads():
+        first = set(ordered_map(worker, range(9)))
+        with shared_threads(), pytest.raises(ZeroDivisionError):
+            list(ordered_map(lambda i: 1 / i, range(9)))
+        workers = first | set(ordered_map(worker, range(9)))
+    assert len(workers) <= 3
+    assert not any(thread.is_alive() for thread in workers)
+    assert not workers & set(ordered_map(worker, range(9)))
 
 
 def test_blas_is_restored_when_pools_end_out_of_order():

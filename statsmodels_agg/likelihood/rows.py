@@ -183,9 +183,12 @@ class Rows(Term):
         columns = columns[_nonzero_counts(sample.x[:, columns]) < rare]
         if not levels.any() and not columns.size:
             return sample.reweighted(sample.unit_weights * (len(self) / size))
-        blocks = self.blocks(1 + _SCAN_CELLS // (1 + stored_width(sample.x[:1, columns])))
-        kept = np.concatenate([levels[block.y] | _any_nonzero(block.x[:, columns]) for block in blocks])
-        index = np.union1d(index, np.flatnonzero(kept))
+        # A product finds the rows in one reading. If its terms cancel, the row is merely drawn like any other.
+        marks = np.zeros(self.x.shape[1], self.x.dtype)
+        marks[columns] = np.sqrt(2 + columns)
+        blocks = list(self.blocks(1 + _SCAN_CELLS // (1 + stored_width(self.x))))
+        kept = np.concatenate(list(ordered_map(lambda block: levels[block.y] | (block.x @ marks != 0), blocks)))
+        index = np.sort(np.r_[index[~kept[index]], np.flatnonzero(kept)])
         if 2 * index.size > len(self):
             return None
         sample = self.take(index)
@@ -201,10 +204,6 @@ class Rows(Term):
 
 def _nonzero_counts(x: FloatArray) -> FloatArray:
     return np.ones(len(x)) @ nonzero(x) if isinstance(x, CodedMatrix) else np.count_nonzero(x, axis=0)
-
-
-def _any_nonzero(x: FloatArray) -> Any:
-    return nonzero(x) @ np.ones(x.shape[1]) > 0 if isinstance(x, CodedMatrix) else x.any(axis=1)
 
 
 def evaluated(kernel: Callable[..., float | None], size: int, order: int) -> Evaluation:

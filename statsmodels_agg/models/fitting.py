@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from statsmodels_agg._keywords import check_choice, check_keywords, keywords_of
+from statsmodels_agg._threads import shared_threads
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design.request import DATA_OPTIONS, FORMULA_OPTIONS
 from statsmodels_agg.errors import SeparationError, warn
@@ -109,7 +110,8 @@ def maximise(self: "LogitModel", start: FloatArray | None, optimiser: Optimiser)
         for term in (self.schema.design.factor_terms(FEWEST_COLUMNS) if call else ())
     }
     try:
-        estimate = self.dataset.maximise(self.family, start, optimiser)
+        with shared_threads():
+            estimate = self.dataset.maximise(self.family, start, optimiser)
     except SeparationError as error:
         for name, columns in groups.items():
             if {self.family.names[i] for i in self.family.slope_positions[:, columns].flat} & {*error.parameters}:
