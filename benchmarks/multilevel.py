@@ -8,7 +8,6 @@ Rscript is on the PATH.
 import shutil
 import sys
 import tempfile
-import time
 import tracemalloc
 import warnings
 from collections.abc import Callable, Iterator
@@ -99,10 +98,10 @@ def scale(_: int) -> None:
         for n in (1_000_000, 10_000_000):
             frame = grouped(n, (n // 10,), 5)
             for points in (1, None):
+                spent = best_time(partial(ours, frame, points))
                 tracemalloc.start()
-                start = time.perf_counter()
                 ours(frame, points)
-                spent, peak = time.perf_counter() - start, tracemalloc.get_traced_memory()[1]
+                peak = tracemalloc.get_traced_memory()[1]
                 tracemalloc.stop()
                 yield [f"{n:,}", str(points or "default"), duration(spent), f"{peak / frame.memory_usage().sum():.2f}"]
 
