@@ -155,41 +155,23 @@ def interface_calls(folder: Path) -> Iterator[tuple[str, Call]]:
     data = simulate(MILLION, 10, 5)
     frame, formula, x, y = data.frame, data.formula, data.x, data.y
     yield "fit from arrays", lambda: sma.CumulativeLogit(y, x).fit().bse
-    yield "edi-kernels' fit", edi_ordinal(x, y)
     yield "fit from a formula", lambda: smaf.ologit(formula, frame).fit().bse
     text = frame.assign(x9=pd.qcut(frame.x9, 4, labels=["north", "south", "east", "west"]).astype(str))
     yield "the same with a string factor of 4 levels", lambda: smaf.ologit(formula, text).fit().bse
     frame.to_parquet(folder / "rows.parquet")
     yield "fit from a Parquet file", lambda: smaf.ologit(formula, folder / "rows.parquet").fit().bse
     yield "fit with HC0 errors", lambda: smaf.ologit(formula, frame).fit(cov_type="HC0").bse
-    yield "one-vs-rest fit with its sandwich", lambda: smaf.ovrlogit(formula, frame).fit().bse
     fit = smaf.ologit(formula, frame).fit()
-    for method in ("wald", "lr", "score", "brant"):
-        yield f"proportional odds: {method}", lambda method=method: fit.test_proportional_odds(method).statistic
     yield "predict", lambda: fit.predict(frame)
-    yield "average marginal effects", fit.get_margeff
     yield "summary", lambda: fit.summary().as_text()
 
 
 def interfaces() -> None:
-    """Formulas, files, tests and predictions"""
+    """Formulas, files and predictions"""
     with tempfile.TemporaryDirectory() as folder:
         times = {name: timed(call) for name, call in interface_calls(Path(folder))}
     rows = [(name, duration(time), ratio(time / times["fit from arrays"])) for name, time in times.items()]
     print_table(("Ordinal, 1,000,000 rows, 10 columns, 5 levels", "Time", "In array fits"), rows)
-
-
-def histograms() -> None:
-    """Histograms"""
-
-    def row(shape: str, edges: str) -> Row:
-        data = simulate(MILLION, 4, 5, shape=shape)
-        table = sma.histogram(data.formula, data.frame, bins=10, edges=edges)
-        ours = quietly(lambda: smaf.ologit(data.formula, table, within="uniform").fit().bse)
-        return (f"{shape}, {edges} edges", *compared(ours, {"edi-kernels on the rows": edi_ordinal(data.x, data.y)}))
-
-    rows = (row(shape, edges) for shape in ("normal", "lognormal") for edges in ("equal", "quantile"))
-    print_table(("1,000,000 rows, 4 columns, 10 uniform bins", "Time", "Peer", "Peer's time", "Times faster"), rows)
 
 
 def scaling() -> None:
@@ -232,7 +214,7 @@ def machine() -> str:
 
 def main() -> None:
     targets = (small, draws, factors, effects, tests, survey, cells)
-    tables = (headline, shapes, interfaces, histograms, scaling, imports, *targets)
+    tables = (headline, shapes, interfaces, scaling, imports, *targets)
     choices = {table.__name__: [table] for table in tables} | {"targets": list(targets)}
     if unknown := set(sys.argv[1:]) - set(choices):
         sys.exit(f"There is no table {min(unknown)!r}; the choices are {', '.join(choices)}.")
