@@ -119,9 +119,15 @@ def column_limits(
 
 
 def _check_not_cumulative(labels: list[str], lo: FloatArray, hi: FloatArray) -> None:
-    """Refuse "under 10", "under 20", "under 30", where a questionnaire's second answer means from 10 to 20."""
+    """Refuse "under 10", "under 20", "under 30", where a questionnaire's second answer means from 10 to 20.
+
+    So too ranges that all overlap and have no neighbours, as when a codebook's numbers run into them: "1.18-24".
+    """
     fewer, more = sorted([np.unique(hi[lo == -np.inf]).size, np.unique(lo[hi == np.inf]).size])
-    if labels and fewer < 2 < more and not np.isfinite(hi - lo).any():
+    closed = np.isfinite(hi - lo)
+    ranges = closed & (lo < hi)
+    piled = ranges.sum() > 2 and lo[ranges].max() < hi[ranges].min() and not np.isin(lo[ranges], hi[lo < hi]).any()
+    if labels and (piled or (fewer < 2 < more and not closed.any())):
         raise ValueError(
             f"the labels {listing(labels, 4)} overlap, though each may be meant to start where another ends. Write "
             "them as ranges, such as '10 to under 20', or give the limits as two columns, as in binned(lo, hi)."

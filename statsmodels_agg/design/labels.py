@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from itertools import combinations
 from typing import NamedTuple, TypeAlias
 
 from statsmodels_agg.errors import listing
@@ -15,13 +16,15 @@ _INF = Decimal("inf")
 _FLOAT = r"[-+]?(?:inf|(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)"
 _INTERVAL = re.compile(rf"[\[(\]]\s*({_FLOAT})\s*[,;]\s*({_FLOAT})\s*[\])\[]")
 #: The "1. " or "(b) " with which a codebook numbers its answers.
-_ENUMERATOR = re.compile(r"\(?(?:\d\d?|[a-z])(?:[.):]\s+|\s*=\s*)(?=.*\d)")
+_ENUMERATOR = re.compile(r"[(\[]?(?:\d\d?|[a-z])(?:[.):\]]\s+|\s*=\s*)(?=.*\d)")
 #: A raised number, which would otherwise be taken for a digit. It marks a footnote, unless it may be a power of ten.
 _RAISED = re.compile(r"(\b10)?[\u00b9\u00b2\u00b3\u2070\u2074-\u2079]+")
 #: Beside a single value, half a unit matters in a bracket of up to this many values.
 _FEW_VALUES = 10
 _MULTIPLIERS = {"k": 3, "thousand": 3, "m": 6, "mn": 6, "million": 6, "b": 9, "bn": 9, "billion": 9}
-_NUMBER = re.compile(rf"(\d+(?:[.,']\d+| \d{{3}}(?!\d))*|\.\d+)(?: ?({'|'.join(_MULTIPLIERS)})(?![a-z]))?")
+#: The point in "Rs.500" ends a word.
+_DIGITS = r"\d+(?:[.,']\d+| \d{3}(?!\d))*|(?<![^\W\d])\.\d+"
+_NUMBER = re.compile(rf"({_DIGITS})(?: ?({'|'.join(_MULTIPLIERS)})(?![a-z]))?")
 #: A number with a decimal point, and one with a decimal comma. India groups digits in twos before the last three.
 _CONVENTIONS = (
     re.compile(r"(\d*|[1-9]\d{0,2}(?:[,' ]\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3})(?:\.(\d+))?"),
@@ -29,22 +32,24 @@ _CONVENTIONS = (
 )
 _PERIODS = frozenset({"second", "minute", "hour", "day", "week", "month", "year"})
 _SPELLINGS = {"yr": "year", "hr": "hour", "min": "minute", "wk": "week", "mo": "month", "percent": "%", "dollar": "$"}
+_SPELLINGS |= {"people": "person", "children": "child"}
 #: Each phrase's sign. Longer phrases come first.
 _PHRASES = {
     "≤": r"<=|(?:less than|under|below) or equal to|not? (?:more than|over|above)|at most|up to and including",
     "≥": r">=|(?:more than|greater than|over|above) or equal to|not? (?:less than|under|below)|at least",
-    "↓": r"(?:or|and|&) (?:less|fewer|under|below|younger|lower|earlier|before)(?! ?(?:than|-?#))",
+    "↓": r"(?:or|and|&) (?:less|fewer|under|below|younger|lower|earlier|before|loss)(?! ?(?:than|-?#))",
     "↑": r"(?:or|and|&) (?:more|over|above|older|higher|greater|later|after|upwards?|up)(?! ?(?:than|to|-?#))|\+|plus",
     "<": r"(?:less|fewer|younger|lower) than|under|below|before|lt",
     ">": r"(?:more|greater|older|higher) than|over|above|after|gt",
-    "~": r"up to|to|through|thru|until",
+    "~": r"up ?to|to|through|thru|until",
     "&": r"and|but",
     "": r"aged?|ages|from|old|of age",
 }
-_PHRASE = re.compile("|".join(rf"(?<![a-z])({words})(?![a-z])" for words in _PHRASES.values()))
+_NOT_IN_A_WORD = r"(?!(?<=[a-z])[a-z])"
+_PHRASE = re.compile("|".join(f"{_NOT_IN_A_WORD}({words}){_NOT_IN_A_WORD}" for words in _PHRASES.values()))
 #: What is left of a label once its numbers are # and its phrases are signs.
 _RANGE = re.compile(r"(?P<above>[>≥]?)(?P<lo>-?)#(?:[-~]|[-~↑]?&?(?P<below>[<≤])|&~)(?P<hi>-?)#")
-_BELOW, _ABOVE = re.compile(r"(?:(<)|[≤~])(-?)#|(-?)#↓"), re.compile(r"(?:(>)|≥)(-?)#|(-?)#↑")
+_BELOW, _ABOVE = re.compile(r"(?:(<)|[≤~])(-?)#|(?:#[-~])?(-?)#↓"), re.compile(r"(?:(>)|≥)(-?)#|(-?)#↑")
 
 
 class _Label(NamedTuple):
@@ -86,8 +91,10 @@ def read_labels(labels: Iterable[str], beside: Iterable[str] = (), numbers: Sequ
             f"missing, as with binned(..., missing={bad[:5]!r}). Otherwise write it as a range, such as '25 to 34', or "
             "give the limits as two columns of numbers, as in binned(lo, hi)."
         )
-    _check_units({label: parsed[label].units for label in texts})
-    limits = _tiled({label: found for label, found in parsed.items() if _is_bracket(found, ranges)})
+    brackets = {label: found for label, found in parsed.items() if _is_bracket(found, ranges)}
+    brackets |= _unabridged({label: found for label, found in brackets.items() if label in printed})
+    _check_units({label: brackets[label] for label in texts})
+    limits = _tiled(brackets)
     tiles = [text for text in numbers if text in limits and limits[text][0] < limits[text][1]]
     return tuple(sorted(((label, *limits[label]) for label in {*texts, *tiles}), key=lambda own: (*own[1:], own[0])))
 
@@ -109,8 +116,8 @@ def describe_labels(name: str, readings: Sequence[Reading], most: int = 60) -> s
 
 def single_tiles(readings: Iterable[Reading]) -> dict[str, float]:
     """Return half the width of each label that is one value and yet a tile, as "0" is when it runs up to 1."""
-    tiles = (reading for reading in readings if 0 < reading[2] - reading[1] < _INF)
-    return {label: (hi - lo) / 2 for label, lo, hi in tiles if len(_NUMBER.findall(_plain(label))) == 1}
+    tiles = ((label, _plain(label), (hi - lo) / 2) for label, lo, hi in readings if 0 < hi - lo < _INF)
+    return {label: half for label, text, half in tiles if len(_NUMBER.findall(text)) == 1 and not _INTERVAL.match(text)}
 
 
 def _plain(label: str) -> str:
@@ -118,6 +125,7 @@ def _plain(label: str) -> str:
     text = _RAISED.sub(lambda found: "?" if found[1] else " ", label)
     text = " ".join(unicodedata.normalize("NFKC", text).lower().rstrip(" *†‡").split()).replace("\u2019", "'")
     text = "".join("-" if unicodedata.category(c) == "Pd" or c == "\u2212" else c for c in text)
+    text = re.sub(r"(?<=\d)\.-(?= |$)", "", text).replace("∞", "inf")
     return text[found.end() :] if (found := _ENUMERATOR.match(text)) else text
 
 
@@ -143,12 +151,13 @@ def _parse(text: str, convention: re.Pattern[str], money: bool) -> _Label | None
     if interval := _INTERVAL.fullmatch(text):
         lo, hi = map(Decimal, interval.groups())
         return _Label(lo, hi)
-    numbers, powers = [], []
+    numbers, powers, letters = [], [], set()
     for digits, multiplier in _NUMBER.findall(text):
         if not (parts := convention.fullmatch(digits)):
             return None
         numbers.append(Decimal(f"0{re.sub('[^0-9]', '', parts[1])}.{parts[2] or ''}"))
-        powers.append(_MULTIPLIERS.get(multiplier, 0) if money or multiplier not in ("m", "b") else 0)
+        letters |= set() if money else {multiplier} & {"m", "b"}
+        powers.append(0 if multiplier in letters else _MULTIPLIERS.get(multiplier, 0))
     # In "25-34k" the k serves both numbers, but not in "500-1k".
     if len(numbers) == 2 and not powers[0] and numbers[0] <= numbers[1]:
         powers[0] = powers[1]
@@ -158,11 +167,13 @@ def _parse(text: str, convention: re.Pattern[str], money: bool) -> _Label | None
     form = _NUMBER.sub("#", re.sub(r"[#↑↓]", "?", text))
     units = _currency(form)
     form = re.sub(f"[{re.escape(''.join(units))}] ?", "", form) if units else form
+    # An accountant's (500) is negative, and (0,10] holds two numbers. A plus before a number is only its sign.
+    form = re.sub(r"(?<!#)\+#", "#", re.sub(r"[(\[\]]#[)\[\]]", "?", form))
     form = _PHRASE.sub(lambda found: f" {list(_PHRASES)[(found.lastindex or 1) - 1]} ", form)
     between = form.lstrip().startswith("between") or numbers[1:] == [number + 1 for number in numbers[:1]]
     words = {word.rstrip("s") for word in re.findall(r"[^\W\d_]+|%", form)} - {"between", "a", "per"}
-    units |= {_SPELLINGS.get(word, word) for word in words}
-    form = re.sub(r"[^\W\d_]+|[\s%.,/()]", "", form).replace("--#", "~-#").replace("#&#", "#~#" if between else "?")
+    units |= {_SPELLINGS.get(word, word) for word in words | letters}
+    form = re.sub(r"[^\W\d_]+|[\s%.,/()\[\]]", "", form).replace("--#", "~-#").replace("#&#", "#~#" if between else "?")
     if units & {"no", "not", "or"}:
         return None
 
@@ -174,7 +185,7 @@ def _parse(text: str, convention: re.Pattern[str], money: bool) -> _Label | None
         return _Label(signed(0, found["lo"]), signed(1, found["hi"]), step, found["above"] == ">", frozenset(units))
     if found := _BELOW.fullmatch(form):
         return _Label(
-            -_INF, signed(0, found[2], found[3]), Decimal(0) if found[1] else steps[0], False, frozenset(units)
+            -_INF, signed(-1, found[2], found[3]), Decimal(0) if found[1] else steps[-1], False, frozenset(units)
         )
     if found := _ABOVE.fullmatch(form):
         return _Label(signed(0, found[2], found[3]), _INF, Decimal(0), bool(found[1]), frozenset(units))
@@ -193,18 +204,47 @@ def _is_bracket(label: _Label, ranges: Sequence[_Label]) -> bool:
     return (not words or any(words <= other.units for other in ranges)) and (label.lo >= 0 or negative)
 
 
-def _check_units(units: dict[str, frozenset[str]]) -> None:
-    """Refuse labels such as "6 months" beside "2 years". One may leave out words that another has, bar a period."""
-    fullest = max(units, key=lambda label: len(units[label]))
+def _unabridged(labels: dict[str, _Label]) -> dict[str, _Label]:
+    """Return the labels that leave out the thousands of their lower limit, as "$10-19,999" does above "under $10,000".
+
+    Once one is found to, the others follow it, except one that starts at 1, as the lowest bracket often does.
+    """
+    ends = {label.hi + step for label in labels.values() for step in (0, label.step)}
+    short = {text: label for text, label in labels.items() if 0 < 1000 * label.lo < label.hi < _INF}
+    shown = {label.lo for label in short.values() if 1000 * label.lo in ends and label.lo not in ends}
+    return {
+        text: label._replace(lo=1000 * label.lo)
+        for text, label in short.items()
+        if shown - {1} and (label.lo in shown or (label.lo > 1 and label.lo not in ends))
+    }
+
+
+def _check_units(labels: dict[str, _Label]) -> None:
+    """Refuse labels such as "6 months" beside "2 years".
+
+    One may leave out words that another has, bar a period. But if the two overlap, the word probably changes the
+    numbers, as in "1-5 lakh" beside "under 50,000", or in "loss of $1-$999" beside "$0-$999".
+    """
+    units = {text: label.units for text, label in labels.items()}
+    fullest = max(units, key=lambda text: len(units[text]))
     periods = {words & _PERIODS for words in units.values()} - {frozenset()}
-    for label, words in units.items():
-        if not words <= units[fullest] or (
-            len(periods) > 1 and frozenset() < words & _PERIODS < units[fullest] & _PERIODS
-        ):
-            raise ValueError(
-                f"{label!r} and {fullest!r} seem to be in different units. Write all the labels in one unit, or give "
-                "the limits as two columns of numbers, as in binned(lo, hi)."
-            )
+    rivals = [
+        (text, fullest)
+        for text, words in units.items()
+        if not words <= units[fullest]
+        or (len(periods) > 1 and frozenset() < words & _PERIODS < units[fullest] & _PERIODS)
+    ]
+    ranges = [(text, label) for text, label in labels.items() if label.lo < label.hi]
+    rivals += [
+        (text, other)
+        for (text, a), (other, b) in combinations(ranges if len(set(units.values())) > 1 else (), 2)
+        if max(a.lo, b.lo) < min(a.hi, b.hi) and any(word.isalpha() for word in (a.units ^ b.units) - {"year"})
+    ]
+    for text, other in rivals[:1]:
+        raise ValueError(
+            f"{text!r} and {other!r} seem to be in different units. Write all the labels in one unit and with the same "
+            "words, or give the limits as two columns of numbers, as in binned(lo, hi)."
+        )
 
 
 def _tiled(labels: dict[str, _Label]) -> dict[str, tuple[float, float]]:

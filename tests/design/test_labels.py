@@ -39,6 +39,14 @@ SCHEMES = {
     "1: Before 1990|2: 1990-1994|3 = 1995 or later": [-INF, 1990, 1995, INF],
     "$1M or more but less than $5M|$5M-$1B|$1B+": [1e6, 5e6, 1e9, INF],
     "aged 16 through 19|Ages 20 to 24 years old": [16, 20, 25],
+    "(-∞,0]|(0,10]|(10,100]|(100,200]": [-INF, 0, 10, 100, 200],
+    "[0-10)|[10-20)|[20-30[": [0, 10, 20, 30],
+    "$1 to $9,999 or loss|$10,000 to $14,999": [-INF, 1e4, 15e3],
+    "Less than $10,000|10 to under $20,000|$20-29,999|$30,000+": [-INF, 1e4, 2e4, 3e4, INF],
+    "$1-4,999|$5-9,999|$10-499k|$500-$1 million": [1, 5e3, 1e4, 5e5, 1_000_001],
+    "$1 to $4,999|$5,000 to $9,999": [1, 5e3, 1e4],
+    "Rs.500-999|Rs.1,000-1,999|Rs.2,000.- or more": [500, 1e3, 2e3, INF],
+    "-5 to 0|0 to +5|+5 years+": [-5, 0, 5, INF],
     "(-inf, 0.125]|(0.125, 1.234]|[1.234, 1e+03)|(1e+03,Inf]": [-INF, 0.125, 1.234, 1e3, INF],
 }
 
@@ -91,6 +99,11 @@ def test_a_label_that_is_no_bracket_is_named_with_the_way_to_make_it_missing(lab
         ("1 month to 2 years|2-5 years", "different units"),
         ("$0-$10|€10-€20", "different units"),
         ("0-500 g|1-2 kg", "different units"),
+        ("under 50,000|50,000-99,999|1-5 lakh", "different units"),
+        ("under 500,000|500,000-999,999|1M-5M", "different units"),
+        ("loss of $1-$999|$0-$999", "different units"),
+        ("($500) or less|$0-$500", "cannot be read"),
+        ("(0,10] years|(10,20] years", "cannot be read"),
     ],
 )
 def test_ambiguous_labels_are_refused(scheme, fault):
@@ -103,6 +116,11 @@ def test_the_text_of_intervals_is_read_like_the_intervals(dtype):
     bands = pd.qcut(pd.Series(np.random.default_rng(0).normal(size=200) * 1e3), 7)
     ours, theirs = binned(bands.astype(str).astype(dtype)), binned(bands)
     assert_array_equal([ours.lo, ours.hi], [theirs.lo, theirs.hi])
+
+
+def test_the_labels_of_r_are_ranges_although_they_look_like_one_number():
+    bracket = binned(pd.Series(["(0,10]", "(10,100]", "(100,200]"]))
+    assert_array_equal([bracket.lo, bracket.hi], [[0, 10, 100], [10, 100, 200]])
 
 
 def test_unused_categories_are_neighbours_but_no_fault():
@@ -131,4 +149,6 @@ def test_the_means_of_a_count_move_with_its_tiles():
 def test_a_ladder_of_open_brackets_is_refused():
     with pytest.raises(ValueError, match="overlap"):
         binned(pd.Series(["Less than $10,000", "Less than $15,000", "Less than $20,000", "$20,000 or more"]))
+    with pytest.raises(ValueError, match="overlap"):
+        binned(pd.Series(["1.18-24", "2.25-34", "3.35-44", "4.45+"]))
     assert binned(pd.Series(["<1", "<2", "<5", 7.5])).hi.tolist() == [1, 2, 5, 7.5]
