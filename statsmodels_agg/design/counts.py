@@ -1,10 +1,8 @@
 """A table with a column of counts for each level of the outcome. It becomes a row for each cell that is not zero."""
 
 import ast
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,25 +11,14 @@ import pandas as pd
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design import Coded, Expression, Formula
 from statsmodels_agg.design.frames import standard_column
+from statsmodels_agg.design.marks import check_marks, read_counts
 from statsmodels_agg.design.mask import RowMask, Sample
-from statsmodels_agg.design.printed import TOTAL
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.schema import Schema
 from statsmodels_agg.design.syntax import function_of, tree
 from statsmodels_agg.design.trust import restricted
-from statsmodels_agg.design.values import counts_as_numbers, to_numbers
+from statsmodels_agg.design.values import counts_as_numbers
 from statsmodels_agg.errors import listing
-
-#: What statistical offices print in place of a figure, and of a small count. A dash usually means nobody.
-WITHHELD = r"\([A-Za-z]{1,2}\)|\[[A-Za-z]{1,2}\]|\.{1,3}|…|:|\*+"
-BELOW = r"(<=?|≤) ?(\d+)"
-WITHHELD_COUNT = rf"{WITHHELD}|{BELOW}|[CcDdSsXx]|n\.?p\.?"
-MARKS_REMEDY = (
-    'If that mark means nobody, say so, as in counts(a, b, zero="-"). If it hides a count, make the cell empty and '
-    "give suppressed=."
-)
-_WHOLE = r"\d+|[1-9]\d{0,2}([, '\u00a0\u202f\u2009]\d{3})+"
-_DASHES = "-\u2010\u2012\u2013\u2014\u2212"
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +35,7 @@ class CountTable:
 
     @classmethod
     def of(cls, columns: Mapping[Any, Any], name: str | None = None, zero: str | None = None) -> "CountTable":
-        counts = np.column_stack([_numbers(*item, zero) for item in columns.items()])
+        counts = np.column_stack([read_counts(*item, zero) for item in columns.items()])
         marks = {level: pd.unique(column) for level, column in columns.items() if not counts_as_numbers(column)}
         return cls(tuple(columns), counts, name, marks)
 
@@ -78,9 +65,9 @@ class CountTable:
             raise ValueError("The columns of counts in endog must have different names.")
         return cls.of({level: standard_column(column) for level, column in frame.items()})
 
-    def totals(self) -> FloatArray:
-        """Return the observations in each row. An empty cell counts as one, which is enough to list its row."""
-        return np.nan_to_num(self.counts, nan=1.0, posinf=1.0).clip(0).sum(axis=1)
+    def totals(self, empty: float = 1.0) -> FloatArray:
+        """Return the observations in each row. By default an `empty` cell counts as one, enough to list its row."""
+        return np.nan_to_num(self.counts, nan=empty, posinf=1.0).clip(0).sum(axis=1)
 
     def cells(self, mask: RowMask, request: Request, missing: list[tuple[str, Any]]) -> tuple[Sample, Coded]:
         """Return the cells of the complete rows as a sample with frequency weights, and the level of each."""
@@ -93,15 +80,7 @@ class CountTable:
         if (bad := np.isinf(counts) | (counts < 0)).any():
             name, place = self.levels[np.argwhere(bad)[0, 1]], mask.first(np.asarray(bad.any(axis=1)))
             raise ValueError(f"The count of {name!r} is negative or infinite in {place}.")
-        sums = counts.sum(axis=1)[counts.any(axis=1)]
-        if sums.size > 1 and any(np.allclose(sums, whole, rtol=0.02) for whole in (1, 100)) and (counts % 1).any():
-            raise ValueError(
-                f"The columns {listing(self.levels)} look like shares, since every row adds up to {sums[0]:.0f}. "
-                "Multiply them by the number of people in each row, which the standard errors depend on."
-            )
-        for j, level in enumerate(self.levels):
-            if TOTAL.match(str(level)) and sums.size > 1 and (2 * counts[:, j] == counts.sum(axis=1)).all():
-                raise ValueError(f"The column {level!r} is the sum of the others. Leave it out of the counts.")
+        _check_shares(counts, self.levels)
         _check_thousands(counts[counts > 0], self.levels)
         totals = pd.Series(self.totals(), mask.table.index, name=self.name)
         rows = Sample.of(mask, replace(request, freq_weights=totals), missing)
@@ -117,6 +96,19 @@ class CountTable:
         return sample, Coded(level.astype(np.int32), self.levels, declared=True, ordered=True)
 
 
+def _check_shares(counts: FloatArray, levels: tuple[Any, ...]) -> None:
+    """Refuse fractions that add up to 1 or to 100, in every row or in every column that has any."""
+    fractions = counts % 1 > 0
+    for axis, line, slack in ((1, "row", 0.02), (0, "column", 0.005)) if fractions.any() else ():
+        sums = counts.sum(axis=axis)[fractions.any(axis=axis) & ~np.isnan(counts).any(axis=axis)]
+        if sums.size > 1 and any(np.allclose(sums, whole, rtol=slack) for whole in (1, 100)):
+            raise ValueError(
+                f"The columns {listing(levels)} look like shares, since every {line} with fractions adds up to "
+                f"{sums[0]:.0f}. Multiply them by the number of people in each {line}, which the standard errors "
+                "depend on. If the counts are there too, leave the shares out."
+            )
+
+
 def _check_thousands(counts: FloatArray, levels: tuple[Any, ...]) -> None:
     """Refuse 1.340 beside 950, as pandas reads a table with points between its thousands."""
     whole, parts = counts[counts % 1 == 0], counts[counts % 1 > 0]
@@ -129,20 +121,20 @@ def _check_thousands(counts: FloatArray, levels: tuple[Any, ...]) -> None:
             )
 
 
-def row_totals(formula: Formula, frame: pd.DataFrame, namespace: Mapping[str, Any]) -> FloatArray:
+def row_totals(formula: Formula, frame: pd.DataFrame, namespace: Mapping[str, Any], empty: float = 1.0) -> FloatArray:
     """Return the sum of a formula's counts in each row of a frame."""
     variables = {name: standard_column(frame[name]) for name in formula.names if name in frame.columns}
-    return CountTable.of_formula(formula, variables, namespace, frame.columns)[0].totals()
+    return CountTable.of_formula(formula, variables, namespace, frame.columns)[0].totals(empty)
 
 
-def with_row_totals(frame: pd.DataFrame, weight_columns: Iterable[str]) -> pd.DataFrame:
+def with_row_totals(frame: pd.DataFrame, weight_columns: Iterable[str], empty: float) -> pd.DataFrame:
     """Add the weight column called ``counts(...)`` to new rows, if they have the counts that it sums."""
     for name in weight_columns:
         if name.startswith("counts(") and name not in frame.columns:
             formula = Formula.parse(f"{name} ~ 1")
             if set(formula.names) <= set(frame.columns):
                 with restricted(True):  # the name may come from a saved fit
-                    return frame.assign(**{name: row_totals(formula, frame, {})})
+                    return frame.assign(**{name: row_totals(formula, frame, {}, empty)})
     return frame
 
 
@@ -170,42 +162,8 @@ def printed_rows(sample: Sample, schema: Schema) -> pd.DataFrame | None:
     return frame.apply(lambda column: column.mask(unknown)) if unknown.any() else frame
 
 
-def check_marks(name: Any, marks: Iterable[Any], suppressed: tuple[int, int] | None) -> None:
-    """Refuse a mark such as "<20" if it admits more than the `suppressed` range does."""
-    for found in filter(None, (re.fullmatch(BELOW, str(mark).strip()) for mark in marks)):
-        if suppressed is not None and (most := int(found[2]) - (found[1] == "<")) > suppressed[1]:
-            raise ValueError(
-                f"The counts of {name!r} have {found[0]!r}, but suppressed={suppressed} allows at most "
-                f"{suppressed[1]}. Give the table's own range, such as suppressed=({min(suppressed[0], 1)}, {most})."
-            )
-
-
-def zero_pattern(mark: str) -> str:
-    """Return a regular expression for the mark that means nobody. Any dash stands for the others."""
-    return f"[{_DASHES}]+" if not mark.strip(_DASHES) and mark else re.escape(mark)
-
-
 def _level(code: str) -> str:
     """Return the name of a column, without any ``Q("...")`` around it."""
     call = tree(code)
     quoted = isinstance(call, ast.Call) and function_of(call) == "Q" and call.args and call.args[0]
     return str(quoted.value) if isinstance(quoted, ast.Constant) else code
-
-
-def _numbers(level: Any, column: Any, zero: str | None) -> FloatArray:
-    """Read a column of counts, among which an office may have printed marks."""
-    if np.ndim(column) != 1:
-        raise ValueError(f"The counts of {level!r} must be one column.")
-    if counts_as_numbers(column):
-        return to_numbers(column)
-    codes, found = pd.factorize(column)
-    values = np.full(len(found) + 1, np.nan)
-    for i, cell in enumerate(found):
-        text = str(cell).strip()
-        if zero is not None and re.fullmatch(zero_pattern(zero), text):
-            values[i] = 0
-        elif isinstance(cell, Real) or re.fullmatch(_WHOLE, text):
-            values[i] = cell if isinstance(cell, Real) else int(re.sub(r"\D", "", text))
-        elif text and not re.fullmatch(WITHHELD_COUNT, text):
-            raise ValueError(f"The counts of {level!r} have {text[:40]!r}, which is not a number. {MARKS_REMEDY}")
-    return values[codes]

@@ -11,6 +11,7 @@ import pandas as pd
 from statsmodels_agg._keywords import suggestion
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.design.frames import to_series
+from statsmodels_agg.design.marks import check_marks, read_counts
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.values import counts_as_numbers, to_numbers
 from statsmodels_agg.errors import EstimationError, UnsupportedError
@@ -111,6 +112,12 @@ class RowMask:
             raise ValueError(f"{describe(value, option)} must be numeric, not {column.dtype}.")
         return to_numbers(column)
 
+    def frequencies(self, value: Any, suppressed: tuple[int, int] | None = None) -> FloatArray:
+        """Return `numbers` for frequency weights, which may be printed counts with marks for the `suppressed` ones."""
+        column, name = self.vector(value, "freq_weights"), value if isinstance(value, str) else "freq_weights"
+        check_marks(name, () if counts_as_numbers(column) else pd.unique(column), suppressed)
+        return read_counts(name, column)
+
     @property
     def names(self) -> Sequence[Any]:
         """The names of the columns that can be asked for."""
@@ -196,12 +203,14 @@ class Sample:
         for option in _NUMERIC_OPTIONS:
             if (given := getattr(request, option)) is None:
                 continue
-            numbers[option] = values = mask.numbers(given, option)
+            frequent = option == "freq_weights"
+            values = mask.frequencies(given, request.suppressed_range) if frequent else mask.numbers(given, option)
+            numbers[option] = values
             bad = np.isinf(values) if option == "offset" else np.isinf(values) | (values < 0)
             if bad.any():
                 kind = "an infinite" if np.isinf(values[bad][0]) else "a negative"
                 raise ValueError(f"{describe(given, option)} has {kind} value in {mask.first(bad)}.")
-            if option != "freq_weights":
+            if not frequent:
                 missing = [*missing, (describe(given, option), np.isnan(values))]
             if option != "offset":
                 counted = counted & (values != 0)

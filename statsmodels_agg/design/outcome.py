@@ -11,6 +11,7 @@ import pandas as pd
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.design import Bracket, Coded, Factor, Value, to_coded
 from statsmodels_agg.design.habits import COUNTS
+from statsmodels_agg.design.printed import is_total
 from statsmodels_agg.errors import EstimationError, UnsupportedError, listing
 from statsmodels_agg.families.laws import ROW_KINDS
 from statsmodels_agg.limits import MAX_OUTCOME_LEVELS
@@ -52,6 +53,12 @@ class Outcome:
                 f"The outcome {name!r} looks like a proportion, and each of its values would become a level. {COUNTS} "
                 "If the values are the points of a scale, list them in levels=."
             )
+        for level, total in zip(coded.levels, totals, strict=True) if counted and len(observed) > 2 else ():
+            if isinstance(level, str) and is_total(level, total, totals.sum() - total):
+                raise ValueError(
+                    f"The level {level!r} of {name!r} is the sum of the others. Leave its counts out, or rename it if "
+                    "it is a real answer."
+                )
         if len(observed) > MAX_OUTCOME_LEVELS:
             raise UnsupportedError(
                 f"The outcome {name!r} has {len(observed):,} distinct values; the limit is {MAX_OUTCOME_LEVELS:,} "

@@ -248,7 +248,10 @@ class _Parser:
         if self.peek() != "~" and self.has_left_side():
             left = self.expression() if self.peek() != "(" else self.bracketed_outcome()
             if self.peek() != "~" or left.startswith("cbind(") or isinstance(tree(left), ast.Tuple):
-                self.fail(f"it needs one outcome to the left of '~'. {habits.COUNTS} Arithmetic goes inside I().")
+                self.fail(
+                    f"it needs one outcome to the left of '~'. {habits.COUNTS} "
+                    "For intreg, limits go in binned(lo, hi). Arithmetic goes inside I()."
+                )
         self.take("~")
         right = self.sum()
         if self.peek() == "||":

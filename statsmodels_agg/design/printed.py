@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Iterable
-from itertools import islice
+from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.design.mask import Sample
 from statsmodels_agg.design.values import Coded, counts_as_numbers
-from statsmodels_agg.errors import listing
+from statsmodels_agg.errors import listing, warn
 
 #: A longer table was not laid out for reading, and is spared the search through all its columns.
 _PRINTED_ROWS = 20_000
@@ -17,10 +19,16 @@ _PRINTED_ROWS = 20_000
 STUB_COLUMNS = 20
 TOTAL = re.compile(r"(?i:(grand )?totaa?l[es]?|sum(me)?|(ins)?gesamt|all)\b")
 _SUBTOTAL = re.compile(rf"\s*({TOTAL.pattern}|(?i:sub-?total|both|overall|persons)\b)")
+#: A label that is seldom anything but a total.
+_ONLY_TOTAL = re.compile(r"(?i)\s*((grand |sub-?)?totaa?le?|(ins)?gesamt)\W*")
 #: Totals may differ from the sum by this share, through rounding and withheld cells.
 _SLACK = 0.02
 #: Among fewer observations, one label may well have exactly half of each level by chance.
 _TELLING_COUNT = 2000
+#: Among fewer, one level may well have exactly as many as the others.
+_TELLING_LEVEL = 50
+#: Equal sums are taken for a subtotal if their chance is below this.
+_CHANCE = 1e-4
 
 
 def is_printed(sample: Sample) -> bool:
@@ -49,28 +57,92 @@ def _check_heading(name: str, column: pd.Series, sample: Sample) -> None:
         )
 
 
-def check_totals(table: pd.DataFrame, sample: Sample, levels: Coded) -> None:
-    """Refuse rows that hold as many in each level as the other rows do, and that a column of the table marks out.
+def is_total(label: str, own: float, rest: float) -> bool:
+    """Whether a level of the outcome with this label and count adds up the `rest`. "All" is also a common answer."""
+    if _ONLY_TOTAL.fullmatch(label):
+        return abs(own - rest) <= _SLACK * rest
+    return own == rest >= _TELLING_LEVEL and bool(TOTAL.match(label))
 
-    Under a label such as "Total" the sums may differ a little. Under any other, such as a country, they must be equal.
-    """
+
+def check_totals(table: pd.DataFrame, sample: Sample, levels: Coded) -> None:
+    """Refuse rows that add up all the other rows and that a column marks out; warn of those that may add up some."""
     assert sample.freq_weights is not None
-    whole = levels.counts(sample.freq_weights)
-    texts = ((name, column) for name, column in table.items() if not counts_as_numbers(column))
-    for name, column in islice(texts, STUB_COLUMNS):
-        if pd.api.types.infer_dtype(column) not in ("string", "categorical", "mixed-integer"):
+    whole, positions = levels.counts(sample.freq_weights), sample.mask.take(np.arange(len(sample.mask.table)))
+    # A number, such as 0 for both sexes, can mark only an exact half.
+    halved = whole.sum() >= _TELLING_COUNT and not (whole % 2).any()
+    columns = ((name, column) for name, column in table.items() if not counts_as_numbers(column))
+    coded = ((name, column) for name, column in table.iloc[:, :STUB_COLUMNS].items() if column.dtype.kind in "iu")
+    doubts = []
+    for name, column in chain(islice(columns, STUB_COLUMNS), coded if halved else ()):
+        if pd.api.types.infer_dtype(column) not in ("string", "categorical", "mixed-integer", "integer"):
             continue
-        codes, labels = pd.factorize(column.array[sample.mask.take(np.arange(len(column)))])
+        codes, found = pd.factorize(column.array)
+        labels = np.asarray(found).astype(object)
         cells = np.zeros((len(labels) + 1, whole.size))
-        np.add.at(cells, (codes, levels.codes), sample.freq_weights)
-        named = np.flatnonzero([bool(_SUBTOTAL.match(str(label))) for label in labels])
-        half = np.flatnonzero((2 * cells[:-1] == whole).all(axis=1) & (whole.sum() >= _TELLING_COUNT))
-        for rows in (*named[:, None], named, half):
-            own, n_others = cells[rows].sum(axis=0), np.count_nonzero(cells.any(axis=1)) - rows.size
-            if own.any() and n_others > 1 and np.allclose(own, whole - own, rtol=_SLACK):
-                found = list(labels[rows])
-                condition = f"!= {found[0]!r}" if rows.size == 1 else f"not in {found!r}"
-                raise ValueError(
-                    f"The rows in which {name!r} is {listing(found)} add up the other rows, so everyone would count "
-                    f'twice. Leave them out, as with subset="`{name}` {condition}".'
-                )
+        np.add.at(cells, (codes[positions], levels.codes), sample.freq_weights)
+        if (rows := _full_totals(labels, cells)).size:
+            raise ValueError(
+                f"The rows in which {name!r} is {listing(labels[rows])} add up the other rows, so everyone would count "
+                f"twice. Leave them out, as with {_without(name, labels[rows])}."
+            )
+        if not counts_as_numbers(column):
+            rows = np.union1d(_larger_totals(labels, cells), _partial_totals(codes, positions, sample, levels))
+            doubts += [(name, labels[rows])] * bool(rows.size)
+    for name, found in doubts[:1]:
+        warn(
+            f"The rows in which {name!r} is {listing(found)} seem to add up other rows, whose people would then count "
+            f"twice. If so, leave them out, as with {_without(name, found)}."
+        )
+
+
+def _without(name: Any, labels: Any) -> str:
+    return f'subset="`{name}` ' + (f'!= {labels[0]!r}"' if len(labels) == 1 else f'not in {list(labels)!r}"')
+
+
+def _full_totals(labels: Any, cells: FloatArray) -> IntArray:
+    """Return the labels whose rows hold as many in each level as the others do. `cells` ends with the blank label's.
+
+    Under a label such as "Total" the sums may differ a little, and totals of totals multiply them. Under any other,
+    such as a country, they must be equal.
+    """
+    whole = cells.sum(axis=0)
+    named = np.flatnonzero([bool(_SUBTOTAL.match(str(label))) for label in labels] & cells[:-1].any(axis=1))
+    half = np.flatnonzero((2 * cells[:-1] == whole).all(axis=1) & (whole.sum() >= _TELLING_COUNT))
+    for rows in (*named[:, None], named, half):
+        own, n_others = cells[rows].sum(axis=0), np.count_nonzero(cells.any(axis=1)) - rows.size
+        rest = whole - own
+        if rows.size and n_others > 1 and any((abs(own - n * rest) <= _SLACK * rest).all() for n in (1, 2, 3)):
+            return rows
+    return named[:0]
+
+
+def _larger_totals(labels: Any, cells: FloatArray) -> IntArray:
+    """Return the label "Total" if it has the most in each level, as when it also holds people who are not listed."""
+    most = (cells[:-1] >= (1 - _SLACK) * (cells.sum(axis=0) - cells[:-1])).all(axis=1)
+    others = np.count_nonzero(cells.any(axis=1)) > 2
+    return np.array([i for i in np.flatnonzero(most & others) if _ONLY_TOTAL.fullmatch(str(labels[i]))], dtype=int)
+
+
+def _partial_totals(codes: IntArray, positions: IntArray, sample: Sample, levels: Coded) -> IntArray:
+    """Return the labels that add up the two or more just before or after them, as "65+" does "65-74" and "75+".
+
+    The labels must have equally many rows, and agree in so many cells that chance is no explanation.
+    """
+    sizes, none = np.bincount(codes + 1), np.zeros(0, dtype=int)
+    if sizes[0] or sizes.size < 4 or np.ptp(sizes[1:]):
+        return none
+    places = (codes.argsort(kind="stable").argsort() % sizes[1])[positions]
+    cells = np.zeros((sizes.size - 1, sizes[1], len(levels.levels) if sample.wide else 1))
+    counts: Any = sample.freq_weights
+    counts = counts if sample.suppressed is None else np.where(sample.suppressed, np.nan, counts)
+    cells[codes[positions], places, levels.codes if sample.wide else 0] = counts
+    cells = cells[:, ~np.isnan(cells).any(axis=0)]
+    sums = np.vstack([np.zeros(cells.shape[1]), cells.cumsum(axis=0)])
+    totals, own, filled = sums.sum(axis=1), np.arange(len(cells)), np.append(0, cells.any(axis=1).cumsum())
+    found = np.zeros(len(cells), dtype=bool)
+    for start, sign in ((own, -1), (own + 1, 1)):
+        wanted = sums[start] + sign * cells
+        end = np.searchsorted(totals, wanted.sum(axis=1)).clip(max=len(cells))
+        found |= (sums[end] == wanted).all(axis=1) & (abs(filled[end] - filled[start]) > 1)
+    chance = len(cells) * np.exp(-0.5 * np.log1p(2 * np.pi * cells).sum(axis=1))
+    return np.flatnonzero(found & (chance < _CHANCE))

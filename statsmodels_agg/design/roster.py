@@ -121,7 +121,7 @@ class Roster:
         columns = {role: _read_labels(value, role, rows, mask, used) for role, value in given.items()}
         counts = np.ones(len(rows))
         if freq_weights is not None:
-            counts = np.nan_to_num(rows.numbers(freq_weights, "freq_weights"), nan=1.0, posinf=1.0)
+            counts = np.nan_to_num(rows.frequencies(freq_weights), nan=1.0, posinf=1.0)
             counts[used] = frequencies
         # A count of zero stands for no observation, and a row without its labels is in no known unit.
         listed = np.logical_and.reduce([counts > 0, *(c[0] >= 0 for role, c in columns.items() if role != "fpc")])

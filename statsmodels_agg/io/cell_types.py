@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from statsmodels_agg._extras import require
-from statsmodels_agg.design.counts import MARKS_REMEDY, WITHHELD, WITHHELD_COUNT, check_marks, zero_pattern
 from statsmodels_agg.design.factor import DATE_TEXT
 from statsmodels_agg.design.frames import to_series
+from statsmodels_agg.design.marks import MARKS_REMEDY, WITHHELD, WITHHELD_COUNT, check_marks, zero_pattern
 from statsmodels_agg.design.values import CURRENCIES, MAX_NUMERAL_LEVELS, NUMERAL
 from statsmodels_agg.io.source import Columns, row_of_file
 

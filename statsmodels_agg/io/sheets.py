@@ -15,7 +15,7 @@ import pandas as pd
 
 from statsmodels_agg._extras import require
 from statsmodels_agg._threads import ordered_map
-from statsmodels_agg.design.counts import WITHHELD_COUNT
+from statsmodels_agg.design.marks import WITHHELD_COUNT
 from statsmodels_agg.design.printed import TOTAL
 from statsmodels_agg.design.values import NUMERAL
 from statsmodels_agg.errors import listing
@@ -29,7 +29,7 @@ EDGE_ROWS = 200
 _NOTE = re.compile(r"(?i)((foot)?notes?|sources?|quelle|fuente)\s*:|[*†‡©¹²³#]+\s*[^\W\d]{2}|[(\[]\w\w?[)\]] \w")
 _SENTENCE = re.compile(r"(\S+ ){3,}\S*[^\W\d]{2}\W?\.$|.{70}")
 #: A cell that is neither a figure nor a mark for one.
-_HEADING = re.compile(rf"(?!({WITHHELD_COUNT}|(?i:nil|none|suppressed|withheld))$)\W*([^\W\d]|%)")
+_HEADING = re.compile(rf"(?!({WITHHELD_COUNT}|(?i:nil|none))$)\W*([^\W\d]|%)")
 #: Survey software writes up to so many rows between the header and the data.
 _SUBHEADINGS = 2
 _COUNT = re.compile(r"\d{1,3}([,.\s]?\d{3})*")

@@ -60,7 +60,9 @@ class Facts:
     groups : mapping
         The number of groups of each factor that has random or fixed effects.
     n_suppressed : int
-        The cells whose counts are known only by their range. The totals count them at its middle.
+        The cells whose counts are known only by their range.
+    empty_count : float
+        The middle of that range, at which the totals count them.
     """
 
     likelihood: str
@@ -74,6 +76,7 @@ class Facts:
     weight_columns: tuple[str, ...] = ()
     groups: Mapping[str, int] = field(default_factory=dict)
     n_suppressed: int = 0
+    empty_count: float = 0.0
 
     @classmethod
     def weighted(

@@ -66,7 +66,8 @@ def with_suppressed_cells(dataset: Dataset, request: Request) -> Dataset:
         f"{shown + count * low:,.0f} to {shown + count * high:,.0f} observations; the middle of that range is shown."
     )
     kind = "some counts suppressed" if isinstance(dataset, RowDataset) else "brackets, some counts suppressed"
-    facts = replace(dataset.facts, likelihood=kind, notes=(note, *dataset.facts.notes), n_suppressed=count)
+    notes, middle = (note, *dataset.facts.notes), (low + high) / 2
+    facts = replace(dataset.facts, likelihood=kind, notes=notes, n_suppressed=count, empty_count=middle)
     if isinstance(dataset, RowDataset):
         return SuppressedRows(dataset.schema, facts, dataset.sample, dataset.variables, dataset.rows, cells=cells)
     parts = {field.name: getattr(dataset, field.name) for field in fields(dataset)}

@@ -306,6 +306,13 @@ def test_margins_of_the_mean_and_of_ranges():
     assert above == pytest.approx(np.average(up - down, weights=MIXED.w) / 2e-5)
 
 
+def test_the_logarithm_is_not_taken_twice():
+    fit = smaf.intreg("binned(np.exp(lo), np.exp(hi), log=True) ~ x", MIXED).fit()
+    with pytest.raises(sma.UnsupportedError, match="method='dydx'"):
+        fit.get_margeff(method="eydx")
+    assert np.isfinite(fit.margins("x", method="eydx", cuts=2).estimate).all()
+
+
 def test_nested_models_and_tables():
     full, small = smaf.intreg(FORMULA, MIXED, scale="d").fit(), smaf.intreg("binned(lo, hi) ~ 1", MIXED).fit()
     assert full.llnull == pytest.approx(small.llf) and full.df_model == 3 and small.df_model == 0

@@ -128,6 +128,11 @@ def averages(
     method: str = "dydx",
 ) -> Averages:
     """Average each quantity at each setting of the grid, in each of the population's groups, or take it `at` a row."""
+    if method.startswith("ey") and predictor.schema.outcome.log and not predictor.probabilities:
+        raise UnsupportedError(
+            f"After log=True the outcome is a logarithm already, and method={method!r} would take that twice. Use "
+            f"method='dy{method[2:]}'."
+        )
     names = tuple(name for quantity in quantities for name in quantity.names)
     n_bytes = 64 * len(names) * len(grid) * len(predictor.outcomes) * predictor.width
     check_memory(n_bytes, "These margins", "Ask for fewer variables or values.")

@@ -344,14 +344,15 @@ def given_weights(facts: Facts, weights: Any, frame: pd.DataFrame) -> FloatArray
     """Return the weights of the user's rows: `agg_weights`, or else the columns that weighted the fit."""
     if weights is None and (facts.weighting == "none" or len(frame) == 1):
         return np.ones(len(frame))
-    frame = with_row_totals(frame, facts.weight_columns) if weights is None else frame
+    frame = with_row_totals(frame, facts.weight_columns, facts.empty_count) if weights is None else frame
     mask, absent = RowMask(frame), [name for name in facts.weight_columns if name not in frame.columns]
     if weights is not None:
         name = "agg_weights"
         numbers = np.full(len(frame), float(weights)) if isinstance(weights, Real) else mask.numbers(weights, name)
     elif facts.weight_columns and not absent:
         name = f"The weights ({listing(facts.weight_columns)})"
-        numbers = np.prod([mask.numbers(column, "The weight") for column in facts.weight_columns], axis=0)
+        numbers = np.prod([mask.frequencies(column) for column in facts.weight_columns], axis=0)
+        numbers = np.where(np.isnan(numbers), facts.empty_count, numbers) if facts.n_suppressed else numbers
     else:
         lack = f"these rows lack {listing(absent)}. Add it" if absent else "its weights are no named column. Name them"
         raise ValueError(

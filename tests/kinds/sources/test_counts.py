@@ -135,8 +135,9 @@ def test_bad_counts_are_named(table, cell, message):
         smaf.ologit(f"{LEFT} ~ x", table)
 
 
-def test_percentages_are_not_counts(table):
-    table[LEVELS] = (100 * table[LEVELS].div(table[LEVELS].sum(axis=1), axis=0)).round(1)
+@pytest.mark.parametrize("axis", [0, 1])
+def test_percentages_are_not_counts(table, axis):
+    table[LEVELS] = (100 * table[LEVELS].div(table[LEVELS].sum(axis=axis), axis=1 - axis)).round(1 if axis else 4)
     with pytest.raises(ValueError, match="look like shares"):
         smaf.ologit(f"{LEFT} ~ x", table)
 
@@ -183,6 +184,58 @@ def test_totals_are_not_counted_again(printed):
     for subset in ("`sex` != 'Both sexes'", "sex == 'Both sexes'"):
         assert smaf.ologit("counts(no, yes) ~ age", table, subset=subset).fit().nobs == 464
     assert smaf.ologit("counts(no, yes) ~ sex", printed.replace("Men", "Both")).fit().nobs == 464
+
+
+def test_totals_of_totals_and_totals_with_a_code(printed):
+    printed[["no", "yes"]] *= 10
+    sexes = printed.groupby("sex", as_index=False)[["no", "yes"]].sum().assign(age="Total")
+    everyone = sexes[["no", "yes"]].sum().to_frame().T.assign(sex="Total", age="Total")
+    with pytest.raises(ValueError, match="'age' is 'Total' add up"):
+        smaf.ologit("counts(no, yes) ~ sex", pd.concat([printed, sexes, everyone]))
+    both = printed.groupby("age", as_index=False)[["no", "yes"]].sum().assign(sex=0)
+    with pytest.raises(ValueError, match="`sex` != 0"):
+        smaf.ologit("counts(no, yes) ~ age", pd.concat([both, printed.assign(sex=np.repeat([1, 2], 3))]))
+    with pytest.warns(sma.ModelWarning, match="'age' is 'Total' seem"):
+        smaf.ologit("counts(no, yes) ~ sex", pd.concat([printed, sexes.eval("no = no + 50")]))
+
+
+def test_a_bracket_that_adds_up_its_neighbours_gets_a_warning(printed):
+    printed["age"] = ["20-39", "40-59", "60+"] * 2
+    older = printed[printed.age != "20-39"].groupby("sex", as_index=False)[["no", "yes"]].sum().assign(age="40+")
+    table = pd.concat([printed, older], ignore_index=True)
+    with pytest.warns(sma.ModelWarning, match="'age' is '40\\+' seem"):
+        smaf.ologit("counts(no, yes) ~ binned(age)", table)
+    with pytest.warns(sma.ModelWarning, match="'age' is '40\\+' seem"):
+        smaf.intreg("binned(age) ~ sex", table.melt(["sex", "age"]), freq_weights="value")
+    assert smaf.ologit("counts(no, yes) ~ age", table, subset="age != '40+'").fit().nobs == 464
+
+
+def test_rows_of_percentages_among_the_counts(printed):
+    shares = printed.eval("no = 100 * no / (no + yes)").eval("yes = 100 - no").round(1)
+    with pytest.raises(ValueError, match="look like shares"):
+        smaf.ologit("counts(no, yes) ~ age", pd.concat([printed, shares]))
+
+
+def test_a_total_is_no_level(printed):
+    printed["Total"] = printed.no + printed.yes
+    withheld, long = printed.assign(no=printed.no.mask(printed.no < 8)), printed.melt(["sex", "age"])
+    with pytest.raises(ValueError, match="'Total' of .* sum of the others"):
+        smaf.ologit("counts(no, yes, Total) ~ age", withheld, suppressed=(1, 7))
+    with pytest.raises(ValueError, match="'Total' of .* sum of the others"), pytest.warns(sma.ModelWarning):
+        smaf.mnlogit("variable ~ age", long, freq_weights="value")
+
+
+def test_a_melted_table_is_read_as_it_is_printed(printed):
+    printed["no"], printed["yes"] = ["1,021", "11", "<8", 30, "Suppressed", 8], ["30", "71.0", 96, 35, 66, 80]
+    long = printed.melt(["sex", "age"])
+    wide = smaf.ologit("counts(no, yes) ~ age", printed, suppressed=(1, 9)).fit()
+    ours = smaf.ologit("variable ~ age", long, levels=["no", "yes"], freq_weights="value", suppressed=(1, 9)).fit()
+    assert_allclose(ours.params, wide.params)
+    totals = np.array([1051, 82, 101, 65, 71, 88])
+    for fit, rows in [(wide, printed), (ours, long)]:
+        assert_allclose(fit.get_prediction(rows, average=True).predicted, [totals @ wide.predict() / totals.sum()])
+    with pytest.raises(ValueError, match="allows at most 4"):
+        smaf.mnlogit("variable ~ age", long, freq_weights="value", suppressed=(1, 4))
 
 
 def test_a_covariate_in_the_index_is_pointed_out(printed):
