@@ -58,11 +58,12 @@ def binned(
     return Bracket(lo, hi, means, bool(log), labels)
 
 
-def reads_labels(code: str) -> bool:
-    """Whether an expression is ``binned()`` of one column, in place of two limits."""
+def labels_read(code: str) -> str:
+    """Return the column that an expression gives to ``binned()`` in place of two limits; "" if it is no such call."""
     if not (code.startswith("binned(") and isinstance(call := tree(code), ast.Call)):
-        return False
-    return len(call.args) < 2 and all(keyword.arg != "hi" for keyword in call.keywords)
+        return ""
+    limits = [*call.args, *(keyword.value for keyword in call.keywords if keyword.arg in ("lo", "hi"))]
+    return ast.unparse(limits[0]) if len(limits) == 1 else ""
 
 
 def check_limits(code: str, bracket: Bracket, first: Callable[[BoolArray], str]) -> None:

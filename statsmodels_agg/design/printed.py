@@ -1,7 +1,8 @@
 """Two habits of printed tables that would give a wrong fit: headings that are not repeated, and rows of totals."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -78,21 +79,39 @@ def check_totals(table: pd.DataFrame, sample: Sample, levels: Coded) -> None:
             continue
         codes, found = pd.factorize(column.array)
         labels = np.asarray(found).astype(object)
-        cells = np.zeros((len(labels) + 1, whole.size))
-        np.add.at(cells, (codes[positions], levels.codes), sample.freq_weights)
-        if (rows := _full_totals(labels, cells)).size:
+        count = partial(_cells, len(labels), positions, levels, sample.freq_weights)
+        if (rows := _full_totals(labels, cells := count(codes))).size:
             raise ValueError(
                 f"The rows in which {name!r} is {listing(labels[rows])} add up the other rows, so everyone would count "
                 f"twice. Leave them out, as with {_without(name, labels[rows])}."
             )
-        if not counts_as_numbers(column):
-            rows = np.union1d(_larger_totals(labels, cells), _partial_totals(codes, positions, sample, levels))
-            doubts += [(name, labels[rows])] * bool(rows.size)
-    for name, found in doubts[:1]:
-        warn(
-            f"The rows in which {name!r} is {listing(found)} seem to add up other rows, whose people would then count "
-            f"twice. If so, leave them out, as with {_without(name, found)}."
-        )
+        if counts_as_numbers(column):
+            continue
+        for rows in (_larger_totals(labels, cells), _partial_totals(codes, positions, sample, levels)):
+            if rows.size:
+                found = labels[rows]
+                doubts.append((f"in which {name!r} is {listing(found)}", f", as with {_without(name, found)}"))
+        for sections in _sections(codes, positions, sample):
+            if (rows := _full_totals(labels, count(sections))).size:
+                doubts.append((f"under the heading {listing(labels[rows])} in {name!r}", ""))
+    for place, way in doubts[:1]:
+        warn(f"The rows {place} seem to add up other rows, so people would count twice. If so, leave them out{way}.")
+
+
+def _sections(codes: IntArray, positions: IntArray, sample: Sample) -> Iterator[IntArray]:
+    """Yield the heading above each row, if labels are printed only once, or stand in rows that were dropped."""
+    rows = np.arange(len(codes))
+    dropped = [(codes >= 0) & ~np.isin(rows, positions)] if sample.n_dropped else []
+    for headings in (codes >= 0, *dropped):
+        if headings[0] and not headings.all():
+            yield codes[np.maximum.accumulate(rows * headings)]
+
+
+def _cells(n_labels: int, positions: IntArray, levels: Coded, counts: FloatArray, codes: IntArray) -> FloatArray:
+    """Return the count of each label in each level. The last row is for the blank label."""
+    cells = np.zeros((n_labels + 1, len(levels.levels)))
+    np.add.at(cells, (codes[positions], levels.codes), counts)
+    return cells
 
 
 def _without(name: Any, labels: Any) -> str:
@@ -100,7 +119,7 @@ def _without(name: Any, labels: Any) -> str:
 
 
 def _full_totals(labels: Any, cells: FloatArray) -> IntArray:
-    """Return the labels whose rows hold as many in each level as the others do. `cells` ends with the blank label's.
+    """Return the labels whose rows hold as many in each level as the others do.
 
     Under a label such as "Total" the sums may differ a little, and totals of totals multiply them. Under any other,
     such as a country, they must be equal.

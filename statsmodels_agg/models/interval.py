@@ -7,7 +7,7 @@ import numpy as np
 from statsmodels_agg._keywords import check_choice
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design import Formula
-from statsmodels_agg.design.binned import reads_labels
+from statsmodels_agg.design.binned import labels_read
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.syntax import tree
 from statsmodels_agg.errors import EstimationError, UnsupportedError, listing
@@ -92,7 +92,7 @@ class IntervalRegression(LogitModel):
         dataset = to_dataset(data, request)
         brackets = dataset.schema.outcome.brackets
         assert brackets is not None
-        if reads_labels(outcome) and not brackets.expression.labels and dataset.schema.outcome.observed == ("exact",):
+        if labels_read(outcome) and not brackets.expression.labels and dataset.schema.outcome.observed == ("exact",):
             raise ValueError(
                 f"{outcome!r} holds plain numbers. If they are codes for brackets, map them to labels or to two "
                 "columns of limits. If they are exact values, give them as both limits."

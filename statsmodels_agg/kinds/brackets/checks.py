@@ -8,7 +8,7 @@ import numpy as np
 from statsmodels_agg._groups import constant_within
 from statsmodels_agg._typing import BoolArray
 from statsmodels_agg.design import Bracket, Coded, Value
-from statsmodels_agg.design.binned import check_limits, reads_labels
+from statsmodels_agg.design.binned import check_limits, labels_read
 from statsmodels_agg.design.schema import Schema
 from statsmodels_agg.errors import CollinearityError, UnsupportedError
 from statsmodels_agg.kinds.brackets.within import all_exact, brackets_in
@@ -27,7 +27,7 @@ def check_terms(schema: Schema, values: Mapping[str, Value], first: Callable[[Bo
                 f"scale= cannot hold {code!r}: the scale's covariates must be known exactly. Use the brackets as a "
                 "factor there."
             )
-        if reads_labels(code) and all_exact(bracket):
+        if labels_read(code) and all_exact(bracket):
             raise ValueError(
                 f"{code!r} needs a column of printed labels or pandas intervals, or two limits, as in binned(lo, hi). "
                 "This one holds plain numbers."

@@ -13,6 +13,7 @@ import pandas as pd
 from statsmodels_agg._keywords import suggestion
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design import Coded, Expression, Formula
+from statsmodels_agg.design.binned import labels_read
 from statsmodels_agg.design.frames import joined
 from statsmodels_agg.design.mask import RowMask
 from statsmodels_agg.design.parsing import names_read
@@ -35,7 +36,7 @@ SMALL_CELLS = 4_000_000
 _ROW_OPTIONS = ("freq_weights", "sampling_weights", "offset", "subset")
 #: An expression that works on text, and one that takes values as categories.
 _TAKES_TEXT = re.compile(r"""\.str\b|(==|!=) ['"]|( in |isin\()[(\[{]['"]|\bto_datetime\(""")
-_TAKES_LABELS = re.compile(r"^C\(|\.(map|isin|replace)\b|\b(Categorical|to_numeric)\(|^binned\([^,]+(, \w+=.*)?\)$")
+_TAKES_LABELS = re.compile(r"^C\(|\.(map|isin|replace)\b|\b(Categorical|to_numeric)\(")
 
 
 def request_columns(request: Request) -> Columns:
@@ -49,7 +50,7 @@ def request_columns(request: Request) -> Columns:
     )
     if request.levels is not None and any(isinstance(level, str) for level in request.levels):
         text.add(formula.outcome)
-    labels |= set(names_read(formula.group_codes)) - set(formula.codes)
+    labels |= set(names_read([*formula.group_codes, *filter(None, map(labels_read, codes))])) - set(formula.codes)
     names = tuple(dict.fromkeys([*request.names, *options]))
     counts = set(names_read(formula.counts.codes if formula.counts else ())) - labels - text
     numbers = (set(options) - set(formula.names) - labels - text) | counts

@@ -12,7 +12,7 @@ from statsmodels_agg._coded import beside, entrywise, shift_of
 from statsmodels_agg._threads import slices
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design import Formula
-from statsmodels_agg.design.binned import reads_labels
+from statsmodels_agg.design.binned import labels_read
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.schema import Node, Schema
 from statsmodels_agg.design.selection import Selection
@@ -38,7 +38,7 @@ def streamed_dataset(data: Any, request: Request, in_memory: Callable[[Selection
     extract = Extract.open(data, request)
     whole = any(code.startswith("binned(") for code in extract.expressions())
     # Labels are read together, as only its neighbours show where "25-34" ends.
-    whole |= reads_labels(Formula.parse(request.formula).outcome)
+    whole |= bool(labels_read(Formula.parse(request.formula).outcome))
     whole |= bool(Formula.parse(request.formula).groupings) or "suppressed" in request.accepts
     with extract.table.naming_files():
         if whole or extract.is_small:

@@ -17,6 +17,8 @@ from statsmodels_agg.families.surface import Tangent
 #: The first step of a numerical derivative as a share of the variable's range, and how later steps shrink.
 _FIRST_STEP, _SHRINK, _MAX_STEPS = 1e-5, 16.0, 9
 _TOLERANCE = 1e-7
+#: No quantity that is printed in brackets has a larger logarithm.
+_LARGEST_LOG = 40
 _NO_COLUMNS = Design.from_columns(())
 
 
@@ -94,6 +96,8 @@ class Scenario:
             if code in settings and code not in columns:
                 coded = factor.kind == "categorical"
                 value = np.atleast_1d(factor.levels.index(settings[code]) if coded else settings[code])
+                if factor.kind == "bracket" and "log=True" in code and value.max() > _LARGEST_LOG:
+                    raise ValueError(f"Values of {code!r} are logarithms, and {value.max():g} is too large for one.")
                 values[code] = Coded(value, factor.levels) if coded else value.astype(float)
             elif factor.kind != "bracket" and settings.keys() & inputs:
                 constant = all(name in settings and np.ndim(settings[name]) == 0 for name in inputs)

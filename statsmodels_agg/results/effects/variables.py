@@ -62,7 +62,8 @@ def without_limits(schema: Schema, fixed: dict[str, Any]) -> dict[str, Any]:
     for name in fixed:
         if name in limits_of(schema):
             code = next(code for code, factor in schema.factors.items() if name in factor.expression.variables)
-            raise ValueError(f"{name!r} is a limit of a bracket. Give a value for the term {code!r} instead.")
+            value = "the logarithm of a value" if "log=True" in code else "a value"
+            raise ValueError(f"{name!r} is a limit of a bracket. Give {value} for the term {code!r} instead.")
     return fixed
 
 

@@ -216,6 +216,28 @@ def test_rows_of_percentages_among_the_counts(printed):
         smaf.ologit("counts(no, yes) ~ age", pd.concat([printed, shares]))
 
 
+def test_a_section_of_totals_gets_a_warning(printed):
+    both = printed.groupby("age", as_index=False)[["no", "yes"]].sum().assign(sex="Both sexes")
+    table = pd.concat([both, printed], ignore_index=True)
+    table["age"] = table.age.map({20: "20-39", 40: "40-59", 60: "60+"})
+    once = table.assign(sex=table.sex.mask(table.sex.duplicated()))
+    stub = pd.concat([once.dropna()[["sex"]].rename(columns={"sex": "age"}), table.drop(columns="sex")])
+    headed = stub.sort_index(kind="stable").reset_index(drop=True)
+    for data, right in [(once, "age"), (headed, "binned(age, missing=['Both sexes', 'Men', 'Women'])")]:
+        with pytest.warns(sma.ModelWarning, match="under the heading 'Both sexes'"):
+            smaf.ologit(f"counts(no, yes) ~ {right}", data)
+
+
+def test_printed_means_and_margins_of_a_logarithm(printed, tmp_path):
+    table = printed.assign(pay=["$10k-20k", "$20k-40k", "$40k+"] * 2, mean=[15_000, 29_000, 70_000] * 2)
+    table.assign(mean=table["mean"].map("${:,}".format)).to_csv(tmp_path / "a.csv", index=False)
+    term = "binned(pay, mean=mean, log=True)"
+    frame, file = (smaf.ologit(f"counts(no, yes) ~ {term}", data).fit() for data in (table, tmp_path / "a.csv"))
+    assert_allclose(file.params, frame.params)
+    with pytest.raises(ValueError, match="are logarithms"):
+        frame.margins(at={term: 30_000})
+
+
 def test_a_total_is_no_level(printed):
     printed["Total"] = printed.no + printed.yes
     withheld, long = printed.assign(no=printed.no.mask(printed.no < 8)), printed.melt(["sex", "age"])
