@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from statsmodels_agg._typing import FloatArray
+from statsmodels_agg._typing import BoolArray, FloatArray
 from statsmodels_agg.design import Coded, Expression, Formula
 from statsmodels_agg.design.frames import standard_column
 from statsmodels_agg.design.marks import check_marks, read_counts
@@ -26,12 +26,14 @@ class CountTable:
     """The counts of all the rows of a table, with a column for each of the `levels`. An empty cell is NaN.
 
     `name` is the formula's left side, or None for a matrix. `marks` has the distinct cells of each column of text.
+    `hidden` flags, for a level such as ``a + b``, the rows in which it took an empty cell for zero.
     """
 
     levels: tuple[Any, ...]
     counts: FloatArray
     name: str | None = None
     marks: Mapping[Any, Iterable[Any]] = field(default_factory=dict)
+    hidden: Mapping[Any, BoolArray] = field(default_factory=dict)
 
     @classmethod
     def of(cls, columns: Mapping[Any, Any], name: str | None = None, zero: str | None = None) -> "CountTable":
@@ -49,13 +51,19 @@ class CountTable:
         for expression in expressions:
             if expression.passes:
                 raise ValueError(f"The count {expression.code!r} cannot use a stateful transform.")
-        columns = {
-            _level(e.code): variables[e.variables[0]] if e.is_plain else pd.Series(e.result(variables))
-            for e in expressions
-        }
+        columns, hidden, zero = {}, {}, formula.counts.zero
+        for e in expressions:
+            # Python would join "12" and "3", and make the sum of 12 and an empty cell as empty as a small count.
+            read = {name: read_counts(name, variables[name], zero) for name in _operands(e.code) if name in variables}
+            filled = {n: pd.Series(np.where(np.isnan(x), 0.0, x), variables[n].index) for n, x in read.items()}
+            columns[_level(e.code)] = (
+                variables[e.variables[0]] if e.is_plain else pd.Series(e.result({**variables, **filled}))
+            )
+            if read:
+                hidden[e.code] = np.isnan(list(read.values())).any(axis=0)
         if len(columns) < len(expressions):
             raise ValueError(f"{formula.outcome} names one column twice.")
-        return cls.of(columns, formula.outcome, formula.counts.zero), expressions
+        return replace(cls.of(columns, formula.outcome, zero), hidden=hidden), expressions
 
     @classmethod
     def of_matrix(cls, matrix: Any) -> "CountTable":
@@ -76,6 +84,14 @@ class CountTable:
             check_marks(name, marks, request.suppressed_range)
         if request.suppressed_range == (0, 0) and (empty := np.isnan(self.counts)).any():
             return replace(self, counts=np.where(empty, 0.0, self.counts)).cells(mask, request, missing)
+        complete = np.logical_and.reduce([np.ones(len(mask), dtype=bool), *(~flags for _, flags in missing)])
+        for code, flags in self.hidden.items() if request.suppressed_range != (0, 0) else ():
+            if (unknown := mask.take(flags) & complete).any():
+                raise ValueError(
+                    f"The count {code!r} needs a cell that is empty or withheld in {mask.first(unknown)}, and a cell's "
+                    "range does not hold for it. Keep the columns apart, or give that cell a value there, as in "
+                    "n - cases.fillna(2). If an empty cell means nobody, write suppressed=(0, 0)."
+                )
         counts = mask.take(self.counts)
         if (bad := np.isinf(counts) | (counts < 0)).any():
             name, place = self.levels[np.argwhere(bad)[0, 1]], mask.first(np.asarray(bad.any(axis=1)))
@@ -84,7 +100,7 @@ class CountTable:
         _check_thousands(counts[counts > 0], self.levels)
         totals = pd.Series(self.totals(), mask.table.index, name=self.name)
         rows = Sample.of(mask, replace(request, freq_weights=totals), missing)
-        vacant = np.logical_and.reduce([~counts.any(axis=1), *(~flags for _, flags in missing)])
+        vacant = complete & ~counts.any(axis=1)
         rows = replace(rows, vacant=mask.narrowed(vacant).kept) if vacant.any() else rows
         counts = rows.mask.take(self.counts)
         row, level = np.nonzero(counts)
@@ -160,6 +176,12 @@ def printed_rows(sample: Sample, schema: Schema) -> pd.DataFrame | None:
         if factor.kind == "categorical" and isinstance(value := factor.expression.evaluate(frame), Coded):
             unknown |= np.array([level not in factor.levels for level in value.levels] + [False])[value.codes]
     return frame.apply(lambda column: column.mask(unknown)) if unknown.any() else frame
+
+
+def _operands(code: str) -> set[str]:
+    """Return the names on which an expression does arithmetic directly."""
+    sides = (side for node in ast.walk(tree(code)) if isinstance(node, ast.BinOp) for side in (node.left, node.right))
+    return {_level(ast.unparse(side)) for side in sides}
 
 
 def _level(code: str) -> str:

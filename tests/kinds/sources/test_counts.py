@@ -230,12 +230,25 @@ def test_a_section_of_totals_gets_a_warning(printed):
 
 def test_printed_means_and_margins_of_a_logarithm(printed, tmp_path):
     table = printed.assign(pay=["$10k-20k", "$20k-40k", "$40k+"] * 2, mean=[15_000, 29_000, 70_000] * 2)
-    table.assign(mean=table["mean"].map("${:,}".format)).to_csv(tmp_path / "a.csv", index=False)
+    table.assign(mean=table["mean"].map("${:,.2f}".format)).to_csv(tmp_path / "a.csv", index=False)
     term = "binned(pay, mean=mean, log=True)"
     frame, file = (smaf.ologit(f"counts(no, yes) ~ {term}", data).fit() for data in (table, tmp_path / "a.csv"))
     assert_allclose(file.params, frame.params)
     with pytest.raises(ValueError, match="are logarithms"):
         frame.margins(at={term: 30_000})
+
+
+def test_arithmetic_on_printed_counts(printed):
+    printed["other"] = [0, 5, 12, 0, 3, 40]
+    formula, empty = "counts(no + other, yes) ~ age", printed.assign(other=printed.other.replace(0, np.nan))
+    expected = smaf.ologit(formula, printed).fit().params
+    text = printed.astype({"no": str, "other": str}).replace("0", "-")
+    assert_allclose(smaf.ologit(formula.replace("yes", "yes, zero='-'"), text).fit().params, expected)
+    assert_allclose(smaf.ologit(formula, empty, suppressed=(0, 0)).fit().params, expected)
+    for left in ("no + other, yes", "I(yes - Q('other')), other"):
+        with pytest.raises(ValueError, match="needs a cell that is empty or withheld in row 0"):
+            smaf.ologit(f"counts({left}) ~ age", empty, suppressed=(1, 4))
+    assert smaf.ologit("counts(yes - other.fillna(2), other) ~ age", empty, suppressed=(1, 3)).fit().nobs == 378
 
 
 def test_a_total_is_no_level(printed):
