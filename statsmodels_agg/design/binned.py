@@ -12,12 +12,14 @@ from statsmodels_agg._typing import BoolArray, FloatArray
 from statsmodels_agg.design.labels import Reading, read_labels, single_tiles
 from statsmodels_agg.design.syntax import tree
 from statsmodels_agg.design.values import Bracket, is_numeric, to_coded, to_numbers
-from statsmodels_agg.errors import listing
+from statsmodels_agg.errors import listing, warn
 
 #: `pandas.cut` lowers the first limit a little. Down to this share of the upper limit, a negative one counts as zero.
 _ABOUT_ZERO = -0.01
 #: More numbers than this among labels are exact answers, and no part of the scheme of brackets.
 _FEW_NUMBERS = 30
+#: A survey has up to this many codes for a missing answer.
+_FEW_CODES = 4
 
 
 def binned(
@@ -53,8 +55,9 @@ def binned(
         unknown = blank[0] & (blank[1] | (hi == np.inf)) | blank[1] & (lo == -np.inf)
         lo, hi = np.where(blank[0], -np.inf, lo), np.where(blank[1], np.inf, hi)
         lo[unknown] = hi[unknown] = np.nan
-    means = None if mean is None else _means(mean, lo, hi, log, max(single_tiles(labels).values(), default=0.0))
-    lo, hi = _logarithms(lo, hi) if log else (lo, hi)
+    shift = max(single_tiles(labels).values(), default=0.0)
+    means = None if mean is None else _means(mean, lo, hi, log, shift)
+    lo, hi = _logarithms(lo, hi, shift) if log else (lo, hi)
     return Bracket(lo, hi, means, bool(log), labels)
 
 
@@ -87,19 +90,20 @@ def column_limits(
     if isinstance(column.dtype, pd.IntervalDtype):
         intervals = pd.IntervalIndex(column)
         return _numbers(intervals.left), _numbers(intervals.right), ()
-    readings = {reading[0]: reading for reading in known}
-    if is_numeric(column) and not any(label.isdigit() for label in readings):
-        numbers = to_numbers(column.mask(column.isin(missing)) if missing else column)
+    readings, absent = {reading[0]: reading for reading in known}, set(map(_spelling, missing))
+    if is_numeric(column) and not absent and not any(label.isdigit() for label in readings):
+        numbers = to_numbers(column)
         return numbers, numbers, ()
     coded = to_coded(column)
+    levels = [None if _spelling(item) in absent else item for item in coded.levels]
     occurs = np.bincount(coded.codes.astype(np.intp) + 1, minlength=len(coded.levels) + 1)[1:] > 0
-    found = [item if there and item not in missing else None for item, there in zip(coded.levels, occurs, strict=True)]
+    found = [item if there else None for item, there in zip(levels, occurs, strict=True)]
     # A spreadsheet stores the "0" beside "1-2" as a number.
     whole = {item: f"{item:.0f}" for item in found if isinstance(item, Real) and float(item).is_integer()}
     texts = [item for item in found if isinstance(item, str) and item.strip()]
     if new := [text for text in texts if text not in readings]:
         numerals = list(whole.values()) * (len(whole) <= _FEW_NUMBERS)
-        beside = [*readings, *(item for item in coded.levels if isinstance(item, str) and item not in missing)]
+        beside = [*readings, *(item for item in levels if isinstance(item, str))]
         readings |= {reading[0]: reading for reading in read_labels(new, beside, numerals)}
 
     # A single value has no spread inside its tile.
@@ -114,9 +118,33 @@ def column_limits(
         return (None, None) if isinstance(item, str) else (item, item)
 
     lo, hi = (_numbers(ends) for ends in zip(*map(limits, [*found, None]), strict=True))
-    if not known:
+    if texts and not known:
         _check_not_cumulative(texts, lo, hi)
+        _warn_of_codes(lo, hi)
     return lo[coded.codes], hi[coded.codes], tuple(readings.values())
+
+
+def _spelling(item: Any) -> str:
+    """Write 99, 99.0 and "99 " alike, since a file or a frame may hold any of them."""
+    return f"{item:.0f}" if isinstance(item, Real) and float(item).is_integer() else str(item).strip()
+
+
+def _warn_of_codes(lo: FloatArray, hi: FloatArray) -> None:
+    """Warn of a few whole numbers that stand apart from the brackets, as 99 or -9 does beside "18-24" and "25+"."""
+    ends, exact = np.append(lo[lo < hi], hi[lo < hi]), np.unique(lo[lo == hi])
+    if not ends.size or not 0 < exact.size <= _FEW_NUMBERS:
+        return
+    negative = (ends[np.isfinite(ends)] < 0).any() or (hi[lo < hi] <= 0).any()
+    apart = np.ones(exact.size, dtype=bool)
+    for _ in exact:
+        near = np.abs(exact[:, None] - np.append(ends, exact[~apart])) <= 1
+        apart = ~near.any(axis=1) | ((exact < 0) & ~negative)
+    codes = [int(value) for value in exact[apart] if value and value.is_integer()]
+    if codes and apart.sum() <= _FEW_CODES:
+        warn(
+            f"Beside its brackets, a column in binned() has {listing(codes)}, and takes that for an exact value. If it "
+            f"is a code for no answer, write binned(..., missing={codes})."
+        )
 
 
 def _check_not_cumulative(labels: list[str], lo: FloatArray, hi: FloatArray) -> None:
@@ -128,7 +156,7 @@ def _check_not_cumulative(labels: list[str], lo: FloatArray, hi: FloatArray) -> 
     closed = np.isfinite(hi - lo)
     ranges = closed & (lo < hi)
     piled = ranges.sum() > 2 and lo[ranges].max() < hi[ranges].min() and not np.isin(lo[ranges], hi[lo < hi]).any()
-    if labels and (piled or (fewer < 2 < more and not closed.any())):
+    if piled or (fewer < 2 < more and not closed.any()):
         raise ValueError(
             f"the labels {listing(labels, 4)} overlap, though each may be meant to start where another ends. Write "
             "them as ranges, such as '10 to under 20', or give the limits as two columns, as in binned(lo, hi)."
@@ -161,11 +189,13 @@ def _means(mean: Any, lo: FloatArray, hi: FloatArray, log: bool, shift: float) -
     return inside
 
 
-def _logarithms(lo: FloatArray, hi: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """A bracket that starts at zero is open below."""
+def _logarithms(lo: FloatArray, hi: FloatArray, shift: float) -> tuple[FloatArray, FloatArray]:
+    """A bracket that starts at zero is open below. A value of zero is refused, also where its tile has a `shift`."""
     negative = np.isfinite(lo) & (lo < np.where(np.isfinite(hi), _ABOUT_ZERO * hi, 0.0))
-    for row in np.flatnonzero(negative | (hi <= 0))[:1]:
-        place = f"the value {lo[row]:g}" if lo[row] == hi[row] else f"the bracket from {lo[row]:g} to {hi[row]:g}"
+    for row in np.flatnonzero(negative | (hi <= 0) | ((lo == hi) & (hi == shift)))[:1]:
+        place = (
+            f"the value {lo[row] - shift:g}" if lo[row] == hi[row] else f"the bracket from {lo[row]:g} to {hi[row]:g}"
+        )
         raise ValueError(
             f"log=True needs positive values, and {place} has no logarithm. Merge it with the next bracket, leave its "
             "rows out with subset=, or do without the logarithm."

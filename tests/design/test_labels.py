@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from statsmodels_agg.design.binned import binned
 from statsmodels_agg.design.labels import read_labels
+from statsmodels_agg.errors import ModelWarning
 
 INF = np.inf
 EN, EM, MINUS, NARROW = "\u2013", "\u2014", "\u2212", "\u202f"
@@ -134,6 +135,27 @@ def test_logarithms():
     for label, place in [("0", "the value 0"), ("-5 to 5", "the bracket from -5 to 5")]:
         with pytest.raises(ValueError, match=place):
             binned(pd.Series([label, "5-10"]), log=True)
+
+
+def test_zero_has_no_logarithm_as_a_tile_either():
+    with pytest.raises(ValueError, match="the value 0 has"):
+        binned(pd.Series(["0", "1-9", "10+"]), log=True)
+
+
+@pytest.mark.parametrize("missing", [99, "99", 99.0])
+@pytest.mark.parametrize("code", [99, "99 ", 99.0])
+def test_a_code_is_missing_as_a_number_and_as_text(code, missing):
+    column = pd.Series(["18-24", "25+", code], dtype=object)
+    with pytest.warns(ModelWarning, match=r"missing=\[99\]"):
+        binned(column)
+    assert_array_equal(binned(column, missing=missing).lo, [18, 25, np.nan])
+
+
+def test_only_numbers_that_stand_apart_are_taken_for_codes():
+    binned(pd.Series(["0", "1", "2", "3", "4+"]))
+    binned(pd.Series(["18-24", "25+", *range(30, 80, 5)], dtype=object))
+    with pytest.warns(ModelWarning, match=r"missing=\[-1\]"):
+        binned(pd.Series(["0-4", "5+", -1], dtype=object))
 
 
 def test_a_number_among_labels_is_read_like_its_text():
