@@ -56,8 +56,8 @@ class Outcome:
         for level, total in zip(coded.levels, totals, strict=True) if counted and len(observed) > 2 else ():
             if isinstance(level, str) and is_total(level, total, totals.sum() - total):
                 raise ValueError(
-                    f"The level {level!r} of {name!r} is the sum of the others. Leave its counts out, or rename it if "
-                    "it is a real answer."
+                    f"In {name!r}, the level {level!r} is the sum of the others. Leave its counts out, or rename it "
+                    "if it is a real answer."
                 )
         if len(observed) > MAX_OUTCOME_LEVELS:
             raise UnsupportedError(

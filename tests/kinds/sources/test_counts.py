@@ -254,9 +254,9 @@ def test_arithmetic_on_printed_counts(printed):
 def test_a_total_is_no_level(printed):
     printed["Total"] = printed.no + printed.yes
     withheld, long = printed.assign(no=printed.no.mask(printed.no < 8)), printed.melt(["sex", "age"])
-    with pytest.raises(ValueError, match="'Total' of .* sum of the others"):
+    with pytest.raises(ValueError, match="'Total' is the sum"):
         smaf.ologit("counts(no, yes, Total) ~ age", withheld, suppressed=(1, 7))
-    with pytest.raises(ValueError, match="'Total' of .* sum of the others"), pytest.warns(sma.ModelWarning):
+    with pytest.raises(ValueError, match="'Total' is the sum"), pytest.warns(sma.ModelWarning):
         smaf.mnlogit("variable ~ age", long, freq_weights="value")
 
 
