@@ -60,7 +60,7 @@ class CountTable:
                 variables[e.variables[0]] if e.is_plain else pd.Series(e.result({**variables, **filled}))
             )
             if read:
-                hidden[e.code] = np.isnan(list(read.values())).any(axis=0)
+                hidden[e.code] = np.logical_or.reduce([np.isnan(x) for x in read.values()])
         if len(columns) < len(expressions):
             raise ValueError(f"{formula.outcome} names one column twice.")
         return replace(cls.of(columns, formula.outcome, zero), hidden=hidden), expressions

@@ -125,7 +125,7 @@ def _full_totals(labels: Any, cells: FloatArray) -> IntArray:
     such as a country, they must be equal.
     """
     whole = cells.sum(axis=0)
-    named = np.flatnonzero([bool(_SUBTOTAL.match(str(label))) for label in labels] & cells[:-1].any(axis=1))
+    named = np.flatnonzero([bool(_SUBTOTAL.match(str(label))) and cells[i].any() for i, label in enumerate(labels)])
     half = np.flatnonzero((2 * cells[:-1] == whole).all(axis=1) & (whole.sum() >= _TELLING_COUNT))
     for rows in (*named[:, None], named, half):
         own, n_others = cells[rows].sum(axis=0), np.count_nonzero(cells.any(axis=1)) - rows.size
