@@ -1,5 +1,6 @@
 """The groups of random and absorbed effects. They get codes, never columns, so there may be millions."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,12 @@ from statsmodels_agg.design.expression import Expression, Frame
 from statsmodels_agg.design.frames import standard_column
 from statsmodels_agg.design.values import DENSE_RANGE, factorize
 from statsmodels_agg.errors import listing
+
+
+class UnknownGroupError(KeyError, ValueError):
+    """A label that is no group's: a missing key to a mapping, and a bad value to an option."""
+
+    __str__ = ValueError.__str__
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +53,20 @@ class Grouping:
     def name(self) -> str:
         return ":".join(expression.code for expression in self.expressions)
 
+    @property
+    def variables(self) -> list[str]:
+        return list(dict.fromkeys(name for expression in self.expressions for name in expression.variables))
+
+    def position(self, label: Any) -> int:
+        """Return one group's position in `labels`."""
+        try:
+            position = self.labels.get_loc(label)
+        except (KeyError, TypeError, pd.errors.InvalidIndexError):
+            position = None
+        if not isinstance(position, int | np.integer):
+            raise UnknownGroupError(f"{self.name!r} has no group {label!r}. Its groups are {listing(self.labels[:9])}.")
+        return int(position)
+
     def locate(self, frame: pd.DataFrame) -> tuple[IntArray, BoolArray]:
         """Return each new row's position in `labels`, -1 if it has none, and whether that is for a missing value."""
         columns, masks = [], []
@@ -62,12 +83,17 @@ class Grouping:
         """Return `locate`'s positions, refusing a group that has no fitted effect."""
         codes, missing = self.locate(frame)
         if (unseen := (codes < 0) & ~missing).any():
-            variables = list(dict.fromkeys(name for expression in self.expressions for name in expression.variables))
+            label = frame.loc[unseen, self.variables].astype(object).iloc[0]
             raise ValueError(
-                f"{self.name!r} has no fitted effect for {listing(frame.loc[unseen, variables].iloc[0].tolist())}, a "
-                "group that was not in the data. Predict for new groups with random='average'."
+                f"{self.name!r} has no fitted effect for {listing(label)}, a group that was not in the data. Predict "
+                "for new groups with random='average'."
             )
         return codes
+
+
+def plain_parts(name: str) -> frozenset[str]:
+    """Return the variables of a factor such as ``a:C(b)``, whatever their order and coding."""
+    return frozenset(re.sub(r"^C\(([^,]*).*\)$", r"\1", part) for part in name.split(":"))
 
 
 def label_column(expression: Expression, frame: Frame) -> pd.Series:

@@ -146,6 +146,11 @@ class Schema:
             values[self.group_code(grouping.name)] = Coded(grouping.known(frame), tuple(range(len(grouping))))
         return values
 
+    @property
+    def group_variables(self) -> list[str]:
+        """The columns that the groups are formed from."""
+        return list(dict.fromkeys(name for grouping in self.groupings for name in grouping.variables))
+
     @staticmethod
     def group_code(name: str) -> str:
         return f"(| {name})"

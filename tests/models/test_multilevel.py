@@ -316,3 +316,32 @@ def test_a_variable_with_only_a_random_slope_has_an_average_effect(pupils):
     fit = smaf.ologit("y ~ x + (1 + t | g)", pupils).fit()
     above, below = (fit.predict(pupils.assign(t=pupils.t + step)).mean() for step in (1e-4, -1e-4))
     np.testing.assert_allclose(fit.margins("t").estimate, (above - below) / 2e-4, atol=1e-7)
+
+
+@pytest.mark.parametrize("at", ["mean", "median", "zero"])
+def test_a_typical_row_has_the_mean_of_the_fitted_effects(pupils, at):
+    res = smaf.ologit("b ~ x + (1 | g)", pupils).fit()
+    effect = res.random_effects.to_frame().set_index("group").estimate[pupils.g].mean()
+    index = res.params["x"] * (0.0 if at == "zero" else pupils.x.agg(at)) + effect - res.params["cut[0|1]"]
+    expected = res.params["x"] * stats.logistic.pdf(index)
+    assert res.get_margeff(at=at, random="fitted").margeff[0, 1] == pytest.approx(expected, rel=1e-6)
+
+
+def test_nested_groups_by_name(pupils):
+    res = smaf.ologit("y ~ x + (1 | s/g)", pupils).fit()
+    rows, named = pupils[pupils.g == 7], {"s": 1, "s:g": (1, 7)}
+    expected = res.get_prediction(rows, random="fitted").summary_frame()
+    pd.testing.assert_frame_equal(res.get_prediction(rows[["x"]], random=named).summary_frame(), expected)
+    pd.testing.assert_frame_equal(res.predict(random={"s": 1}), res.predict(pupils, random={"s": 1}))
+    for wrong in ({"s:g": (1, 7)}, named | {"s": 2}):
+        with pytest.raises(ValueError, match="lies within s = 1"):
+            res.margins(random=wrong)
+    with pytest.raises(KeyError, match="'s:g' has no group 1"):
+        res.random_effects["s:g"][1]
+    with pytest.raises(ValueError, match="effect for 1, 99, a group"):
+        res.predict(rows.assign(g=99), random="fitted")
+    for inner in ("g", "C(g)", "g:s"):
+        test = res.compare_lr_test(smaf.ologit(f"y ~ x + (1 | {inner})", pupils).fit())
+        assert test == pytest.approx(res.test_random_effects("s"), abs=1e-2)
+    with pytest.raises(UnsupportedError, match="same groups"):
+        smaf.ologit("y ~ x + t + (1 | s)", pupils).fit().compare_lr_test(smaf.ologit("y ~ x + (1 | s:g)", pupils).fit())

@@ -220,7 +220,7 @@ class MultilevelDataset(SampleDataset):
     def _columns(self, piece: slice) -> dict[str, Any]:
         """Add the groups' own variables, for predictions at the fitted effects."""
         assert self.variables is not None
-        names = (name for grouping in self.schema.groupings for e in grouping.expressions for name in e.variables)
+        names = self.schema.group_variables
         own = {name: getattr(self.variables[name], "array", self.variables[name])[piece] for name in names}
         return own | super()._columns(piece)
 

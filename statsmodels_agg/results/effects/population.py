@@ -296,7 +296,8 @@ class Population:
     def typical(self, at: str) -> Scenario:
         """Return one pooled row at the "mean", "median" or "zero".
 
-        Categories are at their shares, their most common value or their reference, in that order.
+        Categories are at their shares, their most common value or their reference, in that order. Groups whose fitted
+        effects are given are always at their shares.
         """
         free = [target for target in self.discrete if target not in self.fixed]
         numeric = [target for target in self.continuous if target not in self.fixed]
@@ -305,7 +306,9 @@ class Population:
             for name in self.schema.variables
             if name not in {*self.continuous, *self.fixed, *limits_of(self.schema)}
         ]
-        cells = next(self.blocks(1))[1] if at == "zero" else self._cells(pooled)
+        groups = self.schema.group_variables if self.schema.locates else []
+        names = list(dict.fromkeys(groups if at == "zero" else pooled + groups))
+        cells = next(self.blocks(1))[1] if at == "zero" and not groups else self._cells(names)
         scenario = replace(next(Scenario.of(self.schema, cells)), weights=cells.weights, pooled=True)
         if at == "zero":
             settings = dict.fromkeys([*numeric, _OFFSET], 0.0) | {target: self.levels(target)[0] for target in free}

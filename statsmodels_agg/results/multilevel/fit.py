@@ -162,25 +162,28 @@ class MultilevelResults(LogitResults):
     def predictor(self, *, random: Any = "average") -> Predictor:
         """Return what margins and predictions need.
 
-        `random` is as for `predict`, or names a group for some factors, as in ``{"school": 12}``. The errors then
-        allow for the uncertainty of the groups' effects.
+        `random` is as for `predict`. The errors allow for the uncertainty of any effects that it gives.
         """
         return predictor_given(self, super().predictor(), random)
 
     @strict_keywords
     def predict(
-        self, exog: Any = None, *, offset: Any = None, which: str = "prob", random: str = "average"
+        self, exog: Any = None, *, offset: Any = None, which: str = "prob", random: Any = "average"
     ) -> pd.DataFrame:
         """Return probabilities with a column per level; the other options are as without random effects.
 
         Parameters
         ----------
-        random : {"average", "zero", "fitted"}
+        random : {"average", "zero", "fitted"} or dict
             "average" integrates over the effects, as for a row of a new group. "zero" is for the median group.
-            "fitted" uses the modes of each row's own groups, which must be among those fitted.
+            "fitted" uses the modes of each row's own groups, which must be among those fitted. A dict names a
+            group for some factors, as in ``{"school": 12}``, and integrates over the others.
         """
-        check_choice("random", random, ("average", "zero", "fitted"))
-        batches = prediction.batches(self.schema, self.model.held_dataset if exog is None else None, exog, offset)
+        dataset = self.model.held_dataset if exog is None else None
+        if random not in ("average", "zero", "fitted"):
+            given = self.predictor(random=random)
+            return prediction.predict(given.schema, dataset, given.family, given.theta, exog, offset, which)
+        batches = prediction.batches(self.schema, dataset, exog, offset)
         if random == "average":
             return prediction.predict_batches(self.schema, self.family, self.theta, batches, which)
         batches = self._given(batches, self._codes(exog, offset) if random == "fitted" else {})

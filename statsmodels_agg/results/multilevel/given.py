@@ -12,7 +12,7 @@ from scipy.linalg import block_diag
 
 from statsmodels_agg._typing import FloatArray
 from statsmodels_agg.design import Design
-from statsmodels_agg.errors import UnsupportedError, listing
+from statsmodels_agg.errors import UnsupportedError
 from statsmodels_agg.families.multilevel import Multilevel
 from statsmodels_agg.limits import MAX_FITTED_EFFECTS
 from statsmodels_agg.results.effects import Predictor
@@ -28,7 +28,7 @@ def predictor_given(results: "MultilevelResults", whole: Predictor, random: Any)
     """Interpret the option `random`, given the predictor that averages over every effect."""
     effects = {own.name: own for own in results.record.effects}
     if isinstance(random, Mapping):
-        groups = {name: _position(results, name, label, random) for name, label in random.items()}
+        groups = _positions(results, random)
         chosen = [(name, group, j) for name, group in groups.items() for j in range(effects[name].columns.size)]
         note = "These are for " + ", ".join(f"{name} = {label}" for name, label in random.items())
         note += ", and averaged over the other random effects." if len(groups) < len(effects) else "."
@@ -49,17 +49,17 @@ def predictor_given(results: "MultilevelResults", whole: Predictor, random: Any)
     return _given(results, whole, chosen, set(), "These are for the fitted effects of each row's own groups.")
 
 
-def _position(results: "MultilevelResults", name: str, label: Any, given: Mapping[str, Any]) -> int:
-    own, labels = results.factor(name), results.groupings[name].labels
-    if outer := [other for other in own.within if other not in given]:
-        raise ValueError(f"A group of {name!r} lies within one of {listing(outer)}, so random= must name that too.")
-    try:
-        position = labels.get_loc(label)
-    except (KeyError, TypeError):
-        position = None
-    if not isinstance(position, int | np.integer):
-        raise ValueError(f"{name!r} has no group {label!r}. Its groups are {listing(labels[:9])}.")
-    return int(position)
+def _positions(results: "MultilevelResults", given: Mapping[str, Any]) -> dict[str, int]:
+    """Find the named groups, and check that each lies in those that are named for the factors around it."""
+    nested = [(name, outer) for name in given for outer in results.factor(name).within]
+    groups = {name: results.groupings[name].position(label) for name, label in given.items()}
+    codes = {factor.name: factor.codes for factor in results.dataset.arrangement.factors}
+    for name, outer in nested:
+        parent = codes[outer][np.argmax(codes[name] == groups[name])]
+        if groups.get(outer) != parent:
+            (label,) = results.groupings[outer].labels[[parent]]
+            raise ValueError(f"{name} = {given[name]} lies within {outer} = {label}, so random= must name that too.")
+    return groups
 
 
 def _given(

@@ -10,6 +10,7 @@ from scipy import special
 from statsmodels_agg._keywords import strict_keywords
 from statsmodels_agg._plotting import panels, plain
 from statsmodels_agg.design.groups import Grouping
+from statsmodels_agg.errors import listing
 from statsmodels_agg.kinds.multilevel.dataset import GroupEffects
 
 if TYPE_CHECKING:
@@ -32,8 +33,10 @@ class RandomEffectsByGroup(Mapping[Any, Any]):
         self._only = effects[0] if len(effects) == 1 else None
 
     def __getitem__(self, key: Any) -> Any:
-        if (own := self._only) is not None and key in (labels := self._groupings[own.name].labels):
-            return pd.Series(own.modes[labels.get_loc(key)], self._names[own.columns], name=key)
+        if (own := self._only) is not None and (key != own.name or key in self._groupings[own.name].labels):
+            return pd.Series(own.modes[self._groupings[own.name].position(key)], self._names[own.columns], name=key)
+        if key not in self._effects:
+            raise KeyError(f"{key!r} is no factor. Choose one of {listing(self._effects)} first, and then its group.")
         return RandomEffectsByGroup((self._effects[key],), list(self._names), self._groupings)
 
     def __iter__(self) -> Iterator[Any]:

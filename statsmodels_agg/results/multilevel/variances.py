@@ -1,12 +1,13 @@
 """Intraclass correlations, and tests of variances. These functions are methods of `MultilevelResults`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from statsmodels_agg._keywords import strict_keywords
+from statsmodels_agg.design.groups import plain_parts
 from statsmodels_agg.errors import EstimationError, UnsupportedError, listing
 from statsmodels_agg.estimation.newton import newton
 from statsmodels_agg.families.links import NOISE_VARIANCES
@@ -76,11 +77,11 @@ def compare_lr_test(self: "MultilevelResults", restricted: Any) -> tuple[float, 
     The restricted model may have fewer random effects, or none. The p-value is then as in `test_random_effects`.
     """
     df, other = hypotheses.nested_df(self, restricted), unwrapped(restricted)
-    ours, theirs = ({fit.family.names[i] for i in fit.family.positions("sd", "corr")} for fit in (self, other))
-    if stray := {_unordered(name): name for name in theirs if _unordered(name) not in set(map(_unordered, ours))}:
-        raise UnsupportedError(f"The full model has no {listing(stray.values())}, so the other is not nested in it.")
-    if any(self.facts.groups.get(name) != size for name, size in other.facts.groups.items()):
-        raise UnsupportedError("The two fits have different groups, so they are not nested.")
+    ours = _spreads(self).values()
+    if stray := [name for name, own in _spreads(other).items() if not any(map(own.is_like, ours))]:
+        raise UnsupportedError(
+            f"The full model has no {listing(stray)} for the same groups, so the other is not nested in it."
+        )
     statistic = 2 * (self.llf - _baseline(self, other))
     if statistic < -0.01 - 1e-8 * abs(self.llf):
         raise UnsupportedError("The restricted model fits better than the full one, so it is not nested in it.")
@@ -109,10 +110,26 @@ def _baseline(self: "MultilevelResults", other: Any) -> float:
     return fit.value
 
 
-def _unordered(name: str) -> tuple[frozenset[str], ...]:
-    """Return what is left of a parameter's name whichever of its effects or factors is written first."""
-    effects, _, group = name.partition("[")[2][:-1].rpartition("|")
-    return frozenset(effects.split(",")), frozenset(group.split(":"))
+class _Spread(NamedTuple):
+    """A standard deviation or a correlation, whichever of its effects or of its factor's variables is written first."""
+
+    effects: frozenset[str]
+    variables: frozenset[str]
+    n_groups: int
+
+    def is_like(self, other: "_Spread") -> bool:
+        """Further variables that add no groups change nothing, as when each room's label is unique to its school."""
+        nested = self.variables <= other.variables or other.variables <= self.variables
+        return nested and (self.effects, self.n_groups) == (other.effects, other.n_groups)
+
+
+def _spreads(fit: Any) -> dict[str, _Spread]:
+    found = {}
+    for name in (fit.family.names[i] for i in fit.family.positions("sd", "corr")):
+        group = next(group for group in fit.facts.groups if name.endswith(f"|{group}]"))
+        effects = name.partition("[")[2].removesuffix(f"|{group}]")
+        found[name] = _Spread(frozenset(effects.split(",")), plain_parts(group), fit.facts.groups[group])
+    return found
 
 
 def _boundary_test(statistic: float, df: int) -> tuple[float, float, int]:
