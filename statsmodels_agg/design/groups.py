@@ -11,7 +11,7 @@ import pandas as pd
 from statsmodels_agg._typing import BoolArray, IntArray
 from statsmodels_agg.design.expression import Expression, Frame
 from statsmodels_agg.design.frames import standard_column
-from statsmodels_agg.design.values import DENSE_RANGE, factorize
+from statsmodels_agg.design.values import DENSE_RANGE, factorize, warn_of_rounding
 from statsmodels_agg.errors import listing
 
 
@@ -102,7 +102,9 @@ def label_column(expression: Expression, frame: Frame) -> pd.Series:
     result = getattr(result, "data", None) if expression.code.startswith("C(") else result
     if expression.passes or np.ndim(result) != 1:
         raise ValueError(f"{expression.code!r} cannot form groups: it must give one label for each row.")
-    return pd.Series(result, copy=False)
+    column = pd.Series(result, copy=False)
+    warn_of_rounding(column, repr(expression.code))
+    return column
 
 
 def _sorted_codes(column: pd.Series) -> tuple[IntArray, pd.Index]:

@@ -129,6 +129,8 @@ class RowMask:
 
     def _named(self, name: str, option: str) -> pd.Series:
         if name not in self.table.columns:
+            if name in self.table.index.names:
+                raise ValueError(f"{name!r} is in the data's index. Make it a column, with data.reset_index().")
             raise ValueError(f"{option} names {name!r}, which is not a column.{suggestion(name, self.table.columns)}")
         column = self.table[name]
         if isinstance(column, pd.DataFrame):
@@ -150,6 +152,13 @@ class RowMask:
 def describe(value: Any, option: str) -> str:
     name = value if isinstance(value, str) else getattr(value, "name", None)
     return f"{option} ({name!r})" if isinstance(name, str) and name else option
+
+
+def refuse_missing(name: str, flags: BoolArray, mask: RowMask) -> None:
+    if flags.any():
+        raise ValueError(
+            f"{name} has a missing value in {mask.first(flags)}. Pass missing='drop' to leave such rows out."
+        )
 
 
 def apply_subset(mask: RowMask, subset: Any) -> RowMask:
@@ -218,11 +227,8 @@ class Sample:
         for name, flags in missing:
             if np.count_nonzero(flags):
                 incomplete |= flags & counted
-                if request.missing == "raise" and incomplete.any():
-                    raise ValueError(
-                        f"{name} has a missing value in {mask.first(incomplete)}. Pass missing='drop' to leave such "
-                        "rows out."
-                    )
+                if request.missing == "raise":
+                    refuse_missing(name, incomplete, mask)
         options = request.freq_weights, request.sampling_weights
         n_dropped = int(np.count_nonzero(incomplete))
         keep = np.flatnonzero(~incomplete & counted) if n_dropped or not (counted is True or counted.all()) else None

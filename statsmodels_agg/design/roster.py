@@ -13,7 +13,7 @@ import pandas as pd
 from statsmodels_agg._keywords import suggestion
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.design.mask import RowMask, Sample, describe
-from statsmodels_agg.design.values import factorize
+from statsmodels_agg.design.values import factorize, warn_of_rounding
 from statsmodels_agg.errors import listing
 from statsmodels_agg.inference.covariance import CovarianceSpec, split_columns
 from statsmodels_agg.inference.replicates import ReplicateDesign
@@ -238,6 +238,8 @@ def _read_labels(value: Any, role: str, rows: RowMask, mask: RowMask, used: Bool
             f"that are left out, so give a column name or a value for each of the {len(rows.table):,} rows."
         )
     codes, labels = factorize(column)
+    if role != "fpc":
+        warn_of_rounding(labels, describe(value, option))
     if (absent := (codes if used is None else codes[used]) < 0).any():
         raise ValueError(
             f"{describe(value, option)} has a missing value in {mask.first(absent)}. Leave such rows out with subset=."

@@ -316,15 +316,13 @@ def _variables(mask: RowMask, names: Iterable[str], namespace: Mapping[str, Any]
     """Return the columns that the formula reads. The caller's own Series and full-length arrays count as columns."""
     variables = {}
     for name in names:
-        if name in mask.table.columns:
+        if name in mask.table.columns or (name not in namespace and name in mask.table.index.names):
             variables[name] = mask.column(name, "The formula")
         elif _is_column(found := namespace.get(name), len(mask.table)):
             column = mask.column(found, repr(name))
             variables[name] = (
                 pd.Series(column, mask.index) if isinstance(column, np.ndarray) and column.ndim == 1 else column
             )
-        elif name not in namespace and name in mask.table.index.names:
-            raise ValueError(f"{name!r} is in the data's index. Make it a column, with data.reset_index().")
     return {name: standard_column(column) for name, column in variables.items()}
 
 

@@ -1,6 +1,7 @@
 """Rows in groups whose own effects are removed by conditioning."""
 
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, NoReturn
 
 import numpy as np
@@ -8,10 +9,11 @@ import pandas as pd
 
 from statsmodels_agg._groups import any_of_each
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
-from statsmodels_agg.design.mask import Sample
+from statsmodels_agg.design.mask import RowMask, Sample, describe, refuse_missing
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.schema import Schema
 from statsmodels_agg.design.selection import Selection
+from statsmodels_agg.design.values import warn_of_rounding
 from statsmodels_agg.errors import CollinearityError, EstimationError, UnsupportedError, listing
 from statsmodels_agg.families import Family
 from statsmodels_agg.families.conditional import UNIDENTIFIED
@@ -24,6 +26,8 @@ from statsmodels_agg.likelihood.rows import Rows
 
 #: The groups that must inform each slope at each cut, and each of the slopes on average, for a sandwich Wald test.
 _GROUPS_PER_SLOPE, _GROUPS_PER_FREED = 100, 30
+#: Differences within groups that are this small a share of a column's values are errors of rounding.
+_ROUNDING = 1e-13
 _REFUSALS: dict[Method, str] = {"brant": "Here the Wald test already compares a separate binary model at each cut."}
 
 
@@ -43,7 +47,8 @@ class ConditionalDataset(SampleDataset):
         rows, sample = pooled.rows, pooled.sample
         label = groups if isinstance(groups, str) else getattr(groups, "name", None)
         name = "groups" if label is None else str(label)
-        codes, labels = pd.factorize(sample.mask.vector(groups, "groups"))
+        codes, labels = pd.factorize(_labels(sample.mask, groups))
+        warn_of_rounding(labels, describe(groups, "groups"))
         varies = _varies(rows.y, codes, len(labels))
         if not varies.any():
             raise EstimationError(f"The outcome does not vary within any group of {name!r}, so nothing is left to fit.")
@@ -52,21 +57,26 @@ class ConditionalDataset(SampleDataset):
         used, counts = codes >= 0, sample.freq_weights
         sample = replace(sample.narrowed(used), n_dropped=n_dropped)
         weights = _group_weights(sample, codes[used], int(varies.sum()), name)
+        schema, totals = pooled.schema, np.bincount(rows.y, used * rows.unit_weights).astype(float)
+        if not totals.all():
+            # A level that only the other groups have would count one cut twice, or add a cut that nobody crosses.
+            levels = tuple(compress(schema.outcome.observed, totals))
+            schema = replace(schema, outcome=replace(schema.outcome, levels=levels, observed=levels))
+            rows, totals = replace(rows, y=(np.cumsum(totals > 0, dtype=rows.y.dtype) - 1)[rows.y]), totals[totals > 0]
         panels = Panels.of(replace(rows, weights=counts), codes, weights)
-        low, high = panels.rows.column_ranges
-        if constant := [column for column, same in zip(pooled.schema.design.columns, low == high, strict=True) if same]:
+        within, sizes = (np.abs(own.column_ranges).max(axis=0) for own in (panels.rows, pooled.rows))
+        if constant := list(compress(schema.design.columns, within <= _ROUNDING * sizes)):
             raise CollinearityError(
                 f"{listing(constant)} does not vary within any group of {name!r} whose outcome varies, so the groups' "
                 "effects absorb it. Remove it, or interact it with a covariate that varies."
             )
-        totals = np.bincount(rows.y, used * rows.unit_weights, pooled.facts.level_totals.size).astype(float)
         facts = sample_facts(f"conditional on {name}", sample, totals)
         note = f"The outcome varies in {weights.size:,} of the {len(labels):,} groups of {name!r}."
         note += " The others add nothing, and are not counted." * (not varies[:-1].all())
         facts = replace(facts, groups={name: weights.size}, notes=(note, *pooled.facts.notes))
         if totals.size > 2 and facts.inference == "likelihood":
             facts = replace(facts, inference="sandwich", why="each group is counted once at every cut")
-        return cls(pooled.schema, facts, sample, None, panels, codes[used], name)
+        return cls(schema, facts, sample, None, panels, codes[used], name)
 
     @property
     def term(self) -> Panels:
@@ -102,9 +112,11 @@ class ConditionalDataset(SampleDataset):
 def pooled_rows(selection: Selection, request: Request) -> RowDataset:
     """Return the rows, less those at a factor's level that occurs only in groups whose outcome does not vary."""
     notes: tuple[str, ...] = ()
-    absorbed = []
+    absorbed, mask = [], selection.sample.mask
+    if request.groups is not None and request.missing == "raise":
+        refuse_missing(describe(request.groups, "groups"), np.asarray(pd.isna(_labels(mask, request.groups))), mask)
     if request.groups is not None and any(factor.kind == "categorical" for factor in selection.factors.values()):
-        codes, labels = pd.factorize(selection.sample.mask.vector(request.groups, "groups"))
+        codes, labels = pd.factorize(_labels(mask, request.groups))
         keep, notes = selection.informed_levels(_varies(selection.y, codes, len(labels))[codes])
         if notes:
             selection, codes = selection.narrowed(keep), codes[keep]
@@ -112,6 +124,15 @@ def pooled_rows(selection: Selection, request: Request) -> RowDataset:
         absorbed = [np.where(codes < 0, len(labels) + np.cumsum(codes < 0), codes)]
     pooled = RowDataset.from_selection(selection, request, absorbed)
     return replace(pooled, facts=replace(pooled.facts, notes=notes))
+
+
+def _labels(mask: RowMask, groups: Any) -> Any:
+    if isinstance(groups, list | tuple) and 0 < len(groups) < len(mask.table) and isinstance(groups[0], str):
+        raise ValueError(
+            f"groups must be one column's name or values, not the list {listing(groups)}. For each combination of "
+            "several columns, give data.groupby([...]).ngroup()."
+        )
+    return mask.vector(groups, "groups")
 
 
 def _varies(y: IntArray, codes: IntArray, count: int) -> BoolArray:

@@ -389,3 +389,11 @@ def test_groups_that_hardly_vary_leave_no_silent_bias(link, cuts, waves):
     stated = model.dataset.covariance(estimate, CovarianceSpec("nonrobust")).matrix
     assert gap / np.sqrt(direction @ np.linalg.inv(-estimate.hessian) @ direction) > 2
     assert gap / np.sqrt(direction @ stated @ direction) < 1.96
+
+
+def test_margins_warn_of_a_main_effect_that_is_absorbed(frame):
+    res = smaf.ologit("y ~ x0 + x0:sex | g0", frame.assign(sex=np.where(frame.g0 % 2, "f", "m"))).fit()
+    for call in (partial(res.margins, "sex"), partial(res.margins, "x0", at="sex"), res.get_margeff):
+        with pytest.warns(sma.ModelWarning, match="main effect of 'sex'"):
+            call()
+    assert "main effect" not in " ".join(res.margins("x0", by="sex").notes)

@@ -2,6 +2,7 @@
 
 import pickle
 import re
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -185,3 +186,40 @@ def test_separation_advises_only_what_the_model_has():
 def test_groups_in_the_formula_point_to_the_option(formula):
     with pytest.raises(sma.UnsupportedError, match="groups='id'"):
         smaf.feologit(formula, panel(10, 4))
+
+
+@pytest.mark.parametrize("level", [-1, 1.5, 9])
+def test_a_level_of_unvarying_groups_changes_nothing(level, tmp_path):
+    frame = panel(150, 4)
+    plain = smaf.feologit(FORMULA, frame, groups="id", nonparallel=["b"]).fit()
+    frame = pd.concat([frame, frame.head(2).assign(id=-1, y=level)], ignore_index=True)
+    smaf.feologit(FORMULA, frame, groups="id", nonparallel=["b"]).fit().save(tmp_path / "fit")
+    res = sma.load(tmp_path / "fit")
+    pd.testing.assert_series_equal(res.params, plain.params)
+    assert res.test_proportional_odds("score").pvalue == pytest.approx(plain.test_proportional_odds("score").pvalue)
+
+
+def test_unusable_groups_and_rounding_errors_are_named():
+    frame = panel(50, 4)
+    with pytest.raises(sma.CollinearityError, match="'born' does not vary"):
+        smaf.feologit("y ~ x + born", frame.assign(born=frame.x + frame.id / 3 - frame.x), groups="id")
+    with pytest.raises(ValueError, match="'id'.* has a missing value"):
+        smaf.feologit(FORMULA, frame.assign(id=frame.id.where(frame.id > 0)), groups="id", missing="raise")
+    with pytest.raises(ValueError, match="ngroup"):
+        smaf.feologit(FORMULA, frame, groups=["id", "b"])
+    with pytest.raises(ValueError, match="reset_index"):
+        smaf.feologit(FORMULA, frame.set_index("id"), groups="id")
+
+
+@pytest.mark.parametrize(("kind", "first"), [("float64", 2**54), ("float32", 2**25)])
+def test_ids_that_floats_have_rounded_give_a_warning(kind, first):
+    frame = panel(50, 4)
+    frame["id"] = (frame.id + first).astype(kind)
+    for model, options in [
+        (partial(smaf.feologit, FORMULA, groups="id"), {}),
+        (partial(smaf.ologit, "y ~ x | id"), {}),
+        (partial(smaf.ologit, "y ~ x + (1 | id)"), {}),
+        (partial(smaf.ologit, FORMULA), {"cov_type": "cluster", "cov_kwds": {"groups": "id"}}),
+    ]:
+        with pytest.warns(sma.ModelWarning, match=f"'id'.* stored as {kind}"):
+            model(frame).fit(**options)

@@ -211,6 +211,12 @@ class AbsorbedDataset(SampleDataset):
         ]
         return (n - size) / max(n - size - (self.data.rank - max(nested, default=1)), 1)
 
+    def absorbs(self, variable: str) -> bool:
+        """Whether a variable of the formula is constant within the groups of some factor."""
+        assert self.variables is not None
+        values, layout = np.asarray(self.variables[variable])[self.data.order], self.data.layout
+        return any(constant_within(codes, values) for codes in (layout.leading, *layout.others))
+
     def frequencies(self) -> FloatArray:
         return super().frequencies()[self.connection.used]
 

@@ -3,16 +3,16 @@
 The correction is that of Fernández-Val & Weidner (2016). A gradient here has theta's entries and then the effects'.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
-from statsmodels_agg.errors import UnsupportedError
+from statsmodels_agg.errors import UnsupportedError, listing, warn
 from statsmodels_agg.estimation.absorbed import AbsorbedEstimate
 from statsmodels_agg.families.surface import Gradient, Surface, Tangent, Total
-from statsmodels_agg.kinds.absorbed.dataset import PLACE
+from statsmodels_agg.kinds.absorbed.dataset import PLACE, AbsorbedDataset
 from statsmodels_agg.likelihood.absorbed import AbsorbedRows, ProfilePoint
 from statsmodels_agg.results.effects.predictor import Predictor, covariance_root
 from statsmodels_agg.results.effects.scenarios import Scenario
@@ -63,6 +63,18 @@ class AbsorbedPredictor(Predictor):
                 "rows. Set variables with margins(at=), and choose rows with subset= or by=."
             )
         return _CorrectedSurface(self, scenario)
+
+    def caveats(self, moved: Collection[str]) -> list[str]:
+        assert isinstance(self.dataset, AbsorbedDataset)
+        if not (held := [name for name in self.schema.variables if name in moved and self.dataset.absorbs(name)]):
+            return []
+        note = (
+            f"The groups' effects absorb the main effect of {listing(held)}, and they stay as they are. These margins "
+            "change only its interactions, so they depend on where the other variables are zero. To compare its "
+            "values, use by=."
+        )
+        warn(note)
+        return [note]
 
     def root(self, gradients: FloatArray) -> FloatArray:
         """The effects follow theta and, apart from that, have errors of their own, which are independent of it."""

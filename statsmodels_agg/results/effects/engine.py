@@ -172,6 +172,8 @@ def averages(
         for figure in ("values", "gradients", "weights")
     )
     notes = [*predictor.notes, *population.notes, *_blank_undefined(predictor, names, values, gradients, method)]
+    changed = (quantity.target for quantity in quantities if not isinstance(quantity, Predicted))
+    notes += predictor.caveats({*changed, *grid[0], *population.fixed})
     left_out = 1 - weights / np.array([passes[0][key].total for key in groups])
     weights = np.where(weights > 0, weights, np.nan)[..., None]
     gradients = (gradients / weights[..., None]).reshape(values.size, -1)

@@ -1,6 +1,6 @@
 """What a fit supplies for margins: its outputs at any rows, their derivatives, and the uncertainty of its estimates."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -63,6 +63,10 @@ class Predictor:
 
     def surface(self, scenario: Scenario) -> Surface:
         return self.family.surface(self.theta, *scenario.arrays())
+
+    def caveats(self, moved: Collection[str]) -> list[str]:
+        """Return notes on margins that change or set these variables."""
+        return []
 
     def root(self, gradients: FloatArray) -> FloatArray:
         """Return a matrix R such that RR' is the covariance of the estimates that have these rows of gradients."""
