@@ -53,6 +53,12 @@ class Dummy(NamedTuple):
         return _first(labels, self.keys()) or self.plain
 
 
+def dummy_term(column: str) -> str:
+    """Return the term of which a column is a dummy, such as ``C(a):b``; empty if any of its parts is a number."""
+    levels = [Dummy.of(part) for part in _JOIN.split(column)]
+    return ":".join(level.factor for level in levels if level) * all(levels)
+
+
 def _spellings(code: str) -> list[str]:
     """Return a factor's code, and the variable if the code only wraps one in C() or Q()."""
     match = _CATEGORICAL.fullmatch(code)

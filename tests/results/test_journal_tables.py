@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from statsmodels.formula.api import ols
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import statsmodels_agg as sma
@@ -169,6 +170,14 @@ def test_group_effects(data):
     assert list(frame.loc["sd[Intercept|income]"]) == ["", f"{fits[1].params.iloc[-1]:.3f}", ""]
     assert list(frame.loc["Groups (income)"]) == ["", "24", "24"]
     assert list(frame.loc["Fixed effects (income)"]) == ["No", "No", "Yes"]
+
+
+def test_dummies_are_fixed_effects_too(data):
+    parts = ("| income", "+ C(income)", "| C(income)", "+ income", "+ C(income):age")
+    fits = [smaf.ologit(f"party ~ selfLR {part}", data).fit() for part in parts]
+    others = [fits[1].margins("selfLR"), ols("selfLR ~ C(income)", data).fit()]
+    rows = [sma.summary_table([fits[0], other], proportional_odds=False).to_frame() for other in (*fits[1:], *others)]
+    assert [row.loc["Fixed effects (income)"].iloc[1] for row in rows] == ["Yes", "Yes", "No", "No", "Yes", "Yes"]
 
 
 def test_margins_as_entries(fit):

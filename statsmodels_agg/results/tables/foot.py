@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from statsmodels_agg._keywords import check_choice
+from statsmodels_agg.design.groups import plain_parts
 from statsmodels_agg.errors import EstimationError, UnsupportedError
-from statsmodels_agg.results.figures import level_label
+from statsmodels_agg.results.figures import dummy_term, level_label
 from statsmodels_agg.results.fit_statistics import MEASURES
 from statsmodels_agg.results.markup import Figure, count, fixed, number, probability
 from statsmodels_agg.results.proportional_odds.testing import calibration_note, quick_score_test
@@ -40,6 +41,7 @@ _USUAL = {("Likelihood", "exact"), ("Weights", "none"), ("Covariance", "nonrobus
 #: The descriptions that go into a note when the fits share them. Any other, such as a count of groups, is a row.
 _SHAREABLE = ("Outcome", "Model", "Base level", "Estimator", "Likelihood", "Weights", "Covariance")
 _VARIABLE_IN_NOTE = re.compile(r"(changes are from |; |differences by |then by |The effect of )(\w+)")
+_FIXED_EFFECTS = re.compile(r"Fixed effects \((.*)\)")
 _PSEUDO = "Log pseudo-likelihood"
 #: The seconds, roughly, that a table may spend on tests that nobody asked for: in all, and on any one.
 _TABLE_SECONDS, _TEST_SECONDS = 4.0, 2.0
@@ -69,9 +71,9 @@ def foot(
     seconds = min(_TABLE_SECONDS / max(sum(map(_has_test, sources)), 1), _TEST_SECONDS)
     tests = [_test(source, test, seconds) for source in sources]
     rows = {label: row for label, row in descriptions.items() if label not in shared}
-    for label, row in rows.items():
-        if set(row) <= {"Yes", ""}:
-            rows[label] = [text or "No" * (source.fit is not None) for text, source in zip(row, sources, strict=True)]
+    for label in rows:
+        if effects := _FIXED_EFFECTS.fullmatch(label):
+            rows[label] = [_has_effects(source, effects[1]) for source in sources]
     rows |= _rows([_statistics(s.fit, _usual(s) if statistics is None else statistics) for s in sources]) | _rows(
         [own for own, _ in tests]
     )
@@ -81,6 +83,15 @@ def foot(
         for source, (_, own) in zip(sources, tests, strict=True)
     ]
     return rows, list(filter(None, [common, _samples_note(sources, names), *_attributed(remarks, names)]))
+
+
+def _has_effects(source: Estimates, factor: str) -> str:
+    """Say whether a fit has a constant for each of a factor's groups, be it absorbed, conditioned out or a dummy."""
+    if (fit := source.fit) is None:
+        return ""
+    columns = fit.family.columns if isinstance(fit, FitResults) else [figure.column for figure in source.figures]
+    terms = {found[1] for found in map(_FIXED_EFFECTS.fullmatch, fit.description()) if found}
+    return "Yes" if plain_parts(factor) in map(plain_parts, terms | set(map(dummy_term, columns))) else "No"
 
 
 def _labelled(note: str, labels: Entries) -> str:
