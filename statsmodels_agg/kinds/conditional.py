@@ -42,12 +42,14 @@ class ConditionalDataset(SampleDataset):
     refusals = _REFUSALS
 
     @classmethod
-    def of(cls, pooled: RowDataset, groups: Any) -> "ConditionalDataset":
-        """Group a dataset's rows by a column name, a Series or an array. A row with no group is dropped."""
+    def of(cls, pooled: RowDataset, groups: Any, missing: str) -> "ConditionalDataset":
+        """Group a dataset's rows by a column name, a Series or an array. `missing` is for a row with no group."""
         rows, sample = pooled.rows, pooled.sample
         label = groups if isinstance(groups, str) else getattr(groups, "name", None)
         name = "groups" if label is None else str(label)
         codes, labels = pd.factorize(_labels(sample.mask, groups))
+        if missing == "raise":
+            refuse_missing(describe(groups, "groups"), codes < 0, sample.mask)
         warn_of_rounding(labels, describe(groups, "groups"))
         varies = _varies(rows.y, codes, len(labels))
         if not varies.any():
@@ -112,11 +114,9 @@ class ConditionalDataset(SampleDataset):
 def pooled_rows(selection: Selection, request: Request) -> RowDataset:
     """Return the rows, less those at a factor's level that occurs only in groups whose outcome does not vary."""
     notes: tuple[str, ...] = ()
-    absorbed, mask = [], selection.sample.mask
-    if request.groups is not None and request.missing == "raise":
-        refuse_missing(describe(request.groups, "groups"), np.asarray(pd.isna(_labels(mask, request.groups))), mask)
+    absorbed = []
     if request.groups is not None and any(factor.kind == "categorical" for factor in selection.factors.values()):
-        codes, labels = pd.factorize(_labels(mask, request.groups))
+        codes, labels = pd.factorize(_labels(selection.sample.mask, request.groups))
         keep, notes = selection.informed_levels(_varies(selection.y, codes, len(labels))[codes])
         if notes:
             selection, codes = selection.narrowed(keep), codes[keep]

@@ -50,7 +50,7 @@ class FixedEffectsOrderedLogit(LogitModel):
 
     family_key = "conditional"
     title = "Fixed-effects ordered"
-    _family_options = ("groups", "nonparallel")
+    _family_options = ("groups", "nonparallel", "missing")
     _request_options, _accepts = ("groups",), ("random", "absorbed")
 
     @staticmethod
@@ -75,7 +75,8 @@ class FixedEffectsOrderedLogit(LogitModel):
         if not dataset.schema.design.columns:
             raise ValueError("feologit estimates slopes alone, so it needs a covariate.")
         assert isinstance(dataset, RowDataset)
-        super()._attach(ConditionalDataset.of(dataset, family_options["groups"]), family_options)
+        grouped = ConditionalDataset.of(dataset, family_options["groups"], family_options.get("missing", "drop"))
+        super()._attach(grouped, family_options)
 
     def _family(self, dataset: Dataset, nonparallel: bool | Iterable[str] | None = False, **_: Any) -> ConditionalLogit:
         design = dataset.schema.design

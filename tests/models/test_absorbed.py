@@ -397,3 +397,9 @@ def test_margins_warn_of_a_main_effect_that_is_absorbed(frame):
         with pytest.warns(sma.ModelWarning, match="main effect of 'sex'"):
             call()
     assert "main effect" not in " ".join(res.margins("x0", by="sex").notes)
+
+
+def test_elasticities_need_finite_effects(fit):
+    with pytest.raises(sma.UnsupportedError, match="subset=results.rows_used"):
+        fit.margins("x0", method="eydx")
+    assert np.isfinite(fit.margins("x0", method="eydx", subset=fit.rows_used).to_frame().std_err).all()

@@ -205,6 +205,8 @@ def test_unusable_groups_and_rounding_errors_are_named():
         smaf.feologit("y ~ x + born", frame.assign(born=frame.x + frame.id / 3 - frame.x), groups="id")
     with pytest.raises(ValueError, match="'id'.* has a missing value"):
         smaf.feologit(FORMULA, frame.assign(id=frame.id.where(frame.id > 0)), groups="id", missing="raise")
+    with pytest.raises(ValueError, match="has a missing value"):
+        sma.FixedEffectsOrderedLogit(frame.y, frame[["x"]], groups=frame.id.where(frame.id > 0))
     with pytest.raises(ValueError, match="ngroup"):
         smaf.feologit(FORMULA, frame, groups=["id", "b"])
     with pytest.raises(ValueError, match="reset_index"):

@@ -345,3 +345,11 @@ def test_nested_groups_by_name(pupils):
         assert test == pytest.approx(res.test_random_effects("s"), abs=1e-2)
     with pytest.raises(UnsupportedError, match="same groups"):
         smaf.ologit("y ~ x + t + (1 | s)", pupils).fit().compare_lr_test(smaf.ologit("y ~ x + (1 | s:g)", pupils).fit())
+
+
+def test_figures_with_no_meaning_are_refused(pupils):
+    res = smaf.ologit("y ~ x + (0 + C(b2) || g)", pupils.assign(b2=pupils.g % 2)).fit()
+    with pytest.raises(UnsupportedError, match="'g' has no random intercept"):
+        res.icc()
+    with pytest.raises(UnsupportedError, match="another likelihood"):
+        res.compare_lr_test(smaf.ologit("y ~ x", sma.histogram("y ~ x", pupils)).fit())

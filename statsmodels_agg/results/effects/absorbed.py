@@ -127,13 +127,22 @@ class _CorrectedSurface(Surface):
     def level(self, weights: FloatArray) -> Total:
         return self._corrected(self.here.level(weights), weights, lambda at: at.probabilities)
 
+    def _check_finite_effects(self) -> None:
+        if self.used.size < self.bias.size:
+            raise UnsupportedError(
+                "Rows with infinite effects have probabilities of 0, which have no logarithm. Use method='dydx' or "
+                "'dyex', or leave those rows out with subset=results.rows_used."
+            )
+
     def log_level(self, weights: FloatArray) -> Total:
+        self._check_finite_effects()
         return self._corrected(self.here.log_level(weights), weights, lambda at: np.log(at.probabilities))
 
     def slope(self, weights: FloatArray, dx: Tangent, dz: Tangent) -> Total:
         return self._corrected(self.here.slope(weights, dx, dz), weights, lambda at: at.rates(dx, dz))
 
     def log_slope(self, weights: FloatArray, dx: Tangent, dz: Tangent) -> Total:
+        self._check_finite_effects()
         total = self.here.log_slope(weights, dx, dz)
         return self._corrected(total, weights, lambda at: at.rates(dx, dz) / at.probabilities)
 

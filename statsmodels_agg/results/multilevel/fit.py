@@ -180,7 +180,7 @@ class MultilevelResults(LogitResults):
             group for some factors, as in ``{"school": 12}``, and integrates over the others.
         """
         dataset = self.model.held_dataset if exog is None else None
-        if random not in ("average", "zero", "fitted"):
+        if not isinstance(random, str) or random not in ("average", "zero", "fitted"):
             given = self.predictor(random=random)
             return prediction.predict(given.schema, dataset, given.family, given.theta, exog, offset, which)
         batches = prediction.batches(self.schema, dataset, exog, offset)

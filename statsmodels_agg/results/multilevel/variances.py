@@ -30,6 +30,11 @@ def icc(self: "MultilevelResults", alpha: float = 0.05) -> pd.DataFrame:
         raise UnsupportedError("The cauchit's noise has no variance, so there is no intraclass correlation.")
     (matrix, slopes), effects = self.family.covariance(self.theta), self.record.effects
     intercepts = np.array(self.random_columns) == "Intercept"
+    if bare := [own.name for own in effects if not intercepts[own.columns].any()]:
+        raise UnsupportedError(
+            f"{listing(bare)} has no random intercept, so the correlation between two of its rows depends on their "
+            "covariates. Fit (1 + x | id) in place of (0 + x | id), or see cov_re."
+        )
     shared = np.zeros((len(effects), intercepts.size))
     for row, own in zip(shared, effects, strict=True):
         row[np.concatenate([e.columns for e in effects if e is own or e.name in own.within])] = 1.0
@@ -95,6 +100,11 @@ def _baseline(self: "MultilevelResults", other: Any) -> float:
     if not self.schema.shares_density(other.schema):
         raise UnsupportedError("Each fit has its own density inside the brackets. Use a Wald test.")
     if not other.schema.random:
+        if other.facts.likelihood not in ("exact", self.facts.likelihood.split(", ", 2)[-1]):
+            raise UnsupportedError(
+                f"The restricted model has another likelihood ({other.facts.likelihood}), which cannot be compared. "
+                "Fit it to the same rows, with the same function."
+            )
         return other.llf
     rules = [
         (fit.facts.likelihood, fit.diagnostics.get("quadrature"), fit.diagnostics.get("settled"))
