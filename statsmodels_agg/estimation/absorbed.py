@@ -300,9 +300,7 @@ def maximise(
 
 
 def too_biased(cause: str, profile: AbsorbedLikelihood) -> UnsupportedError:
-    name = profile.factors[0]
-    groups = f"groups={name!r}" if name.isidentifier() else f"a column that codes {name} as its groups"
     return UnsupportedError(
-        f"{cause} Use feologit with {groups}, which is consistent in short panels (a factor "
+        f"{cause} Use feologit with groups={profile.factors[0]!r}, which is consistent in short panels (a factor "
         "with long groups, such as the year, goes in as dummies). bias_correction=False gives the plain fit."
     )

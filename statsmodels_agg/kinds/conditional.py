@@ -127,12 +127,15 @@ def pooled_rows(selection: Selection, request: Request) -> RowDataset:
 
 
 def _labels(mask: RowMask, groups: Any) -> Any:
+    """Return a label for each row. As in a formula, ``"a:b"`` has one for each combination of two columns."""
     if isinstance(groups, list | tuple) and 0 < len(groups) < len(mask.table) and isinstance(groups[0], str):
-        raise ValueError(
-            f"groups must be one column's name or values, not the list {listing(groups)}. For each combination of "
-            "several columns, give data.groupby([...]).ngroup()."
-        )
-    return mask.vector(groups, "groups")
+        raise ValueError("groups must be one name, not a list. For combinations of columns, write 'a:b'.")
+    if not (isinstance(groups, str) and ":" in groups and groups not in mask.names):
+        return mask.vector(groups, "groups")
+    parts = pd.DataFrame({name: mask.vector(name, "groups").array for name in groups.split(":")})
+    for name, column in parts.items():
+        warn_of_rounding(column, describe(name, "groups"))
+    return parts.groupby(list(parts), sort=False, observed=True).ngroup().where(parts.notna().all(axis=1))
 
 
 def _varies(y: IntArray, codes: IntArray, count: int) -> BoolArray:

@@ -32,6 +32,7 @@ class FixedEffectsOrderedLogit(LogitModel):
     endog, exog, levels, offset, subset, missing
         See `LogitModel`.
     groups : column name, Series or array
+        ``"a:b"`` forms a group for each combination of those columns.
     nonparallel : bool or list of str
         The terms that get one slope per cut, or True for all.
     freq_weights : column name, Series or array, optional

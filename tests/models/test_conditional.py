@@ -207,7 +207,7 @@ def test_unusable_groups_and_rounding_errors_are_named():
         smaf.feologit(FORMULA, frame.assign(id=frame.id.where(frame.id > 0)), groups="id", missing="raise")
     with pytest.raises(ValueError, match="has a missing value"):
         sma.FixedEffectsOrderedLogit(frame.y, frame[["x"]], groups=frame.id.where(frame.id > 0))
-    with pytest.raises(ValueError, match="ngroup"):
+    with pytest.raises(ValueError, match="a:b"):
         smaf.feologit(FORMULA, frame, groups=["id", "b"])
     with pytest.raises(ValueError, match="reset_index"):
         smaf.feologit(FORMULA, frame.set_index("id"), groups="id")
@@ -225,3 +225,15 @@ def test_ids_that_floats_have_rounded_give_a_warning(kind, first):
     ]:
         with pytest.warns(sma.ModelWarning, match=f"'id'.* stored as {kind}"):
             model(frame).fit(**options)
+
+
+def test_groups_may_be_combinations(tmp_path):
+    frame = panel(60, 4)
+    frame = frame.assign(
+        family=frame.id // 3, person=(frame.id % 3).where(frame.id > 0), b=frame.b.map("uv".__getitem__)
+    )
+    frame.to_csv(tmp_path / "rows.csv")
+    plain = smaf.feologit(FORMULA, frame, groups="id", subset="id > 0").fit()
+    for data in (frame, tmp_path / "rows.csv"):
+        smaf.feologit(FORMULA, data, groups="family:person").fit().save(tmp_path / "fit")
+        assert_allclose(sma.load(tmp_path / "fit").model.fit().bse, plain.bse)
