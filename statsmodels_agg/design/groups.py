@@ -11,7 +11,7 @@ import pandas as pd
 from statsmodels_agg._typing import BoolArray, IntArray
 from statsmodels_agg.design.expression import Expression, Frame
 from statsmodels_agg.design.frames import standard_column
-from statsmodels_agg.design.values import DENSE_RANGE, factorize, warn_of_rounding
+from statsmodels_agg.design.values import DENSE_RANGE, factorize, refuse_rounded_ids
 from statsmodels_agg.errors import listing
 
 
@@ -103,7 +103,7 @@ def label_column(expression: Expression, frame: Frame) -> pd.Series:
     if expression.passes or np.ndim(result) != 1:
         raise ValueError(f"{expression.code!r} cannot form groups: it must give one label for each row.")
     column = pd.Series(result, copy=False)
-    warn_of_rounding(column, repr(expression.code))
+    refuse_rounded_ids(column, repr(expression.code))
     return column
 
 

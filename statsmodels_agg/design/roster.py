@@ -13,7 +13,7 @@ import pandas as pd
 from statsmodels_agg._keywords import suggestion
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
 from statsmodels_agg.design.mask import RowMask, Sample, describe
-from statsmodels_agg.design.values import factorize, warn_of_rounding
+from statsmodels_agg.design.values import factorize, refuse_rounded_ids
 from statsmodels_agg.errors import listing
 from statsmodels_agg.inference.covariance import CovarianceSpec, split_columns
 from statsmodels_agg.inference.replicates import ReplicateDesign
@@ -239,7 +239,7 @@ def _read_labels(value: Any, role: str, rows: RowMask, mask: RowMask, used: Bool
         )
     codes, labels = factorize(column)
     if role != "fpc":
-        warn_of_rounding(labels, describe(value, option))
+        refuse_rounded_ids(labels, describe(value, option))
     if (absent := (codes if used is None else codes[used]) < 0).any():
         raise ValueError(
             f"{describe(value, option)} has a missing value in {mask.first(absent)}. Leave such rows out with subset=."

@@ -11,7 +11,7 @@ from patsy.util import SortAnythingKey
 
 from statsmodels_agg import _kernels
 from statsmodels_agg._typing import BoolArray, FloatArray, IntArray
-from statsmodels_agg.errors import listing, warn
+from statsmodels_agg.errors import listing
 
 CURRENCIES = "$€£¥₹₩₽₺₪₱₫₴₦฿"
 #: Text that a reader would take for a number, however it is dressed.
@@ -196,15 +196,16 @@ def factorize(column: Any) -> tuple[IntArray, Any]:
     return codes[shared], found
 
 
-def warn_of_rounding(labels: Any, name: str) -> None:
-    """Warn of ids in floats that are too short to hold them. A missing value is enough to make pandas read them so."""
+def refuse_rounded_ids(labels: Any, name: str) -> None:
+    """Refuse ids in floats that are too short to hold them. A missing value is enough to make pandas read them so."""
     if not (isinstance(kind := labels.dtype, np.dtype) and kind.kind == "f"):
         return
     values, exact = np.asarray(labels), 2 << np.finfo(kind).nmant
     if np.any(np.abs(values) > exact, where=np.isfinite(values)):
-        warn(
+        raise ValueError(
             f"{name} has ids above {exact:,} that are stored as {kind}, which rounds them, so different groups may "
-            "have been merged. Read that column as text, or as whole numbers with dtype 'Int64'."
+            "have been merged. Read that column as text or with dtype 'Int64'. If its values are right as they "
+            "are, convert them with astype(str)."
         )
 
 

@@ -13,7 +13,7 @@ from statsmodels_agg.design.mask import RowMask, Sample, describe, refuse_missin
 from statsmodels_agg.design.request import Request
 from statsmodels_agg.design.schema import Schema
 from statsmodels_agg.design.selection import Selection
-from statsmodels_agg.design.values import warn_of_rounding
+from statsmodels_agg.design.values import refuse_rounded_ids
 from statsmodels_agg.errors import CollinearityError, EstimationError, UnsupportedError, listing
 from statsmodels_agg.families import Family
 from statsmodels_agg.families.conditional import UNIDENTIFIED
@@ -50,7 +50,7 @@ class ConditionalDataset(SampleDataset):
         codes, labels = pd.factorize(_labels(sample.mask, groups))
         if missing == "raise":
             refuse_missing(describe(groups, "groups"), codes < 0, sample.mask)
-        warn_of_rounding(labels, describe(groups, "groups"))
+        refuse_rounded_ids(labels, describe(groups, "groups"))
         varies = _varies(rows.y, codes, len(labels))
         if not varies.any():
             raise EstimationError(f"The outcome does not vary within any group of {name!r}, so nothing is left to fit.")
@@ -134,7 +134,7 @@ def _labels(mask: RowMask, groups: Any) -> Any:
         return mask.vector(groups, "groups")
     parts = pd.DataFrame({name: mask.vector(name, "groups").array for name in groups.split(":")})
     for name, column in parts.items():
-        warn_of_rounding(column, describe(name, "groups"))
+        refuse_rounded_ids(column, describe(name, "groups"))
     return parts.groupby(list(parts), sort=False, observed=True).ngroup().where(parts.notna().all(axis=1))
 
 

@@ -214,7 +214,7 @@ def test_unusable_groups_and_rounding_errors_are_named():
 
 
 @pytest.mark.parametrize(("kind", "first"), [("float64", 2**54), ("float32", 2**25)])
-def test_ids_that_floats_have_rounded_give_a_warning(kind, first):
+def test_ids_that_floats_have_rounded_are_refused(kind, first):
     frame = panel(50, 4)
     frame["id"] = (frame.id + first).astype(kind)
     for model, options in [
@@ -223,7 +223,7 @@ def test_ids_that_floats_have_rounded_give_a_warning(kind, first):
         (partial(smaf.ologit, "y ~ x + (1 | id)"), {}),
         (partial(smaf.ologit, FORMULA), {"cov_type": "cluster", "cov_kwds": {"groups": "id"}}),
     ]:
-        with pytest.warns(sma.ModelWarning, match=f"'id'.* stored as {kind}"):
+        with pytest.raises(ValueError, match=f"'id'.* stored as {kind}"):
             model(frame).fit(**options)
 
 
