@@ -1,6 +1,7 @@
 """Cholesky factors, for matrices so small that a call to LAPACK would cost more than its arithmetic."""
 
-from libc.math cimport NAN, log, sqrt
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.math cimport NAN, log, sin, sqrt
 
 cdef extern from "vecmath.h" nogil:
     double sma_dot(const double* a, const double* b, Py_ssize_t n)
@@ -35,14 +36,39 @@ def log_determinant(const double[:, :] matrix, const double[:, ::1] lower, doubl
     return total
 
 
+def least_curvature(const double[:, :] matrix, const double[:, ::1] lower):
+    """Bound from above the least eigenvalue of the matrix scaled to a unit diagonal, by a step of inverse iteration.
+
+    The bound is close when that eigenvalue is far below the others.
+    """
+    cdef Py_ssize_t j, size = lower.shape[0]
+    cdef double curvature = 0, length = 0
+    cdef double* vector = <double*> PyMem_Malloc(2 * size * sizeof(double))
+    if vector == NULL:
+        raise MemoryError()
+    cdef double* start = vector + size
+    for j in range(size):
+        vector[j] = start[j] = sin((j + 1.0) * (j + 1.0)) * sqrt(matrix[j, j])
+    substitute(lower, vector)
+    for j in range(size):
+        curvature += start[j] * vector[j]
+        length += vector[j] * matrix[j, j] * vector[j]
+    PyMem_Free(vector)
+    return curvature / length if size else 1.0
+
+
 def solve(const double[:, ::1] lower, double[::1] vector):
     """Replace the vector by its product with the inverse of L L'."""
+    if vector.shape[0] != lower.shape[0]:
+        raise ValueError(f"The vector has {vector.shape[0]} entries, and the matrix {lower.shape[0]} rows.")
+    substitute(lower, &vector[0])
+
+
+cdef void substitute(const double[:, ::1] lower, double* vector) noexcept:
     cdef Py_ssize_t i, k, size = lower.shape[0]
     cdef double entry
-    if vector.shape[0] != size:
-        raise ValueError(f"The vector has {vector.shape[0]} entries, and the matrix {size} rows.")
     for i in range(size):
-        vector[i] = (vector[i] - dot(&lower[i, 0], &vector[0], i)) / lower[i, i]
+        vector[i] = (vector[i] - dot(&lower[i, 0], vector, i)) / lower[i, i]
     for i in range(size - 1, -1, -1):
         vector[i] = entry = vector[i] / lower[i, i]
         for k in range(i):

@@ -15,6 +15,9 @@ from statsmodels_agg._typing import FloatArray
 
 #: A direction with less than this share of its columns' own curvature is lost in the rounding of the sums.
 FLAT = 1e-11
+#: A scaled matrix with an eigenvalue below this is singular. Its pivots do not show that if the last column in the flat
+#: direction has only a small part in it, since that magnifies their rounding.
+_SINGULAR = 1e-13
 #: From the first size LAPACK starts threads that gain little, and on a busy machine lose a hundredfold. From the
 #: second they pay, and a call lasts long enough to delay Ctrl-C.
 _THREADED, _LARGE = 48, 1500
@@ -65,7 +68,9 @@ class Cholesky(NamedTuple):
             except np.linalg.LinAlgError:
                 return None
         log_determinant = kernel.log_determinant(matrix, lower, FLAT)
-        return None if math.isnan(log_determinant) else cls(lower, log_determinant)
+        if math.isnan(log_determinant) or kernel.least_curvature(matrix, lower) < _SINGULAR:
+            return None
+        return cls(lower, log_determinant)
 
     def solve(self, vector: FloatArray) -> FloatArray:
         _kernels.load("cholesky").solve(self.lower, solution := np.array(vector, float))

@@ -167,6 +167,15 @@ def test_a_covariate_that_dummies_absorb_is_named(model, people):
     assert "[" not in str(error.value)
 
 
+@pytest.mark.parametrize("part", [1e-3, 1e-4, 1e-5, 1e-6])
+@pytest.mark.parametrize("model", [smaf.ologit, smaf.mnlogit])
+def test_collinearity_in_which_the_last_column_has_a_small_part(model, part, people):
+    for seed in range(10):
+        u, v, w = np.random.default_rng(seed).normal(size=(3, len(people)))
+        with pytest.raises(sma.CollinearityError, match="'u', 'v', 'total'"):
+            model("y ~ u + v + total + w", people.assign(u=u, v=v, w=w, total=u + v + part * w)).fit()
+
+
 SUBSETS = {
     "b == 1 and age < 65": "(b == 1) & (age < 65)",
     "b == 1 & age < 65 | g == 'p'": "(b == 1) & (age < 65) | (g == 'p')",
