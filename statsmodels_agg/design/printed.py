@@ -11,7 +11,7 @@ import pandas as pd
 
 from statsmodels_agg._typing import FloatArray, IntArray
 from statsmodels_agg.design.mask import Sample
-from statsmodels_agg.design.values import Coded, counts_as_numbers
+from statsmodels_agg.design.values import Coded, counts_as_numbers, factorize
 from statsmodels_agg.errors import listing, warn
 
 #: A longer table was not laid out for reading, and is spared the search through all its columns.
@@ -77,7 +77,7 @@ def check_totals(table: pd.DataFrame, sample: Sample, levels: Coded) -> None:
     for name, column in chain(islice(columns, STUB_COLUMNS), coded if halved else ()):
         if pd.api.types.infer_dtype(column) not in ("string", "categorical", "mixed-integer", "integer"):
             continue
-        codes, found = pd.factorize(column.array)
+        codes, found = factorize(column)
         labels = np.asarray(found).astype(object)
         count = partial(_cells, len(labels), positions, levels, sample.freq_weights)
         if (rows := _full_totals(labels, cells := count(codes))).size:

@@ -16,8 +16,9 @@ from statsmodels_agg.io.cell_types import CellFormat, ColumnReader
 from statsmodels_agg.io.files import File, FileSource
 from statsmodels_agg.io.source import Columns, Partitions, Spool, frame_rows, numbered
 
-#: With a buffer, a row group is decoded a page at a time however large it is.
-_BUFFER_BYTES = 1 << 16
+#: With a buffer, a row group is decoded a page at a time however large it is. Older releases of pyarrow can overrun
+#: that buffer, and then crash or return other values, so they read a row group's columns whole.
+_BUFFER_BYTES, _SAFE_PYARROW = 1 << 16, 23
 
 
 def scan_dataset(dataset: Any, names: list[str]) -> Iterator[Any]:
@@ -120,7 +121,8 @@ class _ParquetPartitions(Partitions):
         file, footer, constants, groups, _ = self.parts[part]
         start, stored = self.bounds[part], [name for name in self.names if name not in constants]
         reader = require("pyarrow.parquet", "files").ParquetFile
-        with file.reading() as path, reader(path, metadata=footer, pre_buffer=False, buffer_size=_BUFFER_BYTES) as data:
+        buffer = _BUFFER_BYTES * (int(require("pyarrow", "files").__version__.partition(".")[0]) >= _SAFE_PYARROW)
+        with file.reading() as path, reader(path, metadata=footer, pre_buffer=False, buffer_size=buffer) as data:
             for batch in data.iter_batches(frame_rows(len(self.names)), groups, stored, use_threads=False):
                 frame = numbered(from_arrow(batch), start)
                 for name in constants:

@@ -81,7 +81,7 @@ def test_slopes_by_cut(data, fit):
 
 def test_an_interaction_has_a_panel_per_level_and_a_band_per_group(fit):
     margins = fit.margins(at={"old": [False, True], "selfLR": [7, 1, 4]})
-    figure, frame = margins.plot(labels={"old": "Over 60"}), margins.to_frame().sort_values("selfLR")
+    figure, frame = margins.plot(labels={"old": "Over 60"}), margins.to_frame().sort_values("selfLR", kind="stable")
     figure.savefig(io.BytesIO())
     for ax, (_, own) in zip(figure.axes, frame.groupby("level", sort=False), strict=True):
         assert len({line.get_color() for line in ax.lines}) == len(ax.collections) == 2
