@@ -55,7 +55,7 @@ def test_agrees_with_ordered_logistic_under_the_same_priors():
     frame, levels = read("ologit.csv"), ["unlikely", "somewhat likely", "very likely"]
     priors = {"slopes": pm.Normal.dist(0, 1), "pared": pm.Normal.dist(0, 0.2), "cuts": pm.Normal.dist(0, 2)}
     ours = smaf.ologit("apply ~ pared + public + gpa", frame, levels=levels).fit_bayes(priors=priors, **SHORT)
-    with pm.Model(), np.errstate(divide="ignore"):  # PyMC's own model takes log(0) while it tunes
+    with pm.Model(), np.errstate(all="ignore"):  # PyMC's own model takes log(0) while it tunes
         slopes = pm.Normal("slopes", 0, [0.2, 1, 1])
         cuts = pm.Normal("cuts", 0, 2, shape=2, transform=pm.distributions.transforms.ordered, initval=[0, 1])
         index = frame[["pared", "public", "gpa"]].to_numpy() @ slopes
