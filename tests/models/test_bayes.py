@@ -1,4 +1,4 @@
-"""Posteriors against quadrature, a hand-written PyMC model and the large-sample limit."""
+"""Posteriors against quadrature, importance sampling and the large-sample limit."""
 
 import pickle
 import sys
@@ -51,18 +51,24 @@ def test_results(posterior):
     assert str(loaded.summary()) == text
 
 
-def test_agrees_with_ordered_logistic_under_the_same_priors():
+def test_given_priors_against_importance_sampling():
     frame, levels = read("ologit.csv"), ["unlikely", "somewhat likely", "very likely"]
     priors = {"slopes": pm.Normal.dist(0, 1), "pared": pm.Normal.dist(0, 0.2), "cuts": pm.Normal.dist(0, 2)}
     ours = smaf.ologit("apply ~ pared + public + gpa", frame, levels=levels).fit_bayes(priors=priors, **SHORT)
-    with pm.Model(), np.errstate(all="ignore"):  # PyMC's own model takes log(0) while it tunes
-        slopes = pm.Normal("slopes", 0, [0.2, 1, 1])
-        cuts = pm.Normal("cuts", 0, 2, shape=2, transform=pm.distributions.transforms.ordered, initval=[0, 1])
-        index = frame[["pared", "public", "gpa"]].to_numpy() @ slopes
-        pm.OrderedLogistic("y", index, cuts, observed=frame["apply"].map(levels.index), compute_p=False)
-        theirs = pm.sample(1500, tune=400, chains=1, random_seed=0, progressbar=False).posterior
-    draws = np.column_stack([theirs["slopes"][0], theirs["cuts"][0]])
-    assert_close(ours, draws.mean(axis=0), draws.std(axis=0))
+
+    # The weights correct any proposal that is wide enough, so taking it from our draws does not favour them.
+    proposal = stats.multivariate_t(ours.params, 1.5 * ours.draws.cov(), df=5, seed=0)
+    draws = proposal.rvs(20_000)
+    draws = draws[draws[:, 3] < draws[:, 4]]
+    index = draws[:, :3] @ frame[["pared", "public", "gpa"]].to_numpy().T
+    cuts = np.pad(draws[:, 3:], [(0, 0), (1, 1)], constant_values=(-np.inf, np.inf))
+    y = frame["apply"].map(levels.index).to_numpy()
+    log_density = np.log(special.expit(cuts[:, y + 1] - index) - special.expit(cuts[:, y] - index)).sum(axis=1)
+    log_density += stats.norm(0, [0.2, 1, 1, 2, 2]).logpdf(draws).sum(axis=1)
+    shares = special.softmax(log_density - proposal.logpdf(draws))
+    assert 1 / (shares @ shares) > 5_000
+    means = shares @ draws
+    assert_close(ours, means, np.sqrt(shares @ (draws - means) ** 2))
 
 
 def test_separation_against_quadrature():
