@@ -12,6 +12,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 import statsmodels_agg as sma
 import statsmodels_agg.formula as smaf
+from tests import oracle
 from tests.shared import read
 
 pm = pytest.importorskip("pymc")
@@ -60,10 +61,10 @@ def test_given_priors_against_importance_sampling():
     proposal = stats.multivariate_t(ours.params, 1.5 * ours.draws.cov(), df=5, seed=0)
     draws = proposal.rvs(20_000)
     draws = draws[draws[:, 3] < draws[:, 4]]
-    index = draws[:, :3] @ frame[["pared", "public", "gpa"]].to_numpy().T
-    cuts = np.pad(draws[:, 3:], [(0, 0), (1, 1)], constant_values=(-np.inf, np.inf))
-    y = frame["apply"].map(levels.index).to_numpy()
-    log_density = np.log(special.expit(cuts[:, y + 1] - index) - special.expit(cuts[:, y] - index)).sum(axis=1)
+    columns = ["pared", "public", "gpa"]
+    rows = {name: frame[name].to_numpy() for name in columns} | {"y": frame["apply"].map(levels.index).to_numpy()}
+    points = pd.DataFrame(draws, columns=[*columns, "cut[0|1]", "cut[1|2]"]).to_dict("records")
+    log_density = np.array([oracle.row_loglikes("ologit", point, rows, columns, 3).sum() for point in points])
     log_density += stats.norm(0, [0.2, 1, 1, 2, 2]).logpdf(draws).sum(axis=1)
     shares = special.softmax(log_density - proposal.logpdf(draws))
     assert 1 / (shares @ shares) > 5_000
